@@ -1,0 +1,185 @@
+"""`run`, `explain` and `score`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from xaibench.attribution import Attribution, Score
+from xaibench.case import Subject, as_attribution, call_explainer, call_metric, plain_torch
+from xaibench.contracts.component import Component
+from xaibench.contracts.model import Network
+from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.errors import InputError, NotApplicable, Undefined, reason
+from xaibench.forward.classifier import Classifier
+from xaibench.forward.devices import choose_device
+from xaibench.images import Photo, resize_mask
+from xaibench.plan import SpecSource, make_plan
+from xaibench.results import Run
+from xaibench.spec.resolver import resolve
+from xaibench.spec.validation import validate
+
+Images = Tensor | np.ndarray | Sequence[Tensor]
+Targets = int | Sequence[int] | Tensor | np.ndarray | None
+# Tracing and checking a network costs about as much as this many passes save.
+_PASSES_THAT_REPAY_TUNING = 40
+
+
+def run(
+    spec: SpecSource,
+    out: str | Path | None = None,
+    *,
+    overrides: Iterable[str] = (),
+    device: str | None = None,
+    progress: bool = False,
+) -> Run:
+    """Run or resume a spec file, a study's name or a dict. `out` defaults to runs/NAME."""
+    from xaibench.loop import execute
+    from xaibench.terminal import progress_display
+
+    plan = make_plan(spec, overrides, device)
+    with progress_display(enabled=progress) as report:
+        return execute(plan, out, report)
+
+
+def explain(
+    module: nn.Module, images: Images, explainer: Any, /, **options: Any
+) -> list[Attribution]:
+    """Explain N×3×H×W images in [0, 1]. The module is left as it is, and no file is written.
+
+    `explainer` is a name, a spec entry or an instance. Options are its parameters, and `mean` and
+    `std` (default: none), `channels`, `target` (one class index or one per image; default: the
+    prediction), `classes`, `labels`, `masks`, `background`, `seed` and `device`.
+    """
+    shared, parameters = _divided(options)
+    component = _component("explainer", explainer, parameters)
+    with plain_torch():
+        subjects = _subjects(module, images, component.passes, **shared)
+        return [call_explainer(component, subject) for subject in subjects]
+
+
+def score(
+    module: nn.Module, images: Images, maps: Any, metric: Any, /, **options: Any
+) -> list[Score]:
+    """Score one map per image: Attributions, or plain arrays. Options are as for `explain`.
+
+    The target defaults to the class that each map explains. Where no value exists, the score is
+    NaN and has a `status` and a `note`.
+    """
+    shared, parameters = _divided(options)
+    component = _component("metric", metric, parameters)
+    maps = [maps] if isinstance(maps, Attribution) else list(maps)
+    explained = [one.target if isinstance(one, Attribution) else None for one in maps]
+    if shared.get("target") is None and None not in explained:
+        shared["target"] = explained
+    with plain_torch():
+        subjects = _subjects(module, images, partial(component.passes, explaining=3), **shared)
+        _one_each(maps, len(subjects), "maps")
+        return [_score(component, *pair) for pair in zip(subjects, maps, strict=True)]
+
+
+def _score(metric: Any, subject: Subject, given: Any) -> Score:
+    known: dict[str, Score] = {}
+
+    def scorer(wanted: Any) -> Score:
+        if (key := repr(wanted)) not in known:
+            known[key] = call_metric(resolve("metric", wanted), subject, attribution, scorer)
+        return known[key]
+
+    try:
+        attribution = as_attribution(given, subject.model.preprocessing.size)
+        return call_metric(metric, subject, attribution, scorer)
+    except (Undefined, NotApplicable) as error:
+        return Score(note=reason(error), status=error.status)
+
+
+def _divided(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    names = _subjects.__kwdefaults__ or {}
+    shared = {name: value for name, value in options.items() if name in names}
+    return shared, {name: value for name, value in options.items() if name not in names}
+
+
+def _component(kind: str, given: Any, parameters: dict[str, Any]) -> Any:
+    if isinstance(given, type):
+        return validate(given, parameters, Path.cwd())
+    if isinstance(given, Component):
+        return validate(type(given), dict(given) | parameters, Path.cwd()) if parameters else given
+    return resolve(kind, ({"use": given} if isinstance(given, str) else given) | parameters)
+
+
+def _subjects(
+    module: nn.Module,
+    images: Images,
+    passes: Any,
+    *,
+    mean: Any = None,
+    std: Any = None,
+    channels: str = "rgb",
+    target: Targets = None,
+    classes: Sequence[str] | None = None,
+    labels: Targets = None,
+    masks: Images | None = None,
+    background: Images | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+) -> list[Subject]:
+    pixels = _checked(images)
+    count, size = len(pixels), (pixels.shape[2], pixels.shape[3])
+    given = {"size": size, "channels": channels, "mean": 0 if mean is None else mean}
+    preprocessing = validate(Preprocessing, given | {"std": 1 if std is None else std}, Path.cwd())
+    worth_tuning = count * passes(size) >= _PASSES_THAT_REPAY_TUNING
+    model = Classifier(Network(module, preprocessing, classes), choose_device(device), worth_tuning)
+    references = pixels if background is None else _checked(background)
+    photos = [Photo(image) for image in pixels]
+    if masks is not None:
+        _one_each(masks, count, "masks")
+        planes = [torch.as_tensor(mask).cpu().float().squeeze(0) for mask in masks]
+        marked = [resize_mask(plane > plane.max() / 2, size) for plane in planes]
+        photos = [replace(photo, mask=mask) for photo, mask in zip(photos, marked, strict=True)]
+    targets = _indices(model(pixels).argmax(1) if target is None else target, count, model)
+    truths = [None] * count if labels is None else _indices(labels, count, model)
+
+    def first(wanted: int) -> Tensor:
+        return references[torch.arange(wanted) % len(references)]
+
+    return [
+        Subject(str(n), photos[n], truths[n], targets[n], model, seed, first) for n in range(count)
+    ]
+
+
+def _checked(images: Images) -> Tensor:
+    stacked = images if isinstance(images, Tensor | np.ndarray) else torch.stack(list(images))
+    pixels = torch.as_tensor(stacked).detach().to("cpu", torch.float32, copy=True).contiguous()
+    pixels = pixels[None] if pixels.ndim == 3 else pixels
+    if pixels.ndim != 4 or pixels.shape[1] != 3 or not pixels.numel():
+        raise InputError(
+            f"Images must be N×3×H×W, not {tuple(pixels.shape)}. "
+            "For a grey network, repeat the channel and pass channels='grey'."
+        )
+    if not -1e-4 <= pixels.min() <= pixels.max() <= 1 + 1e-4:
+        raise InputError(
+            f"Images must lie in [0, 1], not [{pixels.min():.3g}, {pixels.max():.3g}]. "
+            "Pass them before normalisation, with `mean` and `std`."
+        )
+    return pixels
+
+
+def _indices(given: Any, count: int, model: Classifier) -> list[int]:
+    values = torch.as_tensor(given).flatten().tolist()
+    values = values * count if len(values) == 1 else values
+    _one_each(values, count, "class indices")
+    if wrong := [value for value in values if value not in range(len(model.classes))]:
+        raise InputError(
+            f"{wrong[0]} is no class index: the model has {len(model.classes)} classes."
+        )
+    return [int(value) for value in values]
+
+
+def _one_each(values: Any, count: int, what: str) -> None:
+    if len(values) != count:
+        raise InputError(f"There are {count} images but {len(values)} {what}.")

@@ -1,0 +1,135 @@
+"""The command line. Commands import what they need, so that `--help` doesn't wait for torch."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xaibench import terminal
+from xaibench.errors import CannotStore, InputError
+
+if TYPE_CHECKING:
+    from xaibench.registry import Registry
+
+app = typer.Typer(
+    help="Is your image classifier right for the right reasons, and which explainer can you trust?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Spec = Annotated[
+    str, typer.Argument(metavar="SPEC_OR_STUDY", help="A YAML file or a study's name.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="a.b=VALUE", help="Change one value of the spec; VALUE is YAML."),
+]
+Device = Annotated[str | None, typer.Option(help="Default: CUDA or MPS if there is one, else cpu.")]
+Plugins = Annotated[
+    list[Path] | None, typer.Option("--plugin", exists=True, help="Also load this plugin file.")
+]
+
+
+@contextmanager
+def _plain_errors(resume: str = "") -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        terminal.say(f"Error: {error}", "red", terminal.err)
+        raise typer.Exit(2) from None
+    except CannotStore as error:
+        terminal.say(f"Error: {error} {resume}", "red", terminal.err)
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt:
+        terminal.say(f"Interrupted. {resume}", "yellow", terminal.err)
+        raise typer.Exit(130) from None
+
+
+def _warn(registry: "Registry") -> "Registry":
+    for problem in registry.problems:
+        terminal.say(f"Warning: {problem}", "yellow", terminal.err)
+    return registry
+
+
+def _registry(plugins: list[Path] | None) -> "Registry":
+    from xaibench.registry import Registry
+
+    return _warn(Registry(Path.cwd(), [path.absolute() for path in plugins or []]))
+
+
+@app.command()
+def run(
+    spec: Spec,
+    out: Annotated[Path | None, typer.Option(help="The run folder. Default: runs/NAME.")] = None,
+    overrides: Overrides = None,
+    device: Device = None,
+) -> None:
+    """Run a spec or study, or resume it."""
+    with _plain_errors("Finished results are kept: run the same command again to resume."):
+        from xaibench.loop import execute
+        from xaibench.plan import make_plan
+
+        plan = make_plan(spec, overrides or [], device)
+        _warn(plan.resolver.registry)
+        with terminal.progress_display(enabled=True) as report:
+            finished = execute(plan, out, report)
+        terminal.show_summary(finished)
+    raise typer.Exit(1 if finished.failures else 0)
+
+
+@app.command()
+def check(spec: Spec, overrides: Overrides = None, device: Device = None) -> None:
+    """Validate a spec or study and estimate its cost. Nothing is written."""
+    with _plain_errors():
+        from xaibench.estimate import estimate
+        from xaibench.plan import make_plan
+
+        plan = make_plan(spec, overrides or [], device)
+        _warn(plan.resolver.registry)
+        terminal.show_estimate(plan, estimate(plan))
+
+
+@app.command("list")
+def list_installed(
+    kind: Annotated[str | None, typer.Argument(help="explainers, metrics, studies, …")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    plugins: Plugins = None,
+) -> None:
+    """List the installed components and presets."""
+    with _plain_errors():
+        from xaibench.describing import installed
+
+        rows = installed(_registry(plugins), kind)
+        if as_json:
+            print(json.dumps(rows, indent=1))
+        else:
+            headings = ["name", "kind", "bundle", "summary"]
+            terminal.show_table("Installed", headings, [row.values() for row in rows])
+
+
+@app.command()
+def describe(name: str, plugins: Plugins = None) -> None:
+    """Show a component's parameters, or a study's spec."""
+    with _plain_errors():
+        from xaibench import describing
+
+        describing.describe(_registry(plugins), name)
+
+
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Write a run's report again from its stored results."""
+    with _plain_errors():
+        from xaibench.folder import claimed
+        from xaibench.outputs import write_outputs
+        from xaibench.results import open_run
+
+        stored = open_run(folder)
+        with claimed(stored.folder):
+            write_outputs(stored)
+        terminal.say(f"Report: {stored.folder / 'report.html'}")

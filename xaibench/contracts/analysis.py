@@ -1,0 +1,98 @@
+"""The contracts for analyses and studies, and the data that an analysis returns."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from xaibench.contracts.component import Component
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    import pandas as pd
+    from PIL.Image import Image
+
+    from xaibench.evidence import Evidence
+    from xaibench.plan import Plan
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph of plain text."""
+
+    text: str
+    headline: bool = False
+    """Whether it is an answer that belongs at the top of the report."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Written to tables/NAME.csv and shown in the report. The frame's index is dropped."""
+
+    name: str
+    frame: pd.DataFrame
+    caption: str = ""
+    in_report: bool = True
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Written below figures/. Slashes in the name make folders."""
+
+    name: str
+    picture: matplotlib.figure.Figure | Image
+    caption: str = ""
+    in_report: bool = True
+    photographic: bool = False
+    """Photos are saved as JPEG; charts as PNG and SVG."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A claim about the data or a model, written to findings.json."""
+
+    kind: str
+    verdict: str
+    summary: str
+    model: str | None = None
+    label: str | None = None
+    """The class that it is about; `class` in findings.json."""
+    images: Sequence[str] | None = None
+    effect: float | None = None
+    interval: tuple[float, float] | None = None
+    box: tuple[float, float, float, float] | None = None
+    """Left, top, right and bottom, in fractions of the image."""
+    details: dict[str, Any] | None = None
+
+
+Output = Text | Table | Figure | Finding
+
+
+class Analysis(Component):
+    """A step that turns a run's results into tables, figures and findings."""
+
+    title: ClassVar[str] = ""
+    """Its heading in the report; by default its id."""
+    findings: ClassVar[tuple[str, ...]] = ()
+    """The kinds of finding that it can give, on which a spec may set limits."""
+
+    def check(self, plan: Plan) -> None:
+        """Raise `InputError` if the spec lacks its inputs, or `NotApplicable` to be left out."""
+
+    @abstractmethod
+    def analyse(self, evidence: Evidence) -> Iterable[Output]:
+        """Yield the outputs, in the order in which the report shows them."""
+
+    def passes(self, plan: Plan) -> float:
+        """About how many forward passes it costs per model."""
+        return 0
+
+
+class Study(Component):
+    """A spec that runs by name. Its paths are relative to the current folder."""
+
+    spec: ClassVar[Path | dict[str, Any]]
+    """A YAML file, or its content."""

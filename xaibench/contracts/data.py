@@ -1,0 +1,44 @@
+"""The contract for datasets."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from xaibench.contracts.component import Component
+from xaibench.images import Photo, read_photo
+
+
+@dataclass(frozen=True)
+class Item:
+    """One photo of a dataset, not yet read."""
+
+    name: str
+    """Unique; for files, the path below the dataset's root with forward slashes."""
+    label: str | None = None
+    path: Path | None = None
+    mask: Path | None = None
+    split: Literal["train", "val", "test"] | None = None
+    group: str | None = None
+    """Items of one group, such as photos of one part, stay on one side of a split."""
+    recipe: object = None
+    """Anything else that `read` needs. Its `repr` is part of the photo's key."""
+
+
+class Dataset(Component):
+    """A source of photos."""
+
+    @abstractmethod
+    def items(self) -> Iterable[Item]:
+        """Every photo, listed without reading it."""
+
+    def read(self, item: Item) -> Photo:
+        """The upright photo with its masks. Raise `Unreadable` to have it skipped."""
+        if item.path is None:
+            raise NotImplementedError(f"'{self.name}' must give items a path, or implement read")
+        return read_photo(item.path, item.mask)
+
+    def is_synthetic(self) -> bool:
+        """Whether the photos are generated. Reports say so."""
+        return False

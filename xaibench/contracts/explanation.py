@@ -1,0 +1,66 @@
+"""The contracts for explainers and metrics."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from xaibench.attribution import Attribution, HeatRule, MapKind
+from xaibench.contracts.component import Component
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    from torch import Tensor
+
+    from xaibench.case import Case
+
+Need = Literal["mask", "contrast", "sensitivity", "re-explaining"]
+
+
+class Explainer(Component):
+    """A method that says which pixels matter for a prediction."""
+
+    kind: ClassVar[MapKind] = "relevance"
+    heat_rule: ClassVar[HeatRule] = "positive"
+    control: ClassVar[bool] = False
+    """Whether it ignores the model, and so shows what a score is worth."""
+
+    @abstractmethod
+    def explain(self, case: Case) -> Attribution | Tensor | np.ndarray:
+        """An H×W or C×H×W map, upsampled if coarse; or an `Attribution` to keep details."""
+
+    def passes(self, size: tuple[int, int]) -> float:
+        """About how many forward passes one map costs. A backward pass counts as two."""
+        return 3
+
+
+class Metric(Component):
+    """A number that judges one map."""
+
+    better: ClassVar[Literal["higher", "lower"]]
+    category: ClassVar[str | None] = None
+    needs: ClassVar[tuple[Need, ...]] = ()
+    """Checked before `score`: a mask that isn't empty, heat that isn't flat, a sensitivity map."""
+    timing: ClassVar[bool] = False
+    """Whether it measures time. It then runs alone, and is stored per machine."""
+
+    @abstractmethod
+    def score(self, case: Case, attribution: Attribution) -> float:
+        """A number, or a `Score` to keep details or a note."""
+
+    def rescale(self, rows: pd.DataFrame) -> pd.Series:
+        """The final values, for a metric that is relative to the run, from its own `ok` rows."""
+        return rows["value"]
+
+    def passes(self, size: tuple[int, int], explaining: float) -> float:
+        """About how many forward passes one score costs, if one map costs `explaining`."""
+        return 0
+
+
+class Mask(Component):
+    """Another ground truth for any metric that reads `case.mask`, chosen with `against:`."""
+
+    @abstractmethod
+    def mask(self, case: Case) -> Tensor | None:
+        """An H×W mask, or None to leave the dataset's own in place."""

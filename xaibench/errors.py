@@ -1,0 +1,64 @@
+"""What can go wrong, and how it is told."""
+
+import difflib
+from collections.abc import Iterable
+
+Where = tuple[str | int, ...]
+
+
+class InputError(Exception):
+    """A bad spec or input. The command line prints the message and exits with 2."""
+
+    def __init__(self, message: str, where: Where = ()) -> None:
+        super().__init__(message)
+        self.where = where
+
+
+class Undefined(Exception):
+    """No value exists for this input, as for a constant map or an empty mask."""
+
+    status = "undefined"
+
+
+class NotApplicable(Exception):
+    """The pairing makes no sense, as for a ReLU rule on a network without ReLU."""
+
+    status = "not-applicable"
+
+
+class Unreadable(Exception):
+    """A photo can't be used. It is skipped, named and counted."""
+
+
+class CannotStore(BaseException):
+    """The run folder can't be written, as on a full disk.
+
+    Not an `Exception`, so that no guard around a plugin records it as that plugin's failure.
+    """
+
+
+# Research code calls sys.exit on errors; that must not end a run either.
+PLUGIN_ERRORS = (Exception, SystemExit)
+
+
+def reason(error: BaseException) -> str:
+    """One line for a note. Foreign exceptions keep their type, which is often half the message."""
+    text = " ".join(str(error).split())
+    ours = isinstance(error, InputError | Undefined | NotApplicable | Unreadable)
+    return text if ours else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    """Names joined by commas, cut short after `limit`."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest if texts else "none"
+
+
+def nearest(name: object, valid: Iterable[str]) -> str:
+    """A sentence that offers the closest valid name, or lists them."""
+    by_lower_case = {choice.lower(): choice for choice in valid}
+    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if close:
+        return f"Did you mean '{by_lower_case[close[0]]}'?"
+    return f"Choose from: {listing(sorted(by_lower_case.values()), 30)}." if by_lower_case else ""

@@ -1,0 +1,1 @@
+"""Everything behind `case.model`: reading logits, batching, devices and the tuned path."""

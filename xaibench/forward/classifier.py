@@ -1,0 +1,177 @@
+"""`case.model`: a network as a batched function from images in [0, 1] to logits."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from xaibench.contracts.model import Network
+from xaibench.errors import PLUGIN_ERRORS, InputError, reason
+from xaibench.forward.devices import describe_hardware
+from xaibench.forward.gradients import ClassOutput, class_gradient
+from xaibench.forward.logits import LogitModule, Reading, find_reading
+from xaibench.forward.tuning import tune
+
+# Pixels per batch. On a CPU small batches win, because their activations stay in the cache.
+_CPU_PIXELS = 4 * 224 * 224
+_ACCELERATOR_PIXELS = 128 * 224 * 224
+_LARGEST_BATCH = 256
+
+
+class Classifier:
+    """Call it with N×3×H×W images for N×classes logits, on the images' device."""
+
+    def __init__(self, network: Network, device: torch.device, tuned: bool = True) -> None:
+        self.network = replace(network, module=_evaluation_copy(network.module))
+        self.preprocessing = network.preprocessing
+        self.device = device
+        self._tuned = tuned
+        self._plain = LogitModule(self.network.module, self.preprocessing, Reading()).to(device)
+        names = None if network.classes is None else list(network.classes)
+        count = self._probe_outputs(names)
+        self.classes = names or [str(index) for index in range(count)]
+        self.hardware = describe_hardware(device)
+        self.path_names: dict[str, str] = {}
+        """Which form has served forward passes, and which gradients."""
+        self._paths: dict[bool, LogitModule] = {}
+        self._lent: LogitModule | None = None
+        self._lent_state: object = None
+        self._borrowed = False
+        self._shrinks = 0
+
+    def __call__(self, images: Tensor) -> Tensor:
+        gradients = images.requires_grad and torch.is_grad_enabled()
+        return self._in_batches(len(images), lambda rows: images[rows], gradients)
+
+    def predict(self, count: int, make: Callable[[slice], Tensor]) -> Tensor:
+        """Logits, on the CPU, for `count` images that `make(rows)` builds a batch at a time."""
+        return self._in_batches(count, make, gradients=False).cpu()
+
+    def gradient(self, images: Tensor, target: int, output: ClassOutput = "logit") -> Tensor:
+        """The gradient of a class's logit or probability for each image, in flat memory."""
+        batches = self.batches(len(images), gradients=True)
+        return torch.cat([class_gradient(self, images[rows], target, output) for rows in batches])
+
+    def batches(self, count: int, gradients: bool = False) -> Iterator[slice]:
+        """Slices of `range(count)`, sized to the device and the image."""
+        height, width = self.preprocessing.size
+        on_cpu = self.device.type == "cpu"
+        pixels = _CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS // (4 if gradients else 1)
+        size = max(1, min(pixels // (height * width), _LARGEST_BATCH) >> self._shrinks)
+        return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+    @property
+    def module(self) -> LogitModule:
+        """The same function as a plain, unfused module. Hook this one and call it directly."""
+        if self._lent is None:
+            self._lent = copy.deepcopy(self._plain).requires_grad_()
+            self._lent_state = _state(self._lent)
+        self._borrowed = True
+        return self._lent
+
+    def with_module(self, module: nn.Module) -> "Classifier":
+        """A classifier around a changed copy of `self.module`."""
+        if isinstance(module, LogitModule):
+            return Classifier(replace(self.network, module=module.network), self.device, False)
+        bare = self.preprocessing.model_copy(update={"mean": (0,), "std": (1,), "channels": "rgb"})
+        return Classifier(Network(module, bare, self.classes), self.device, False)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Keep what a component does to `module` from reaching the next one."""
+        outer, self._borrowed = self._borrowed, False
+        try:
+            yield
+        finally:
+            if self._borrowed and not outer and self._lent is not None:
+                self._lent.zero_grad()
+                if _state(self._lent) != self._lent_state:
+                    self._lent = None
+            self._borrowed = outer
+
+    def release(self) -> None:
+        """Free the copies, which are made again when needed."""
+        self._paths.clear()
+        self._lent = None
+
+    def _in_batches(self, count: int, make: Callable[[slice], Tensor], gradients: bool) -> Tensor:
+        module = self._path(gradients)
+        while True:
+            batches = list(self.batches(count, gradients))
+            try:
+                with torch.set_grad_enabled(gradients):
+                    logits = [module(make(rows)) for rows in batches]
+                return torch.cat(logits) if logits else torch.empty(0, len(self.classes))
+            except torch.OutOfMemoryError:
+                if batches[0].stop == 1:
+                    raise
+                self._shrinks += 1
+
+    def _path(self, gradients: bool) -> LogitModule:
+        if not self._tuned:
+            return self._plain
+        if gradients not in self._paths:
+            self._paths[gradients], name = tune(self._plain, self._probe(), gradients)
+            self.path_names["gradients" if gradients else "forward"] = name
+        return self._paths[gradients]
+
+    def _probe(self) -> Tensor:
+        """Two smooth images with some grain, the same every time."""
+        size, generator = self.preprocessing.size, torch.Generator().manual_seed(0)
+        count = 2 if size[0] * size[1] <= _CPU_PIXELS else 1
+        shapes = nn.functional.interpolate(
+            torch.rand(count, 3, 6, 6, generator=generator), size, mode="bilinear"
+        )
+        return 0.8 * shapes + 0.2 * torch.rand(shapes.shape, generator=generator)
+
+    def _probe_outputs(self, classes: list[str] | None) -> int:
+        probe = self._probe()
+        try:
+            self._plain.reading, count = find_reading(self._plain, probe, classes)
+        except InputError:
+            raise
+        except PLUGIN_ERRORS as error:
+            layers = (layer for layer in self._plain.modules() if hasattr(layer, "in_channels"))
+            takes_one = getattr(next(layers, None), "in_channels", 3) == 1
+            if takes_one and self.preprocessing.channels != "grey":
+                raise InputError("The network takes one channel: set `channels: grey`.") from error
+            shape = "×".join(map(str, self._plain.normalise(probe).shape[1:]))
+            raise InputError(
+                f"The network fails on a {shape} image; check `size` and `channels`. "
+                f"{reason(error)}"
+            ) from error
+        return count
+
+
+def _evaluation_copy(module: nn.Module) -> nn.Module:
+    """A private float32 copy in eval mode, so that the caller's module is never touched."""
+    # deepcopy refuses computed tensors, which weight_norm, pruning and saved activations leave.
+    computed = {
+        id(value): value.detach().clone()
+        for layer in module.modules()
+        for value in vars(layer).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    if isinstance(module, nn.DataParallel):
+        module = module.module
+    private = copy.deepcopy(getattr(module, "_orig_mod", module), computed).float().eval()
+    for parameter in private.parameters():
+        parameter.detach_().grad = None
+    for layer in private.modules():
+        if getattr(layer, "inplace", False) is True:
+            layer.inplace = False
+    return private
+
+
+def _state(module: nn.Module) -> object:
+    """Changes when a layer is swapped, hooked, switched to training or given other weights."""
+    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    layers = [
+        (id(layer), layer.training, *vars(layer), *(len(getattr(layer, name)) for name in hooks))
+        for layer in module.modules()
+    ]
+    tensors = (*module.parameters(), *module.buffers())
+    return layers, [(t.dtype, t.requires_grad, t.detach().sum().item()) for t in tensors]

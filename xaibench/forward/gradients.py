@@ -1,0 +1,32 @@
+"""The gradient of a class's score with respect to the image."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from xaibench.errors import NotApplicable
+
+ClassOutput = Literal["logit", "probability"]
+# Keeps the map of a saturated softmax inside float32's range, so that its direction survives.
+_SMALLEST_SLOPE = 1e-24
+
+
+def class_gradient(
+    model: Callable[[Tensor], Tensor], images: Tensor, target: int, output: ClassOutput = "logit"
+) -> Tensor:
+    """One gradient per image, from one pass through `model`, which returns logits."""
+    with torch.enable_grad():
+        images = images.detach().requires_grad_()
+        logits = model(images).cpu().double()
+        if not logits.requires_grad:
+            raise NotApplicable("the model gives no gradient")
+        if output == "logit":
+            return torch.autograd.grad(logits[:, target].sum(), images)[0]
+        # p saturates in float32 but its log-odds don't, and dp = p (1 − p) d(log-odds).
+        others = torch.cat([logits[:, :target], logits[:, target + 1 :]], dim=1)
+        log_odds = logits[:, target] - others.logsumexp(dim=1)
+        (gradient,) = torch.autograd.grad(log_odds.sum(), images)
+    slope = (log_odds.sigmoid() * (-log_odds).sigmoid()).detach().clamp(min=_SMALLEST_SLOPE)
+    return gradient * slope.to(gradient).view(-1, 1, 1, 1)

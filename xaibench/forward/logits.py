@@ -1,0 +1,154 @@
+"""Wrapping any classifier as one function: RGB images in [0, 1] to N×classes logits."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.errors import InputError, listing
+
+_LUMA = (0.299, 0.587, 0.114)
+_SQUASHES = {"softmax", "log_softmax", "sigmoid", "sigmoid_", "special_expit", "special_softmax"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Where the logits are in what a network returns."""
+
+    place: str | int | None = None
+    undo: Literal["nothing", "squash", "probabilities"] = "nothing"
+
+
+class _LastSquash(TorchFunctionMode):
+    """Remembers the last softmax or sigmoid, whether a module, a function or a method made it."""
+
+    before: Tensor | None = None
+    after: Tensor | None = None
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") not in _SQUASHES:
+            return func(*args, **kwargs)
+        given = args[0] if args else kwargs["input"]
+        self.before = given.clone() if func.__name__.endswith("_") else given
+        self.after = func(*args, **kwargs)
+        return self.after
+
+
+class LogitModule(nn.Module):
+    """The user's `network` between its normalisation and its logits."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing, reading: Reading) -> None:
+        super().__init__()
+        self.network = network
+        self.channels = preprocessing.channels
+        self.reading = reading
+        self.training = network.training
+        for name in ("mean", "std"):
+            values = torch.tensor(getattr(preprocessing, name)).view(-1, 1, 1)
+            self.register_buffer(name, values, persistent=False)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """What `network` takes, on its device."""
+        images = images.to(self.mean)
+        if self.channels == "bgr":
+            images = images.flip(1)
+        elif self.channels == "grey":
+            images = (images * images.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+        return (images - self.mean) / self.std
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = self._raw_logits(self.normalise(images)).reshape(len(images), -1)
+        if logits.shape[1] == 1:
+            # Half to each side, so that both classes have a gradient.
+            logits = torch.cat([-logits, logits], dim=1) / 2
+        return logits.to(images.device)
+
+    def _raw_logits(self, inputs: Tensor) -> Tensor:
+        if self.reading.undo == "squash":
+            # The squash's own input is exact even where the probabilities have saturated.
+            with _LastSquash() as squash:
+                self.network(inputs)
+            assert squash.before is not None
+            return squash.before
+        outputs = _outputs(self.network(inputs))
+        # In train mode, a network with an auxiliary head returns more, with the main output first.
+        output = outputs.get(self.reading.place, next(iter(outputs.values())))
+        if self.reading.undo == "nothing":
+            return output
+        if output.numel() == len(inputs):
+            return output.logit(eps=torch.finfo(output.dtype).eps)
+        return output.clamp(min=torch.finfo(output.dtype).tiny).log()
+
+
+def _outputs(returned: Any) -> dict[str | int | None, Tensor]:
+    if isinstance(returned, Tensor):
+        return {None: returned}
+    if isinstance(logits := getattr(returned, "logits", None), Tensor):
+        return {"logits": logits}
+    if isinstance(returned, Mapping):
+        pairs: Any = [("logits", returned["logits"])] if "logits" in returned else returned.items()
+    else:
+        pairs = enumerate(returned) if isinstance(returned, tuple | list) else []
+    return {place: value for place, value in pairs if isinstance(value, Tensor)}
+
+
+def find_reading(
+    module: LogitModule, probe: Tensor, classes: list[str] | None
+) -> tuple[Reading, int]:
+    """Run the network once to see where its logits are, and how many classes they tell apart."""
+    with torch.no_grad(), _LastSquash() as squash:
+        outputs = _outputs(module.network(module.normalise(probe)))
+    place = _fitting_output(outputs, len(probe), classes)
+    rows = outputs[place].reshape(len(probe), -1)
+    count = max(2, rows.shape[1])
+    if squash.after is not None and torch.equal(squash.after.flatten(), rows.flatten()):
+        return Reading(place, "squash"), count
+    if count == rows.shape[1]:
+        hidden = bool((rows >= 0).all() and ((rows.sum(1) - 1).abs() < 1e-4).all())
+    else:
+        # One value in [0, 1] could be either, but only TorchScript hides its sigmoid.
+        graph = getattr(module.network, "inlined_graph", None)
+        hidden = graph is not None and "sigmoid" in list(graph.nodes())[-1].kind()
+    return Reading(place, "probabilities" if hidden else "nothing"), count
+
+
+def _fitting_output(
+    outputs: dict[str | int | None, Tensor], count: int, classes: list[str] | None
+) -> str | int | None:
+    widths = {
+        place: value[0].numel()
+        for place, value in outputs.items()
+        if value.is_floating_point()
+        and value.shape[:1] == (count,)
+        and sum(length > 1 for length in value.shape[1:]) <= 1
+    }
+    fitting = [
+        place for place, width in widths.items() if classes is None or max(width, 2) == len(classes)
+    ]
+    if len(fitting) == 1:
+        return fitting[0]
+    if classes is not None and len(outputs) == len(widths) == 1:
+        raise InputError(
+            f"The network has {next(iter(widths.values()))} outputs, but there are "
+            f"{len(classes)} classes ({listing(classes)}). "
+            "List the network's own classes, in output order, under `classes`."
+        )
+    shapes = listing(
+        f"{'a tensor' if place is None else f'[{place!r}]'} of shape {tuple(value.shape)}"
+        for place, value in outputs.items()
+    )
+    wanted = "class scores" if classes is None else f"scores of the {len(classes)} classes"
+    raise InputError(
+        f"Exactly one of the network's outputs must hold the {wanted}. "
+        f"For {count} images it returned: {shapes}."
+    )

@@ -1,0 +1,207 @@
+"""The run loop: survey → split → fit → predict → explain and score → analyses → outputs."""
+
+import functools
+import itertools
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from xaibench import fitting
+from xaibench.case import plain_torch
+from xaibench.errors import PLUGIN_ERRORS, InputError, listing, reason
+from xaibench.evidence import Setting, analyse
+from xaibench.examination import Bench, Examination, Row, Task
+from xaibench.folder import STORE, claimed, is_run_folder, read_manifest, write_json, write_manifest
+from xaibench.keys import digest
+from xaibench.manifest import describe_components, describe_results, describe_start
+from xaibench.outputs import write_outputs
+from xaibench.photos import Photos, Report, survey
+from xaibench.plan import Plan, ReadyModel
+from xaibench.report.gallery import store_thumbnails
+from xaibench.requirements import judge
+from xaibench.results import INDEX, Run
+from xaibench.split import Split, choose_sample, divide, shuffled
+from xaibench.store import Store
+from xaibench.usercode import code_digest
+
+
+def execute(plan: Plan, out: str | Path | None, report: Report) -> Run:
+    """Run the plan, computing only what the folder doesn't hold."""
+    folder = Path(out or Path("runs", plan.name)).expanduser().absolute()
+    with claimed(folder), plan.resolver.activated(), plain_torch():
+        earlier_files = read_manifest(folder).get("files", []) if is_run_folder(folder) else []
+        start = describe_start(plan)
+        write_manifest(folder, {"complete": False, **start, "files": earlier_files})
+        with closing(Store(folder / STORE, writable=True)) as store:
+            run = _Loop(plan, store, report).run(folder, start)
+        write_json(folder / INDEX, run.index, indent=None)
+        report("Writing the report", 0, 1)
+        write_outputs(run)
+        report("Writing the report", 1, 1)
+    return run
+
+
+class _Loop:
+    def __init__(self, plan: Plan, store: Store, report: Report) -> None:
+        self.plan, self.store, self.report = plan, store, report
+        self.failures: list[str] = []
+        self.computed = 0
+        items = list(plan.items.values())
+        self.photos, self.skipped = survey(
+            plan.dataset, items, store, plan.resolver.current, report
+        )
+        if not self.photos:
+            raise InputError(f"No photo can be read: {listing(self.skipped.values(), 3)}.")
+        self.split = divide(self.photos.items, plan.settings, plan.trains, self._groups)
+
+    def run(self, folder: Path, start: dict[str, Any]) -> Run:
+        plan = self.plan
+        models, predictions = self._fit_and_predict()
+        sample = self._sample(predictions)
+        benches = {
+            name: _bench(plan, name, m, self.photos, self.split) for name, m in models.items()
+        }
+        maps, scores = self._examine(benches, predictions, sample)
+        index = {
+            **describe_components(plan, models),
+            "images": self._images(set(sample)),
+            "predictions": predictions,
+            "maps": maps,
+            "scores": self._rescaled(scores),
+            "failures": self.failures,
+            "sections": [],
+            "manifest": start | describe_results(self.photos, self.split, models, self.skipped),
+        }
+        run = Run(folder, index)
+        setting = Setting(plan, self.photos, self.split, benches, self.store)
+        index["sections"] = list(analyse(run, setting, code_digest(analyse)))
+        failed = [section for section in index["sections"] if section["status"] == "failed"]
+        self.failures += [f"The analysis {s['id']} failed: {s['note']}" for s in failed]
+        index["requirements"] = judge(run, plan)
+        index["thumbnails"] = store_thumbnails(run, setting)
+        index["manifest"]["computed"] = self.computed
+        return run
+
+    def _groups(self) -> Iterable[Iterable[str]]:
+        # Not guarded like other plugin code: a split made without its groups could leak.
+        return itertools.chain(
+            *self.plan.resolver.registry.hook.xaibench_groups(photos=self.photos)
+        )
+
+    def _fit_and_predict(self) -> tuple[dict[str, ReadyModel], list[Row]]:
+        models, predictions = {}, []
+        evaluated = self.photos.only(self.split.evaluation)
+        for name in self.plan.models:
+            try:
+                model = fitting.trained(self.plan, name, self.photos, self.split, self.store)
+                rows = fitting.predictions(name, model, evaluated, self.store)
+            except PLUGIN_ERRORS as error:
+                self.failures.append(f"The model {name} failed: {reason(error)}")
+                continue
+            if broken := [row["image"] for row in rows if row["predicted"] is None]:
+                self.failures.append(f"The model {name} gave NaN for {listing(broken, 3)}")
+            models[name] = model
+            predictions += rows
+            if len(self.plan.models) > 1:
+                model.classifier.release()
+        return models, predictions
+
+    def _sample(self, predictions: list[Row]) -> list[str]:
+        if not self.plan.explainers:
+            return []
+        labels = {name: self.photos.items[name].label for name in self.split.evaluation}
+        wrong = {
+            row["image"] for row in predictions if row["label"] not in (None, row["predicted"])
+        }
+        settings = self.plan.settings
+        if absent := [name for name in settings.sample.images if name not in labels]:
+            self.failures.append(f"Not explained, as skipped or not evaluated: {listing(absent)}")
+        return choose_sample(labels, wrong, settings.sample, settings.seed)
+
+    def _examine(
+        self, benches: dict[str, Bench], predictions: list[Row], sample: list[str]
+    ) -> tuple[list[Row], list[Row]]:
+        by_place = {(row["model"], row["image"]): row for row in predictions}
+        maps, scores = [], []
+        for name, bench in benches.items():
+            rows = [by_place[name, image] for image in sample]
+            tasks = [self._task(bench, row) for row in rows if row["predicted"] is not None]
+            done, total = 0, len(tasks)
+            for task in tasks:
+                self.report(f"{name}: explaining", done, total)
+                read = functools.partial(self.photos.read, task.name, bench.model.preprocessing)
+                examination = Examination(bench, task, self.store, read)
+                map_rows, score_rows = examination.rows(bench.metrics.values())
+                maps += map_rows
+                scores += [row | by_place[name, task.name] for row in score_rows]
+                self.computed += examination.computed
+                # Stored photos take no time, so counting them would spoil the time remaining.
+                done, total = (done + 1, total) if examination.computed else (done, total - 1)
+            self.report(f"{name}: explaining", done, total)
+            if len(benches) > 1:
+                bench.model.release()
+        return maps, scores
+
+    def _task(self, bench: Bench, prediction: Row) -> Task:
+        classes, name = bench.model.classes, prediction["image"]
+        label = None if prediction["label"] is None else classes.index(prediction["label"])
+        by_label = self.plan.settings.target == "label" and label is not None
+        target = classes.index(prediction["label" if by_label else "predicted"])
+        return Task(name, self.photos.facts[name], label, target)
+
+    def _rescaled(self, scores: list[Row]) -> list[Row]:
+        for name, entry in self.plan.metrics.items():
+            rows = [row for row in scores if row["metric"] == name and row["status"] == "ok"]
+            try:
+                values = entry.component.rescale(pd.DataFrame(rows)).sort_index() if rows else []
+                changes: list[Row] = [
+                    {"value": float(v)} for _, v in zip(rows, values, strict=True)
+                ]
+            except PLUGIN_ERRORS as error:
+                failure = {"value": float("nan"), "status": "failed", "note": reason(error)}
+                changes = [failure] * len(rows)
+            for row, change in zip(rows, changes, strict=True):
+                row.update(change)
+        return scores
+
+    def _images(self, sample: set[str]) -> list[Row]:
+        roles, shown = self.split.roles(), ("width", "height", "format", "has_mask")
+        return [
+            {
+                "image": name,
+                "label": item.label,
+                "split": roles.get(name),
+                "group": self.split.groups.get(name),
+                **{key: getattr(self.photos.facts.get(name), key, None) for key in shown},
+                "explained": name in sample,
+                "skipped": self.skipped.get(name),
+            }
+            for name, item in self.plan.items.items()
+        ]
+
+
+def _bench(plan: Plan, name: str, model: ReadyModel, photos: Photos, split: Split) -> Bench:
+    pool = shuffled(split.training or split.evaluation, "background", plan.settings.seed)
+
+    def names(count: int) -> list[str]:
+        return list(itertools.islice(itertools.cycle(pool), count))
+
+    @functools.lru_cache(maxsize=2)
+    def background(count: int) -> torch.Tensor:
+        return photos.batch(names(count), model.classifier.preprocessing)
+
+    return Bench(
+        name,
+        model.classifier,
+        model.key,
+        plan.explainers,
+        plan.metrics,
+        plan.resolver,
+        plan.settings.seed,
+        background,
+        lambda count: digest([photos.facts[image].pixels for image in names(count)]),
+    )

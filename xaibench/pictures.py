@@ -1,0 +1,46 @@
+"""Drawing photos, heat maps and masks the same way everywhere."""
+
+import io
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+HEAT_COLOURS = "inferno"
+SIGNED_COLOURS = "RdBu_r"
+OUTLINE_COLOUR = (0, 255, 255)
+
+
+def to_picture(image: Tensor) -> Image.Image:
+    """3×H×W in [0, 1] as a Pillow image."""
+    return Image.fromarray((image.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy())
+
+
+def coloured(values: Tensor, colours: str = HEAT_COLOURS) -> Tensor:
+    """H×W in [0, 1] as 3×H×W."""
+    from matplotlib import colormaps
+
+    return torch.from_numpy(colormaps[colours](values.numpy())[..., :3]).permute(2, 0, 1).float()
+
+
+def outline(mask: Tensor) -> Tensor:
+    """The pixels just outside a mask, so that the line hides none of a small defect."""
+    reach = max(1, round(max(mask.shape) / 256))
+    grown = torch.nn.functional.max_pool2d(mask[None].float(), 2 * reach + 1, 1, reach)[0]
+    return (grown > 0) & ~mask
+
+
+def overlay(
+    image: Tensor, heat: Tensor | None = None, mask: Tensor | None = None, opacity: float = 0.7
+) -> Image.Image:
+    """Heat over the photo in grey, so that every colour is the legend's; and the mask's outline."""
+    shown = image if heat is None else (1 - opacity) * image.mean(0) + opacity * coloured(heat)
+    if mask is not None:
+        shown = torch.where(outline(mask), torch.tensor(OUTLINE_COLOUR).view(3, 1, 1) / 255, shown)
+    return to_picture(shown)
+
+
+def encoded(picture: Image.Image, image_format: str, quality: int = 85) -> bytes:
+    stream = io.BytesIO()
+    picture.save(stream, image_format, quality=quality)
+    return stream.getvalue()

@@ -1,0 +1,1 @@
+"""The one report writer. It only renders stored results."""

@@ -1,0 +1,126 @@
+"""The photo browser's content: a stated selection of photos, each with its maps."""
+
+import base64
+import itertools
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+import torch
+from PIL import Image
+
+from xaibench import pictures
+from xaibench.errors import InputError
+from xaibench.evidence import Setting
+from xaibench.examination import Row
+from xaibench.images import Photo, resize, resize_mask
+from xaibench.keys import digest
+from xaibench.results import Run
+from xaibench.split import shuffled
+from xaibench.usercode import code_digest
+
+MAX_TILES = 700
+"""Photos and maps together; at about 12 kB each, they keep the page small."""
+_TILE_SIDE = 192
+
+
+def store_thumbnails(run: Run, setting: Setting) -> dict[str, dict[str, str]]:
+    """Keys by model and image. They let the report be written again without the photos."""
+    index = run.index
+    keys: dict[str, dict[str, str]] = {}
+    explained = {(row["model"], row["image"]) for row in index["maps"]}
+    count = max(1, MAX_TILES // max(1, len(setting.benches) * (len(index["explainers"]) + 1)))
+    for model, bench in setting.benches.items():
+        rows = [row for row in index["predictions"] if row["model"] == model]
+        rows = [
+            row for row in rows if (model, row["image"]) in explained or not index["explainers"]
+        ]
+        keys[model] = {}
+        for name in _spread(rows, count if index["explainers"] else min(count, 60)):
+            facts, preprocessing = setting.photos.facts[name], bench.model.preprocessing
+            base = digest(code_digest(pictures.overlay), facts.pixels, facts.masks, preprocessing)
+            work = partial(_thumbnail, partial(setting.photos.read, name, preprocessing))
+            keys[model][name] = setting.store.get(base, work, setting.plan.resolver.current).key
+    return keys
+
+
+def _spread(rows: list[Row], count: int) -> list[str]:
+    """Take turns between the classes, and within each between right and wrong predictions."""
+    by_name = {row["image"]: row for row in rows}
+    piles = defaultdict(list)
+    for name in shuffled(by_name, "gallery"):
+        row = by_name[name]
+        piles[row["label"] or row["predicted"], row["label"] == row["predicted"]].append(name)
+    turns = itertools.chain(*itertools.zip_longest(*piles.values()))
+    return sorted(itertools.islice(filter(None, turns), count))
+
+
+def _tile_size(height: int, width: int) -> tuple[int, int]:
+    scale = min(1, _TILE_SIDE / max(height, width))
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def _thumbnail(read: "partial[Photo]") -> dict[str, bytes]:
+    photo = read()
+    size = _tile_size(*photo.image.shape[1:])
+    files = {"photo": pictures.encoded(pictures.to_picture(resize(photo.image, size)), "JPEG")}
+    if photo.mask is not None and photo.mask.any():
+        line = Image.new("RGB", size[::-1], pictures.OUTLINE_COLOUR)
+        line.putalpha(Image.fromarray(pictures.outline(resize_mask(photo.mask, size)).numpy()))
+        files["outline"] = pictures.encoded(line, "PNG")
+    return files
+
+
+def data_address(content: bytes) -> str:
+    kind = "png" if content.startswith(b"\x89PNG") else "jpeg"
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def cards(run: Run) -> list[dict[str, Any]]:
+    """Per model and photo: the prediction, the pictures and the scores."""
+    rows: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    for table in ("maps", "scores"):
+        for row in run.index[table]:
+            rows[table, row["model"], row["image"]].append(row)
+    made = []
+    for prediction in run.index["predictions"]:
+        model, image = prediction["model"], prediction["image"]
+        if key := run.index["thumbnails"][model].get(image):
+            scores = [row for row in rows["scores", model, image] if row["status"] == "ok"]
+            tiles = [_tile(run, row, scores) for row in rows["maps", model, image]]
+            layers = {name: data_address(content) for name, content in run.load(key).items()}
+            made.append({**prediction, **layers, "tiles": tiles})
+    return made
+
+
+def _tile(run: Run, row: Row, scores: list[Row]) -> dict[str, Any]:
+    own = {s["metric"]: s["value"] for s in scores if s["explainer"] == row["explainer"]}
+    tile = {"explainer": row["explainer"], "scores": own}
+    if row["status"] != "ok":
+        return tile | {"note": f"{row['status']}: {row['note']}"}
+    try:
+        attribution = run.attribution(row["model"], row["explainer"], row["image"])
+    except InputError:
+        return tile | {"note": "the stored map is damaged; run the spec again to restore it"}
+    size = _tile_size(*attribution.heat.shape)
+    tile["heat"] = _drawn(_stretched(resize(attribution.heat, size)), pictures.HEAT_COLOURS)
+    signed = resize(attribution.values.sum(0), size)
+    if signed.min() < 0:
+        tile["signed"] = _drawn(_stretched(signed) / 2 + 0.5, pictures.SIGNED_COLOURS)
+    return tile
+
+
+def _stretched(values: torch.Tensor) -> torch.Tensor:
+    """Scaled to the 99.5th percentile, as a few extreme pixels would leave the rest black."""
+    top = values.abs().quantile(0.995)
+    scale = top if top > 0 else values.abs().max()
+    return (values / scale).clamp(-1, 1) if scale > 0 else values
+
+
+def _drawn(values: torch.Tensor, colours: str) -> str:
+    picture = pictures.to_picture(pictures.coloured(values, colours))
+    return data_address(pictures.encoded(picture, "JPEG", quality=70))
+
+
+def legend(colours: str) -> str:
+    return _drawn(torch.linspace(0, 1, 128).expand(8, -1), colours)

@@ -1,0 +1,1 @@
+"""From a YAML file, with presets, sweeps and overrides, to validated components."""

@@ -1,0 +1,191 @@
+"""Turning spec entries into components: presets, sweeps, ids and nested entries."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from xaibench.contracts.component import Component, class_digest
+from xaibench.contracts.explanation import Mask
+from xaibench.errors import InputError, Where
+from xaibench.keys import digest, open_reads
+from xaibench.registry import Kind, Registry, kind_of
+from xaibench.spec.document import settled
+from xaibench.spec.schema import as_list
+from xaibench.spec.validation import Inside, validate
+
+MAX_ENTRIES = 1000
+_Made = TypeVar("_Made", bound=Component, covariant=True)
+
+
+@dataclass(frozen=True)
+class Entry(Generic[_Made]):
+    """A component as a spec configures it."""
+
+    id: str
+    component: _Made
+    aliases: frozenset[str] = frozenset()
+    """The other names by which `for:` can pick it: its name, its presets, its id before a sweep."""
+    explainers: tuple[str, ...] | None = None
+    """For a metric, the ids of the explainers that it scores; by default all."""
+    against: Mask | None = None
+    where: Where = ()
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(self.component.fingerprint(), self.against and self.against.fingerprint())
+
+    def written(self) -> dict[str, Any]:
+        """As it would stand in a spec, with every default spelled out."""
+        extras = {
+            "for": self.explainers and list(self.explainers),
+            "against": self.against and self.against.entry(),
+        }
+        return {"id": self.id, **self.component.entry(), **{k: v for k, v in extras.items() if v}}
+
+
+@dataclass(frozen=True)
+class Resolver:
+    registry: Registry
+    base: Path
+    """The folder that paths are relative to."""
+    inside_presets: tuple[str, ...] = ()
+
+    def one(self, kind: str | type[Component], given: Any) -> Any:
+        entries = self.entries(kind_of(kind), given)
+        if len(entries) != 1:
+            raise InputError(f"This takes one {kind_of(kind).name}, but {len(entries)} are given.")
+        return entries[0].component
+
+    def section(self, kind: Kind, given: Any) -> dict[str, Entry[Any]]:
+        """A list of entries, by id."""
+        found: dict[str, Entry[Any]] = {}
+        for index, element in enumerate(as_list(given)):
+            where = (index,) if isinstance(given, list | tuple) else ()
+            with Inside(*where):
+                for entry in self.entries(kind, element):
+                    twin = found.get(entry.id, entry)
+                    if twin.written() != entry.written():
+                        raise InputError(
+                            f"Two {kind.plural} have the id '{entry.id}'. Give one another `id`."
+                        )
+                    aliases = entry.aliases | twin.aliases
+                    found[entry.id] = replace(entry, aliases=aliases, where=(kind.plural, *where))
+                if len(found) > MAX_ENTRIES:
+                    raise InputError(f"A spec can have up to {MAX_ENTRIES} {kind.plural}.")
+        return found
+
+    def entries(self, kind: Kind, given: Any) -> list[Entry[Any]]:
+        if isinstance(given, kind.base):
+            return [Entry(given.name, given)]
+        options = _options(kind, given)
+        name = str(options.pop("use"))
+        if "sweep" in options:
+            return self._swept(kind, name, options)
+        open_reads().add(f"component:{kind.name}:{name}")
+        if name in self.registry.catalogue.presets.get(kind.plural, {}):
+            return self._from_preset(kind, name, options)
+        if name not in self.registry.components[kind]:
+            with Inside(*["use"] * isinstance(given, dict)):
+                raise self.registry.unknown(kind, name)
+        own_keys = ("id", "sweep", *(("for", "against") if kind.name == "metric" else ()))
+        own = {key: options.pop(key) for key in own_keys if key in options}
+        cls = self.registry.components[kind][name].cls
+        component = validate(cls, options, self.base, self.one, own_keys)
+        with Inside("against"):
+            against = self.one("mask", own["against"]) if own.get("against") else None
+        chosen = tuple(map(str, as_list(own["for"]))) if "for" in own else None
+        return [Entry(str(own.get("id") or name), component, frozenset({name}), chosen, against)]
+
+    def current(self, read: str) -> str | None:
+        """The present digest of a component that some computation resolved."""
+        _, kind_name, name = read.split(":", 2)
+        kind = kind_of(kind_name)
+        if preset := self.registry.catalogue.presets.get(kind.plural, {}).get(name):
+            return digest(preset.entries)
+        registered = self.registry.components[kind].get(name)
+        return class_digest(registered.cls) if registered else None
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        """Make this the resolver behind `xaibench.resolve`."""
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+    def _swept(self, kind: Kind, name: str, options: dict[str, Any]) -> list[Entry[Any]]:
+        sweep = options.pop("sweep")
+        lists = isinstance(sweep, dict) and all(isinstance(v, list) and v for v in sweep.values())
+        if not (sweep and lists):
+            raise InputError(
+                "A sweep maps parameters to lists, as in {patch: [16, 32]}.", ("sweep",)
+            )
+        if (count := math.prod(map(len, sweep.values()))) > MAX_ENTRIES:
+            raise InputError(
+                f"This gives {count:,} entries; the limit is {MAX_ENTRIES}.", ("sweep",)
+            )
+        entries = []
+        for values in itertools.product(*sweep.values()):
+            chosen = dict(zip(sweep, values, strict=True))
+            suffix = "".join(f"-{key}={_short(value)}" for key, value in chosen.items())
+            try:
+                made = self.entries(kind, {"use": name, **options, **chosen})
+            except InputError as error:
+                error.where = ("sweep",) * bool(set(error.where[:1]) & set(sweep)) + error.where
+                raise
+            entries += [replace(e, id=e.id + suffix, aliases=e.aliases | {e.id}) for e in made]
+        return entries
+
+    def _from_preset(self, kind: Kind, name: str, options: dict[str, Any]) -> list[Entry[Any]]:
+        preset = self.registry.catalogue.presets[kind.plural][name]
+        if name in self.inside_presets:
+            raise InputError(f"The preset '{name}' contains itself.")
+        is_list = isinstance(preset.entries, list)
+        if is_list and "id" in options:
+            raise InputError(f"'{name}' is a list of {kind.plural}, so it takes no id.", ("id",))
+        inner = replace(self, inside_presets=(*self.inside_presets, name))
+        entries = []
+        try:
+            for member in as_list(preset.entries):
+                merged = ({} if is_list else {"id": name}) | _options(kind, member) | options
+                entries += inner.entries(kind, merged)
+        except InputError as error:
+            raise InputError(f"{error} (In the preset '{name}', {preset.origin}.)") from None
+        return [replace(entry, aliases=entry.aliases | {name}) for entry in entries]
+
+
+def _options(kind: Kind, given: Any) -> dict[str, Any]:
+    if isinstance(given, str):
+        return {"use": given}
+    if isinstance(given, dict) and isinstance(given.get("use"), str):
+        return dict(given)
+    raise InputError(
+        f"Expected the name of a {kind.name}, or `use: NAME` with its parameters beside it, "
+        f"but got {settled(given)!r}."
+    )
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return "x".join(map(_short, value.values() if isinstance(value, dict) else value))
+    return str(value)
+
+
+_active: ContextVar[Resolver] = ContextVar("resolver")
+_installed = functools.cache(Registry)
+
+
+def active_resolver() -> Resolver:
+    return _active.get(None) or Resolver(_installed(), Path.cwd())
+
+
+def resolve(kind: str, entry: Any) -> Any:
+    """Make a component from a spec entry. In a run, the spec's plugins and presets count too."""
+    return active_resolver().one(kind, entry)

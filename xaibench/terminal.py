@@ -1,0 +1,133 @@
+"""What the command line shows: progress and summaries. Users' text is never markup."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from xaibench.photos import Report
+    from xaibench.plan import Plan
+    from xaibench.results import Run
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def say(text: str, style: str = "", console: Console = out) -> None:
+    """Print without folding lines, so that paths and commands can be copied."""
+    printable = text.encode(errors="backslashreplace").decode()
+    console.print(Text(printable, style=style), soft_wrap=True)
+
+
+def show_table(title: str, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD)
+    for heading in headings:
+        table.add_column(Text(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(str(cell).encode(errors="backslashreplace").decode()) for cell in row))
+    out.print(table)
+
+
+@contextmanager
+def progress_display(enabled: bool) -> Iterator[Report]:
+    display = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("left"),
+        progress.TimeRemainingColumn(),
+        console=err,
+        disable=not (enabled and err.is_terminal),
+        speed_estimate_period=3600,
+        refresh_per_second=2,
+    )
+    steps: dict[str, progress.TaskID] = {}
+
+    def report(step: str, done: int, total: int) -> None:
+        if step not in steps:
+            steps[step] = display.add_task(step)
+            if enabled and not err.is_terminal:
+                say(step, console=err)
+        display.update(steps[step], completed=done, total=total, visible=total > 0)
+
+    with display:
+        yield report
+
+
+def number(value: float) -> str:
+    """Three or four significant digits, or a dash."""
+    if math.isnan(value):
+        return "–"
+    return f"{value:.3f}" if 0.1 <= abs(value) < 100 or value == 0 else f"{value:.3g}"
+
+
+def interval(row: Any) -> str:
+    return "–" if math.isnan(row.low) else f"{number(row.low)} to {number(row.high)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.2g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def show_summary(run: Run) -> None:
+    if len(accuracy := run.accuracy()):
+        rows = [
+            (r.model, f"{r.accuracy:.1%}", f"{r.low:.1%} to {r.high:.1%}", r.n)
+            for r in accuracy.itertuples()
+        ]
+        title = "Accuracy on synthetic data" if run.index["synthetic"] else "Accuracy"
+        show_table(title, ["model", "accuracy", "95% interval", "n"], rows)
+    for model, part in run.summary().groupby("model", sort=False):
+        headings = ["metric", "explainer", "mean", "95% interval", "n", "left out"]
+        show_table(f"Scores of {model}", headings, _score_rows(run, part))
+    for finding in [finding for finding in run.findings if finding["verdict"] != "cleared"][:8]:
+        say(f"{finding['verdict']} {finding['kind']}: {finding['summary']}")
+    if skipped := run.manifest["skipped"]:
+        say(f"Skipped {len(skipped)} photos (all are in images.csv):", "yellow")
+        for name in list(skipped)[:5]:
+            say(f"  {name}: {skipped[name]}", "yellow")
+    for section in run.index["sections"]:
+        if section["status"] not in ("ok", "failed"):
+            say(f"Left out {section['id']}: {section['note']}", "yellow")
+    for failure in run.failures[:20]:
+        say(failure, "red")
+    say(
+        f"Computed {run.manifest['computed']} maps and scores. Report: {run.folder / 'report.html'}"
+    )
+
+
+def _score_rows(run: Run, summary: pd.DataFrame) -> Iterator[tuple[object, ...]]:
+    for metric, declared in run.index["metrics"].items():
+        name = f"{metric} {'↑' if declared['better'] == 'higher' else '↓'}"
+        for row in summary[summary["metric"] == metric].itertuples():
+            yield name, row.explainer, number(row.mean), interval(row), row.n, row.left_out
+            name = ""
+
+
+def show_estimate(plan: Plan, costs: pd.DataFrame) -> None:
+    split, sample = plan.outline()
+    say(
+        f"{len(plan.items)} photos in {len(plan.classes)} classes; {len(split.evaluation)} "
+        f"evaluated ({split.method}); {len(sample) if plan.explainers else 0} explained."
+    )
+    rows = [
+        (r["model"], r["step"], f"{r['passes']:,.0f}", duration(r["seconds"]))
+        for r in costs.to_dict("records")
+    ]
+    show_table(f"Estimated cost on {plan.device}", ["model", "step", "passes", "time"], rows)
+    for name, cause in plan.left_out.items():
+        say(f"Left out {name}: {cause}", "yellow")
+    say(f"The spec is valid. From scratch it takes about {duration(costs['seconds'].sum())}.")
