@@ -1,0 +1,1 @@
+"""The dataset audit and the shortcut audit."""

@@ -1,0 +1,1 @@
+"""The coating-failure study."""

@@ -1,0 +1,24 @@
+title: "Demo: faults on metal plates"
+dataset: {use: synthetic, per_class: 150, size: 64}
+models:
+  - use: python
+    id: small-cnn
+    factory: xaibench_standard.demo:small_cnn
+    args: {classes: 4}
+    size: [64, 64]
+    mean: 0.5
+    std: 0.25
+    train: {use: full, epochs: 12, learning_rate: 0.005, flips: true}
+explainers:
+  - gradient
+  - guided-backprop
+  - {use: integrated-gradients, baseline: mean}
+  - {use: occlusion, patch: 12, stride: 4}
+  - {use: lime, samples: 400, max_dist: 6, kernel_size: 1, ratio: 0.2}
+  - controls
+metrics:
+  - {use: faithfulness, fill: mean}
+  - {use: iou, fraction: 0.04}
+  - hoyer
+analyses: [classification]
+sample: {per_class: 8, classes: [dent, rust, scratch]}

@@ -1,0 +1,56 @@
+"""Explainers that read the gradient."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+import xaibench
+from xaibench_standard.fills import Fill, filled
+
+
+class Gradient(xaibench.Explainer):
+    """The gradient of the class's score with respect to the image."""
+
+    name = "gradient"
+    kind = "sensitivity"
+    heat_rule = "absolute"
+    output: xaibench.ClassOutput = "logit"
+    """The score that is explained."""
+
+    def explain(self, case: xaibench.Case) -> Tensor:
+        return case.model.gradient(case.image[None], case.target, self.output)[0]
+
+
+class IntegratedGradients(xaibench.Explainer):
+    """The mean gradient on the line from a baseline to the image, times their difference.
+
+    `details["completeness_error"]` is how far the map's sum is from `details["score_change"]`.
+    """
+
+    name = "integrated-gradients"
+    heat_rule = "absolute"
+    steps: PositiveInt = 50
+    """Gradients are taken at k / steps, for k from 1 to steps."""
+    baseline: Fill = "black"
+    """black, white, mean, blur, or a grey level from 0 to 1."""
+    output: xaibench.ClassOutput = "logit"
+    """The score that is explained."""
+
+    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
+        start = filled(case.image, self.baseline).to(case.model.device)
+        end = case.image.to(start)
+        places = (torch.arange(1, self.steps + 1) / self.steps).to(start).view(-1, 1, 1, 1)
+        total = torch.zeros_like(end)
+        for rows in case.model.batches(self.steps, gradients=True):
+            images = start + places[rows] * (end - start)
+            total += case.model.gradient(images, case.target, self.output).sum(0)
+        values = ((end - start) * total / self.steps).cpu()
+
+        logits = case.model(torch.stack([start, end])).cpu().double()
+        scores = (logits if self.output == "logit" else logits.softmax(1))[:, case.target]
+        change = float(scores[1] - scores[0])
+        error = abs(float(values.double().sum()) - change)
+        return xaibench.Attribution(values, {"completeness_error": error, "score_change": change})
+
+    def passes(self, size: tuple[int, int]) -> float:
+        return 3 * self.steps

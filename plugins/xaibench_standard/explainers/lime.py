@@ -1,0 +1,79 @@
+"""LIME on quickshift superpixels."""
+
+from typing import Any
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+import xaibench
+from xaibench_standard.fills import Fill, filled
+
+
+class Lime(xaibench.Explainer):
+    """A weighted linear fit of the class's probability to which superpixels are kept.
+
+    `details` holds `segments`, `coefficients` and `intercept`, and the fit's weighted `r2` and
+    `mse`. Each pixel takes its superpixel's coefficient.
+    """
+
+    name = "lime"
+    samples: int = Field(1200, ge=2)
+    """Perturbed images; each keeps every superpixel with probability 0.5."""
+    kernel_size: float = Field(2, ge=1)
+    """Quickshift's kernel width."""
+    max_dist: PositiveFloat = 10
+    """Quickshift's longest link; more gives fewer superpixels."""
+    ratio: float = Field(0.01, ge=0, le=1)
+    """Quickshift's weight of colour against position."""
+    kernel_width: PositiveFloat = 0.25
+    """How fast a sample's weight falls with its cosine distance from the whole image."""
+    alpha: PositiveFloat = 1
+    """The ridge penalty."""
+    fill: Fill = "mean"
+    """What replaces a dropped superpixel: mean, black, white, blur, or a grey level."""
+
+    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
+        segments = self._segments(case.image)
+        kept = torch.rand(self.samples, int(segments.max()) + 1, generator=case.generator) < 0.5
+        tensors = (case.image, filled(case.image, self.fill), segments, kept)
+        image, cover, places, choices = (tensor.to(case.model.device) for tensor in tensors)
+
+        def perturbed(rows: slice) -> Tensor:
+            return torch.where(choices[rows][:, None, places], image, cover)
+
+        response = case.model.predict(self.samples, perturbed).double().softmax(1)[:, case.target]
+        fit = self._fit(kept.double(), response)
+        return xaibench.Attribution(
+            fit["coefficients"][segments], {"segments": segments.int(), **fit}
+        )
+
+    def passes(self, size: tuple[int, int]) -> float:
+        return self.samples
+
+    def _segments(self, image: Tensor) -> Tensor:
+        from skimage.segmentation import quickshift
+
+        pixels = image.permute(1, 2, 0).double().numpy()
+        found = quickshift(pixels, self.ratio, self.kernel_size, self.max_dist)
+        return torch.from_numpy(found).unique(return_inverse=True)[1]
+
+    def _fit(self, kept: Tensor, response: Tensor) -> dict[str, Any]:
+        distance = 1 - kept.mean(1).sqrt()  # the cosine distance of 0s and 1s from all ones
+        weights = torch.exp(-(distance**2) / self.kernel_width**2).sqrt()
+        shares = weights / weights.sum()
+        # Shifted first, so that a constant response gives exact zeros rather than rounding noise.
+        shifted = response - response[0]
+        x, y = kept - shares @ kept, shifted - shares @ shifted
+        penalty = self.alpha * torch.eye(x.shape[1], dtype=x.dtype)
+        coefficients = torch.linalg.solve(
+            x.T @ (weights[:, None] * x) + penalty, x.T @ (weights * y)
+        )
+        residual, spread = weights @ (y - x @ coefficients) ** 2, weights @ y**2
+        return {
+            "coefficients": coefficients,
+            "intercept": float(shares @ (response - kept @ coefficients)),
+            # Below the formula's own epsilon, it would call any fit perfect.
+            "r2": float(1 - residual / (spread + 1e-12)) if spread > 1e-12 else None,
+            "mse": float(residual / weights.sum()),
+        }

@@ -1,0 +1,71 @@
+"""Occlusion."""
+
+import itertools
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+import xaibench
+from xaibench_standard.fills import Fill, filled
+
+_EPSILON = 1e-8
+
+
+class Occlusion(xaibench.Explainer):
+    """How far the class's log-probability drops when a window is hidden.
+
+    `details["grid"]` holds the drops, negatives set to 0. The map is that grid upsampled
+    bicubically, with each cell at its window's centre.
+    """
+
+    name = "occlusion"
+    patch: PositiveInt = 32
+    """The window's side, in pixels at the model's size."""
+    stride: PositiveInt = 16
+    """The step between windows. The last is flush with the edge."""
+    fill: Fill = "mean"
+    """What hides a window: mean, black, white, blur, or a grey level from 0 to 1."""
+
+    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
+        image = case.image.to(case.model.device)
+        cover = filled(case.image, self.fill).to(image)
+        tops, lefts = (self._starts(length) for length in image.shape[1:])
+        windows = [np.s_[:, :0, :0]] + [
+            np.s_[:, top : top + self.patch, left : left + self.patch]
+            for top, left in itertools.product(tops, lefts)
+        ]
+
+        def occluded(rows: slice) -> Tensor:
+            batch = image.repeat(len(windows[rows]), 1, 1, 1)
+            for copy, window in zip(batch, windows[rows], strict=True):
+                copy[window] = cover[window]
+            return batch
+
+        logits = case.model.predict(len(windows), occluded)
+        # Scaling the map would turn a last-digit difference between batches into heat.
+        rounding = 2 * torch.finfo(logits.dtype).eps * logits[0].abs().max()
+        moved = ((logits[1:] - logits[0]).abs() > rounding).any(1)
+        log_p = (logits.double().softmax(1)[:, case.target] + _EPSILON).log()
+        grid = ((log_p[0] - log_p[1:]) * moved).clamp(min=0).view(len(tops), len(lefts))
+        return xaibench.Attribution(self._upsampled(grid, image.shape[1:]), {"grid": grid.float()})
+
+    def passes(self, size: tuple[int, int]) -> float:
+        return 1 + len(self._starts(size[0])) * len(self._starts(size[1]))
+
+    def _starts(self, length: int) -> list[int]:
+        last = max(0, length - self.patch)
+        return [*range(0, last, self.stride), last]
+
+    def _upsampled(self, grid: Tensor, size: torch.Size) -> Tensor:
+        axes = []
+        for length in size:
+            centres = np.array(self._starts(length)) + (self.patch - 1) / 2
+            places = np.interp(np.arange(length), centres, np.linspace(-1, 1, len(centres)))
+            axes.append(torch.from_numpy(places))
+        y, x = torch.meshgrid(*axes, indexing="ij")
+        smooth = torch.nn.functional.grid_sample(
+            grid[None, None], torch.stack([x, y], -1)[None], "bicubic", "border", align_corners=True
+        )
+        return smooth[0].clamp(min=0)

@@ -1,0 +1,81 @@
+"""Deletion and insertion, and the gap between them."""
+
+from typing import ClassVar
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+import xaibench
+from xaibench_standard.fills import Fill, filled
+
+
+class Curve(xaibench.Metric):
+    """Whole pixels change in heat order. Tied pixels change together, so no order wins."""
+
+    category = "faithfulness"
+    needs = ("contrast",)
+    restores: ClassVar[bool]
+    steps: PositiveInt = 50
+    """Equal shares of the pixels; a step inside a tie moves to the tie's nearer end."""
+    fill: Fill = "black"
+    """What a removed pixel becomes: black, mean, blur, white, or a grey level from 0 to 1."""
+
+    def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
+        _, level, sizes = (-attribution.heat).unique(return_inverse=True, return_counts=True)
+        shares = torch.cat([torch.zeros(1), sizes.cumsum(0).double() / sizes.sum()])
+        wanted = torch.arange(self.steps + 1).double() / self.steps
+        levels = torch.bucketize(wanted, (shares[1:] + shares[:-1]) / 2).unique()
+
+        tensors = (case.image, filled(case.image, self.fill), level, levels.view(-1, 1, 1, 1))
+        image, cover, ranks, limits = (tensor.to(case.model.device) for tensor in tensors)
+        changed, unchanged = (image, cover) if self.restores else (cover, image)
+
+        def stage(rows: slice) -> Tensor:
+            return torch.where(ranks < limits[rows], changed, unchanged)
+
+        curve = case.model.predict(len(levels), stage).double().softmax(1)[:, case.target]
+        details = {"fractions": shares[levels].tolist(), "curve": curve.tolist()}
+        return xaibench.Score(torch.trapezoid(curve, shares[levels]), details)
+
+    def passes(self, size: tuple[int, int], explaining: float) -> float:
+        return self.steps + 1
+
+
+class Deletion(Curve):
+    """The area under the class's probability as the hottest pixels are removed first."""
+
+    name = "deletion"
+    better = "lower"
+    restores = False
+
+
+class Insertion(Curve):
+    """The area under the class's probability as the hottest pixels are restored first."""
+
+    name = "insertion"
+    better = "higher"
+    restores = True
+
+
+class FaithfulnessGap(xaibench.Metric):
+    """Insertion minus deletion: about 0 for a map that ranks pixels at random.
+
+    It reuses the spec's two curves, unless it is given settings of its own.
+    """
+
+    name = "faithfulness-gap"
+    better = "higher"
+    category = "faithfulness"
+    needs = ("contrast",)
+    steps: PositiveInt | None = None
+    """As for the two curves."""
+    fill: Fill | None = None
+    """As for the two curves."""
+
+    def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
+        own = self.model_dump(exclude_none=True)
+        insertion, deletion = (
+            case.score({"use": name, **own} if own else name) for name in ("insertion", "deletion")
+        )
+        return insertion - deletion

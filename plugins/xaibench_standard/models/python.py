@@ -1,0 +1,36 @@
+"""A user's own network."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+import xaibench
+from xaibench_standard.models.weights import load_weights
+
+
+class PythonModel(xaibench.Preprocessing, xaibench.Model):
+    """Your own network, from a function or class that returns a torch module."""
+
+    name = "python"
+    factory: xaibench.Factory
+    """The callable, as file.py:name or package.module:name."""
+    args: dict[str, Any] = {}
+    """Keyword arguments for the factory."""
+    weights: Path | None = None
+    """A safetensors file, or a checkpoint from torch.save."""
+    classes: list[str] | None = None
+    """The network's classes in output order; by default the dataset's, sorted."""
+
+    def build(self, classes: Sequence[str]) -> xaibench.Network:
+        module = self.factory.load()(**self.args)
+        if not isinstance(module, nn.Module):
+            message = f"The factory returned a {type(module).__name__}, not a torch.nn.Module."
+            raise xaibench.InputError(message, ("factory",))
+        if self.weights:
+            load_weights(module, self.weights)
+        given = {field: getattr(self, field) for field in xaibench.Preprocessing.model_fields}
+        return xaibench.Network(
+            module, xaibench.Preprocessing(**given), self.classes or classes or None
+        )

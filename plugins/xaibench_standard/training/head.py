@@ -1,0 +1,102 @@
+"""Training the classifier alone, on frozen features."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+import xaibench
+from xaibench_standard.training.descent import Descent
+
+
+class Head(Descent):
+    """Train only the classifier, on frozen features that are computed once and stored.
+
+    The validation photos choose the number of epochs. The head is then trained again for that
+    many, on the training and validation photos together.
+    """
+
+    name = "head"
+    epochs: PositiveInt = 200
+    """The most passes over the features."""
+    patience: PositiveInt = 20
+    """Stop after this many epochs without a lower validation loss."""
+    layer: str | None = None
+    """The submodule to train, which takes pooled features; by default the last linear layer."""
+
+    def check(self, model: xaibench.Classifier) -> None:
+        layer = self._layer(model.network)
+        image = torch.rand(1, 3, *model.preprocessing.size, generator=torch.Generator())
+        advice = "Name the classifier with `layer`, or use `train: full`."
+        try:
+            features = _backbone(model, layer, tuned=False)(image).to(model.device)
+            found = model.network.module.get_submodule(layer)(features).cpu()
+        except (xaibench.InputError, RuntimeError) as error:
+            raise xaibench.InputError(
+                f"'{layer}' doesn't take pooled features. {advice}"
+            ) from error
+        expected = model.module(image).detach()
+        expected = expected.diff() if found.shape[1] == 1 else expected
+        if found.shape != expected.shape or not torch.allclose(found, expected, 1e-3, 1e-4):
+            raise xaibench.InputError(f"'{layer}' isn't the network's last step. {advice}")
+
+    def fit(self, lesson: xaibench.Lesson) -> tuple[nn.Module, dict[str, Any]]:
+        layer = self._layer(lesson.model.network)
+        features = self._features(lesson, layer)
+        network = copy.deepcopy(lesson.model.network.module).cpu()
+        head = network.get_submodule(layer)
+        untrained = copy.deepcopy(head.state_dict())
+        first = next(part for part in head.modules() if list(part.parameters(recurse=False)))
+
+        # Standardised features train well at one learning rate, whatever the backbone's scale.
+        foldable = isinstance(first, nn.Linear) and first.bias is not None
+        seen = torch.stack([features[name] for name in lesson.training])
+        centre = seen.mean(0) if foldable else torch.zeros(())
+        spread = seen.std(0) + 0.1 * seen.std(0).mean() + 1e-12 if foldable else torch.ones(())
+
+        def inputs(names: list[str]) -> Tensor:
+            return (torch.stack([features[name] for name in names]) - centre) / spread
+
+        facts = self.descend(head, inputs, lesson, step="choosing when to stop")
+        if lesson.validation:
+            head.load_state_dict(untrained)
+            everything = replace(
+                lesson, training=lesson.training + lesson.validation, validation=[]
+            )
+            self.descend(head, inputs, everything, facts["epochs"])
+        if isinstance(first, nn.Linear) and foldable:
+            first.weight.data /= spread
+            first.bias.data -= first.weight.data @ centre
+        return network, facts
+
+    def _layer(self, network: xaibench.Network) -> str:
+        layers = dict(network.module.named_modules())
+        linear = [name for name, layer in layers.items() if isinstance(layer, nn.Linear)]
+        chosen = self.layer or network.head or (linear[-1] if linear else None)
+        if not chosen:
+            raise xaibench.InputError("The network has no linear layer. Use `train: full`.")
+        if chosen not in layers:
+            hint = xaibench.nearest(chosen, layers)
+            raise xaibench.InputError(f"The network has no layer '{chosen}'. {hint}", ("layer",))
+        return chosen
+
+    def _features(self, lesson: xaibench.Lesson, layer: str) -> dict[str, Tensor]:
+        backbone = _backbone(lesson.model, layer, tuned=True)
+
+        def extract(photo: xaibench.Photo) -> Tensor:
+            return backbone(backbone.preprocessing.fit(photo).image[None])[0]
+
+        features: dict[str, Tensor] = {}
+        for name in lesson.photos:
+            features[name] = lesson.photos.cached(name, extract, lesson.model_key, layer)
+            lesson.report("features", len(features), len(lesson.photos))
+        return features
+
+
+def _backbone(model: xaibench.Classifier, layer: str, tuned: bool) -> xaibench.Classifier:
+    module = copy.deepcopy(model.network.module)
+    module.set_submodule(layer, nn.Identity())
+    return xaibench.Classifier(xaibench.Network(module, model.preprocessing), model.device, tuned)
