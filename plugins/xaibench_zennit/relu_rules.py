@@ -5,13 +5,14 @@ from contextlib import ExitStack
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 from torch.overrides import TorchFunctionMode
 
 import xaibench
 
 _OTHER_ACTIVATIONS = {
     *("celu", "elu", "gelu", "glu", "hardswish", "hardtanh", "leaky_relu", "mish", "prelu"),
-    *("relu6", "rrelu", "selu", "silu", "softplus", "tanh"),
+    *("relu6", "rrelu", "selu", "silu", "softplus", "tanh", "threshold"),
 }
 
 
@@ -30,7 +31,7 @@ class RuledRelus(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        name = getattr(func, "__name__", "").partition(".")[0]
+        name = getattr(func, "__name__", "").partition(".")[0].lstrip("_")
         if name.rstrip("_") in _OTHER_ACTIVATIONS:
             raise xaibench.NotApplicable(f"the rule is for ReLU, and the network uses {name}")
         if name.rstrip("_") != "relu":
@@ -53,6 +54,8 @@ class ReluRule(xaibench.Explainer):
         import zennit.rules
 
         module = case.model.module
+        if any(isinstance(layer, ScriptModule) for layer in module.modules()):
+            raise xaibench.NotApplicable("TorchScript hides the network's ReLUs from the rule")
         with ExitStack() as cleanup:
             relus = RuledRelus(getattr(zennit.rules, self.rule), cleanup)
 
