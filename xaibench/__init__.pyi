@@ -35,12 +35,15 @@ from .errors import Undefined as Undefined
 from .errors import Unreadable as Unreadable
 from .errors import listing as listing
 from .errors import nearest as nearest
+from .errors import need_extra as need_extra
 from .evidence import Evidence as Evidence
 from .figures import PALETTE as PALETTE
 from .figures import draw_bars as draw_bars
 from .figures import draw_matrix as draw_matrix
 from .figures import picture_grid as picture_grid
 from .figures import subplots as subplots
+from .fills import Fill as Fill
+from .fills import filled as filled
 from .folder import is_run_folder as is_run_folder
 from .forward.classifier import Classifier as Classifier
 from .forward.gradients import ClassOutput as ClassOutput

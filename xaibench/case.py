@@ -107,6 +107,8 @@ class Case:
         """For metrics: this explainer again. `model` may be a changed copy of `model.module`."""
         if self.explainer is None:
             raise NotApplicable("this needs the explainer that made the map, which is unknown")
+        if not self.explainer.live:
+            raise NotApplicable("this needs to explain again, and the maps were made elsewhere")
         subject = self._subject
         if image is not None:
             pixels = torch.as_tensor(image).detach().cpu().float().reshape(self.image.shape)
@@ -153,7 +155,7 @@ def plain_torch() -> Iterator[None]:
 
 def call_explainer(explainer: Explainer, subject: Subject) -> Attribution:
     case = Case(subject, explainer)
-    with seeded(case.seed), subject.model.guarded():
+    with seeded(case.seed), subject.model.working_on(subject.photo.image):
         synchronise(subject.model.device)
         start = time.perf_counter()
         returned = explainer.explain(case)
@@ -202,7 +204,7 @@ def call_metric(
         attribution, values=attribution.values.clone(), details=copy.deepcopy(attribution.details)
     )
     notes = []
-    with seeded(case.seed), subject.model.guarded():
+    with seeded(case.seed), subject.model.working_on(subject.photo.image):
         if against and (other := against.mask(Case(subject, against))) is not None:
             case.mask = resize_mask(other, subject.model.preprocessing.size)
             notes.append(f"against the {against.name} mask")

@@ -1,6 +1,7 @@
 """What can go wrong, and how it is told."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 Where = tuple[str | int, ...]
@@ -62,3 +63,13 @@ def nearest(name: object, valid: Iterable[str]) -> str:
     if close:
         return f"Did you mean '{by_lower_case[close[0]]}'?"
     return f"Choose from: {listing(sorted(by_lower_case.values()), 30)}." if by_lower_case else ""
+
+
+def need_extra(extra: str, *modules: str) -> None:
+    """Raise `InputError`, with the install command, unless the modules are installed."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise InputError(
+                f"This needs {module}, which is not installed. "
+                f'In your clone of xaibench, run: pip install ".[{extra}]"'
+            )

@@ -127,7 +127,7 @@ def choose_sample(
     labels: dict[str, str | None], wrong: set[str], sample: Sample, seed: int
 ) -> list[str]:
     """From the evaluation photos, by name with their labels."""
-    named = set(sample.images)
+    named, skipped = set(sample.images), {label.casefold() for label in sample.skip_classes}
     taken: Counter[str | None] = Counter()
     ranks = {}
     for name in shuffled(labels, "sample", seed):
@@ -135,6 +135,7 @@ def choose_sample(
         if (
             (not named or name in named)
             and (not sample.classes or label in sample.classes)
+            and (label or "").casefold() not in skipped
             and (sample.only is None or (name in wrong) == (sample.only == "wrong"))
             and (sample.per_class is None or taken[label] < sample.per_class)
         ):

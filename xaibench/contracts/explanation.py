@@ -25,6 +25,8 @@ class Explainer(Component):
     heat_rule: ClassVar[HeatRule] = "positive"
     control: ClassVar[bool] = False
     """Whether it ignores the model, and so shows what a score is worth."""
+    live: ClassVar[bool] = True
+    """Whether it computes its maps, and so can be timed and explain a changed image or model."""
 
     @abstractmethod
     def explain(self, case: Case) -> Attribution | Tensor | np.ndarray:

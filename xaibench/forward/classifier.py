@@ -13,10 +13,10 @@ from xaibench.errors import PLUGIN_ERRORS, InputError, reason
 from xaibench.forward.devices import describe_hardware
 from xaibench.forward.gradients import ClassOutput, class_gradient
 from xaibench.forward.logits import LogitModule, Reading, find_reading
-from xaibench.forward.tuning import tune
+from xaibench.forward.tuning import refer_to, tune
 
 # Pixels per batch. On a CPU small batches win, because their activations stay in the cache.
-_CPU_PIXELS = 4 * 224 * 224
+_CPU_PIXELS = 8 * 224 * 224
 _ACCELERATOR_PIXELS = 128 * 224 * 224
 _LARGEST_BATCH = 256
 
@@ -40,6 +40,7 @@ class Classifier:
         self._lent: LogitModule | None = None
         self._lent_state: object = None
         self._borrowed = False
+        self._image: Tensor | None = None
         self._shrinks = 0
 
     def __call__(self, images: Tensor) -> Tensor:
@@ -59,7 +60,7 @@ class Classifier:
         """Slices of `range(count)`, sized to the device and the image."""
         height, width = self.preprocessing.size
         on_cpu = self.device.type == "cpu"
-        pixels = _CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS // (4 if gradients else 1)
+        pixels = (_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // (2 if gradients else 1)
         size = max(1, min(pixels // (height * width), _LARGEST_BATCH) >> self._shrinks)
         return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
@@ -80,9 +81,10 @@ class Classifier:
         return Classifier(Network(module, bare, self.classes), self.device, False)
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Keep what a component does to `module` from reaching the next one."""
+    def working_on(self, image: Tensor) -> Iterator[None]:
+        """Small changes of this image take a short way, and changes to `module` end with the block."""
         outer, self._borrowed = self._borrowed, False
+        outer_image, self._image = self._image, image
         try:
             yield
         finally:
@@ -90,7 +92,7 @@ class Classifier:
                 self._lent.zero_grad()
                 if _state(self._lent) != self._lent_state:
                     self._lent = None
-            self._borrowed = outer
+            self._borrowed, self._image = outer, outer_image
 
     def release(self) -> None:
         """Free the copies, which are made again when needed."""
@@ -99,6 +101,7 @@ class Classifier:
 
     def _in_batches(self, count: int, make: Callable[[slice], Tensor], gradients: bool) -> Tensor:
         module = self._path(gradients)
+        refer_to(module, self._image)
         while True:
             batches = list(self.batches(count, gradients))
             try:
@@ -121,7 +124,7 @@ class Classifier:
     def _probe(self) -> Tensor:
         """Two smooth images with some grain, the same every time."""
         size, generator = self.preprocessing.size, torch.Generator().manual_seed(0)
-        count = 2 if size[0] * size[1] <= _CPU_PIXELS else 1
+        count = 2 if size[0] * size[1] <= _CPU_PIXELS // 2 else 1
         shapes = nn.functional.interpolate(
             torch.rand(count, 3, 6, 6, generator=generator), size, mode="bilinear"
         )

@@ -20,7 +20,7 @@ def fold_batch_norm(traced: fx.GraphModule) -> None:
         if statistics is None or source is None or source.op != "call_module":
             continue
         convolution = traced.get_submodule(source.target)
-        if type(convolution) is not nn.Conv2d or not _feeds_only(source, node):
+        if type(convolution) is not nn.Conv2d or len(source.users) > 1:
             continue
         folded = copy.copy(convolution)
         folded._parameters = dict(convolution._parameters)
@@ -33,11 +33,6 @@ def fold_batch_norm(traced: fx.GraphModule) -> None:
         traced.graph.erase_node(node)
     traced.delete_all_unused_submodules()
     traced.recompile()
-
-
-def _feeds_only(source: fx.Node, norm: fx.Node) -> bool:
-    """Whether nothing else reads the values. timm's norm layers also check their input's shape."""
-    return all(user is norm or user.target is getattr for user in source.users)
 
 
 def _statistics(traced: fx.GraphModule, node: fx.Node) -> list[Any] | None:

@@ -22,6 +22,8 @@ class Sample(Parameters):
     per_class: NonNegativeInt | None = None
     total: PositiveInt | None = None
     classes: Names = []
+    skip_classes: Names = []
+    """Classes to leave out, such as the good parts, in any letter case. They needn't exist."""
     images: Names = []
     only: Literal["wrong", "correct"] | None = None
     """Photos that any model gets wrong, or that all models get right."""

@@ -5,7 +5,6 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench_standard.fills import Fill, filled
 
 
 class Gradient(xaibench.Explainer):
@@ -31,13 +30,13 @@ class IntegratedGradients(xaibench.Explainer):
     heat_rule = "absolute"
     steps: PositiveInt = 50
     """Gradients are taken at k / steps, for k from 1 to steps."""
-    baseline: Fill = "black"
+    baseline: xaibench.Fill = "black"
     """black, white, mean, blur, or a grey level from 0 to 1."""
     output: xaibench.ClassOutput = "logit"
     """The score that is explained."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        start = filled(case.image, self.baseline).to(case.model.device)
+        start = xaibench.filled(case.image, self.baseline).to(case.model.device)
         end = case.image.to(start)
         places = (torch.arange(1, self.steps + 1) / self.steps).to(start).view(-1, 1, 1, 1)
         total = torch.zeros_like(end)

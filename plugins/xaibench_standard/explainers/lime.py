@@ -7,7 +7,6 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 import xaibench
-from xaibench_standard.fills import Fill, filled
 
 
 class Lime(xaibench.Explainer):
@@ -30,13 +29,13 @@ class Lime(xaibench.Explainer):
     """How fast a sample's weight falls with its cosine distance from the whole image."""
     alpha: PositiveFloat = 1
     """The ridge penalty."""
-    fill: Fill = "mean"
+    fill: xaibench.Fill = "mean"
     """What replaces a dropped superpixel: mean, black, white, blur, or a grey level."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         segments = self._segments(case.image)
         kept = torch.rand(self.samples, int(segments.max()) + 1, generator=case.generator) < 0.5
-        tensors = (case.image, filled(case.image, self.fill), segments, kept)
+        tensors = (case.image, xaibench.filled(case.image, self.fill), segments, kept)
         image, cover, places, choices = (tensor.to(case.model.device) for tensor in tensors)
 
         def perturbed(rows: slice) -> Tensor:

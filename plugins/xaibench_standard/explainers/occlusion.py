@@ -8,7 +8,6 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench_standard.fills import Fill, filled
 
 _EPSILON = 1e-8
 
@@ -25,12 +24,12 @@ class Occlusion(xaibench.Explainer):
     """The window's side, in pixels at the model's size."""
     stride: PositiveInt = 16
     """The step between windows. The last is flush with the edge."""
-    fill: Fill = "mean"
+    fill: xaibench.Fill = "mean"
     """What hides a window: mean, black, white, blur, or a grey level from 0 to 1."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         image = case.image.to(case.model.device)
-        cover = filled(case.image, self.fill).to(image)
+        cover = xaibench.filled(case.image, self.fill).to(image)
         tops, lefts = (self._starts(length) for length in image.shape[1:])
         windows = [np.s_[:, :0, :0]] + [
             np.s_[:, top : top + self.patch, left : left + self.patch]

@@ -7,7 +7,6 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench_standard.fills import Fill, filled
 
 
 class Curve(xaibench.Metric):
@@ -18,7 +17,7 @@ class Curve(xaibench.Metric):
     restores: ClassVar[bool]
     steps: PositiveInt = 50
     """Equal shares of the pixels; a step inside a tie moves to the tie's nearer end."""
-    fill: Fill = "black"
+    fill: xaibench.Fill = "black"
     """What a removed pixel becomes: black, mean, blur, white, or a grey level from 0 to 1."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
@@ -27,7 +26,12 @@ class Curve(xaibench.Metric):
         wanted = torch.arange(self.steps + 1).double() / self.steps
         levels = torch.bucketize(wanted, (shares[1:] + shares[:-1]) / 2).unique()
 
-        tensors = (case.image, filled(case.image, self.fill), level, levels.view(-1, 1, 1, 1))
+        tensors = (
+            case.image,
+            xaibench.filled(case.image, self.fill),
+            level,
+            levels.view(-1, 1, 1, 1),
+        )
         image, cover, ranks, limits = (tensor.to(case.model.device) for tensor in tensors)
         changed, unchanged = (image, cover) if self.restores else (cover, image)
 
@@ -70,7 +74,7 @@ class FaithfulnessGap(xaibench.Metric):
     needs = ("contrast",)
     steps: PositiveInt | None = None
     """As for the two curves."""
-    fill: Fill | None = None
+    fill: xaibench.Fill | None = None
     """As for the two curves."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:

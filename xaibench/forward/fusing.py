@@ -1,0 +1,112 @@
+"""Tracing a network, and merging each convolution with the sum and activation after it."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.nn import functional
+
+from xaibench.forward import convolution
+from xaibench.forward.convolution import FastConv, FastLinear
+from xaibench.forward.folding import fold_batch_norm
+
+_ACTIVATIONS: dict[Any, str] = {
+    **dict.fromkeys([nn.ReLU, functional.relu, torch.relu, "relu"], "relu"),
+    **dict.fromkeys([nn.SiLU, functional.silu], "swish"),
+    **dict.fromkeys([nn.Hardswish, functional.hardswish], "hardswish"),
+}
+_POOLS: dict[Any, tuple[type[nn.Module], str]] = {
+    functional.max_pool2d: (nn.MaxPool2d, "kernel_size stride padding dilation ceil_mode"),
+    functional.avg_pool2d: (nn.AvgPool2d, "kernel_size stride padding ceil_mode count_include_pad"),
+}
+
+
+def layer_of(traced: fx.GraphModule, node: fx.Node) -> Any:
+    return traced.get_submodule(str(node.target)) if node.op == "call_module" else None
+
+
+def operation(traced: fx.GraphModule, node: fx.Node) -> Any:
+    """A module's class, a function, or a method's name."""
+    if node.op == "call_module":
+        return type(layer_of(traced, node))
+    return node.target if node.op in ("call_function", "call_method") else None
+
+
+def trace(network: nn.Module) -> fx.GraphModule:
+    """The graph, with batch norm folded and without the steps that do nothing in eval mode."""
+    if any(layer._forward_hooks or layer._forward_pre_hooks for layer in network.modules()):
+        raise ValueError("tracing would drop the network's hooks")
+    traced = fx.symbolic_trace(network)
+    for node in list(traced.graph.nodes):
+        step = operation(traced, node)
+        if step in (nn.Identity, nn.Dropout, nn.Dropout2d):
+            _bypass(node, node.all_input_nodes[0])
+        elif step is torch._assert:
+            _erase_with_its_inputs(node)
+        elif step in _POOLS and len(node.all_input_nodes) == 1:
+            kind, names = _POOLS[step]
+            given = dict(zip(names.split(), node.args[1:], strict=False))
+            _call_instead(traced, node, kind(**given, **node.kwargs))
+            node.args, node.kwargs = node.args[:1], {}
+    fold_batch_norm(traced)
+    return traced
+
+
+def fuse(traced: fx.GraphModule) -> None:
+    for node in list(traced.graph.nodes):
+        if not convolution.supports(layer_of(traced, node)) or node.kwargs:
+            continue
+        fast = FastConv(layer_of(traced, node))
+        _call_instead(traced, node, fast)
+        after = _only_user(node)
+        if (
+            after
+            and after.target in (operator.add, operator.iadd)
+            and len(after.all_input_nodes) == 2
+        ):
+            after.prepend(node)
+            node.args = (
+                *node.args,
+                *(other for other in after.all_input_nodes if other is not node),
+            )
+            _bypass(after, node)
+            after = _only_user(node)
+        if after and operation(traced, after) in _ACTIVATIONS:
+            fast.activation = _ACTIVATIONS[operation(traced, after)]
+            _bypass(after, node)
+    traced.delete_all_unused_submodules()
+    traced.recompile()
+    speed_up_layers(traced)
+
+
+def speed_up_layers(network: nn.Module) -> nn.Module:
+    """What can be done without a graph: swap the layers one by one."""
+    for name, layer in list(network.named_modules()):
+        if convolution.supports(layer):
+            network.set_submodule(name, FastConv(layer))
+        elif type(layer) is nn.Linear:
+            layer.__class__ = FastLinear
+    return network
+
+
+def _only_user(node: fx.Node) -> fx.Node | None:
+    return next(iter(node.users)) if len(node.users) == 1 else None
+
+
+def _bypass(node: fx.Node, source: fx.Node) -> None:
+    node.replace_all_uses_with(source)
+    node.graph.erase_node(node)
+
+
+def _erase_with_its_inputs(node: fx.Node) -> None:
+    inputs = node.all_input_nodes
+    node.graph.erase_node(node)
+    for source in inputs:
+        if not source.users and source.op != "placeholder":
+            _erase_with_its_inputs(source)
+
+
+def _call_instead(traced: fx.GraphModule, node: fx.Node, layer: nn.Module) -> None:
+    node.op, node.target = "call_module", f"fast_{node.name}"
+    traced.add_submodule(node.target, layer)
