@@ -1,1 +1,15 @@
-"""The dataset audit and the shortcut audit."""
+"""The dataset audit, the shortcut audit, and planted cues to try them on."""
+
+import xaibench
+from xaibench_audit.dataset_audit import DatasetAudit
+from xaibench_audit.twins import find_twins, twin_groups
+
+
+@xaibench.hookimpl
+def xaibench_analyses() -> list[type[xaibench.Analysis]]:
+    return [DatasetAudit]
+
+
+@xaibench.hookimpl
+def xaibench_groups(photos: xaibench.Photos) -> list[list[str]]:
+    return twin_groups(find_twins(photos))

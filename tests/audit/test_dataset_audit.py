@@ -1,0 +1,140 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import xaibench
+from support import model_entry, save_image
+from xaibench_audit.properties import predictive_properties
+from xaibench_audit.twins import connected, match, thumbnail
+
+
+def scene(seed, size=(120, 160)):
+    """Detail at every scale, as in a photo."""
+    generator = torch.Generator().manual_seed(seed)
+    layers = [torch.randn(3, side, side, generator=generator) for side in (3, 6, 12, 24, 48)]
+    return (0.5 + 0.1 * sum(xaibench.resize(layer, size) for layer in layers)).clamp(0, 1)
+
+
+def part(seed, fault):
+    """One design in one fixture: only the sensor's noise and a small fault differ."""
+    generator = torch.Generator().manual_seed(seed)
+    y, x = torch.meshgrid(*[torch.linspace(-1, 1, 128)] * 2, indexing="ij")
+    radius = torch.hypot(x, y)
+    image = 0.2 + 0.4 * (radius < 0.8) - 0.3 * (radius < 0.3) + 0.2 * (x.abs() < 0.05)
+    if fault:
+        top, left = torch.randint(30, 90, (2,), generator=generator)
+        image[top : top + 5, left : left + 5] = 1
+    return (image + 0.01 * torch.randn(128, 128, generator=generator)).expand(3, -1, -1)
+
+
+def pairs(images):
+    thumbnails = torch.stack([thumbnail(xaibench.Photo(image)) for image in images])
+    return [(first, second) for first, second, _ in match(thumbnails)]
+
+
+def audit(root, **more):
+    spec = {"dataset": {"use": "folder", "root": str(root)}, "models": [model_entry(2)]}
+    run = xaibench.run(spec | {"analyses": ["dataset-audit"]} | more, out="out")
+    assert not run.failures
+    return run
+
+
+def images_of(run, kind):
+    return [finding["images"] for finding in run.findings if finding["kind"] == kind]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda image: xaibench.resize(image, (66, 88)),
+        lambda image: image[:, 6:-6, 8:-8],
+        lambda image: image[:, 14:, :-20],
+        lambda image: image.flip(2),
+        lambda image: image.rot90(1, (1, 2)),
+        lambda image: 0.6 * image + 0.1,
+    ],
+)
+def test_a_changed_and_recompressed_copy_is_a_twin(change, tmp_path):
+    copy = xaibench.read_photo(save_image(tmp_path / "copy.jpg", change(scene(3)), quality=40))
+    assert pairs([*map(scene, range(15)), copy.image]) == [(3, 15)]
+
+
+@pytest.mark.parametrize(("count", "fault"), [(4, True), (40, True), (40, False)])
+def test_parts_of_one_design_are_not_twins_but_a_copy_of_one_is(count, fault):
+    parts = [part(seed, fault) for seed in range(count)]
+    assert pairs([*parts, xaibench.resize(parts[1], (112, 112))]) == [(1, count)]
+
+
+def test_synthetic_plates_and_blank_photos_are_not_twins():
+    dataset = xaibench.resolve("dataset", {"use": "synthetic", "per_class": 25})
+    blanks = [torch.full((3, 9, 9), shade) for shade in (0.0, 0.5, 1.0)]
+    assert pairs([dataset.read(item).image for item in dataset.items()] + blanks) == []
+
+
+def test_links_join_into_groups():
+    assert connected(["ab", "xy", "cb", "z"]) == [["a", "b", "c"], ["x", "y"], ["z"]]
+
+
+def test_duplicates_conflicts_and_leaks_are_named(tmp_path):
+    places = {"train/a": (0, 1, 2), "train/b": (3, 4, 0), "test/a": (5, 1), "test/b": (6, 7)}
+    for quality, (folder, seeds) in enumerate(places.items(), 70):
+        for seed in seeds:
+            save_image(tmp_path / "photos" / folder / f"{seed}.jpg", scene(seed), quality=quality)
+    run = audit("photos")
+    conflict, leak = ["train/a/0.jpg", "train/b/0.jpg"], ["test/a/1.jpg", "train/a/1.jpg"]
+    assert images_of(run, "duplicate") == [conflict, leak]
+    assert images_of(run, "label-conflict") == [conflict]
+    assert images_of(run, "leak") == [leak]
+    right = run.predictions.set_index("image").eval("label == predicted")
+    table = run.tables["accuracy-by-twin"].set_index("twin_in_training")
+    assert table["n"].to_dict() == {"no": 3, "yes": 1}
+    assert table.loc["yes", "accuracy"] == right[leak[0]]
+    assert table.loc["no", "accuracy"] == pytest.approx(right.drop(leak[0]).mean())
+
+
+@pytest.mark.parametrize("keep_groups", [True, False])
+def test_the_default_split_keeps_twins_together(keep_groups, tmp_path):
+    for seed in range(12):
+        for copy, size in enumerate([(120, 160), (90, 120)]):
+            path = tmp_path / "photos" / "ab"[seed % 2] / f"{seed}-{copy}.png"
+            save_image(path, xaibench.resize(scene(seed), size))
+    model = model_entry(2, train={"use": "head", "epochs": 1})
+    run = audit("photos", models=[model], split={"keep_groups": keep_groups})
+    assert len(images_of(run, "duplicate")) == 12
+    assert bool(images_of(run, "leak")) != keep_groups
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_an_unlabelled_folder_of_one_photo(copies, tmp_path):
+    for copy in range(copies):
+        save_image(tmp_path / "photos" / f"{copy}.png", scene(0))
+    assert [finding["kind"] for finding in audit("photos").findings] == ["duplicate"] * (copies - 1)
+
+
+def test_a_class_with_its_own_format_is_found(tmp_path):
+    for seed in range(24):
+        label, suffix = ("a", "png") if seed % 2 else ("b", "jpg")
+        path = save_image(tmp_path / "photos" / label / f"{seed}.{suffix}", scene(seed, (40, 40)))
+        assert Image.open(path).size == (40, 40)
+    found = {(f["class"], f["details"]["property"]) for f in audit("photos").findings}
+    assert found == {("a", "format"), ("b", "format")}
+
+
+def test_file_properties_against_a_hand_worked_case():
+    random = np.random.default_rng(0)
+    files = pd.DataFrame({"label": ["a"] * 40 + ["b"] * 60, "height": 100})
+    files["width"] = random.integers(100, 900, 100)
+    files["format"] = ["PNG"] * 30 + ["JPEG"] * 64 + ["PNG"] * 6
+    table = predictive_properties(files, 0).set_index(["class", "property"])
+    assert table.loc[("a", "format"), "balanced_accuracy"] == pytest.approx((30 / 40 + 54 / 60) / 2)
+    assert table.loc[("a", "format"), "p"] < 0.01
+    assert table.loc[("a", "size"), "p"] > 0.05
+
+
+def test_the_label_conflicts_of_the_solar_photos(real_data):
+    run = audit(real_data / "pv", models=[model_entry(6)])
+    conflicts = images_of(run, "label-conflict")
+    assert len(conflicts) == 3
+    assert any({"Bird-drop/Bird (193).jpg", "Dusty/Dust (187).jpg"} <= set(c) for c in conflicts)
