@@ -42,7 +42,7 @@ def trace(network: nn.Module) -> fx.GraphModule:
         step = operation(traced, node)
         if step in (nn.Identity, nn.Dropout, nn.Dropout2d):
             _bypass(node, node.all_input_nodes[0])
-        elif step is torch._assert:
+        elif step is torch._assert or (step is getattr and not node.users):
             _erase_with_its_inputs(node)
         elif step in _POOLS and len(node.all_input_nodes) == 1:
             kind, names = _POOLS[step]
