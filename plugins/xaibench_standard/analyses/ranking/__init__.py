@@ -114,8 +114,8 @@ def _tables(verdicts: list[Verdict]) -> Iterator[xaibench.Table]:
     overall = ranking[ranking["metric"] == "overall"].drop(columns=["metric", "left_out"])
     if len(overall):
         caption = (
-            "Overall: the share of comparisons won, with its 95% interval. Each metric's ranking is "
-            "in tables/ranking.csv; tests and effect sizes are in tables/ranking-pairs.csv."
+            "Overall: the share of comparisons won, with its 95% interval. Each metric's ranking "
+            "is in tables/ranking.csv; tests and effect sizes are in tables/ranking-pairs.csv."
         )
         yield xaibench.Table("ranking-overall", overall, caption)
     yield xaibench.Table("ranking", ranking, in_report=False)
