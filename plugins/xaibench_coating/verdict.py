@@ -1,0 +1,209 @@
+"""Which explainer is correct, clean and fast enough for an inspection line?"""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from pydantic import Field, NonNegativeFloat
+
+import xaibench
+from xaibench_coating import drawing
+from xaibench_coating.comparison import class_balanced, dominated_by
+
+SENSITIVITY, NOISE, SPEED = "feature-sensitivity", "noise-susceptibility", "speed"
+RANDOMISATION = "model-randomisation"
+_VIRTUES = {SENSITIVITY: "most correct", NOISE: "cleanest", SPEED: "fastest"}
+# From "Evaluation of Explainable AI methods for Classification Tasks in Visual Inspection", on its
+# own photos. We have its noise and speed results in words only.
+_PUBLISHED = {
+    "gradient": {SENSITIVITY: "1.000", SPEED: "fastest"},
+    "deconvnet": {SENSITIVITY: "−0.050", NOISE: "poor", SPEED: "poor"},
+    "guided-backprop": {SENSITIVITY: "0.000", NOISE: "least noise"},
+}
+
+
+class Margins(xaibench.Parameters):
+    """Per metric, the largest difference that counts as a tie."""
+
+    sensitivity: NonNegativeFloat = 0.1
+    noise: NonNegativeFloat = 0.02
+    speed: NonNegativeFloat = 0.1
+    randomisation: NonNegativeFloat = 0.1
+
+    def by_metric(self) -> dict[str, float]:
+        margins = (self.sensitivity, self.noise, self.speed, self.randomisation)
+        return dict(zip((*_VIRTUES, RANDOMISATION), margins, strict=True))
+
+
+class Verdict(xaibench.Analysis):
+    """Explainers side by side on correctness, noise and speed, and which of them are dominated.
+
+    It also shows `model-randomisation` and `iou`, if the spec has them.
+    """
+
+    name = "inspection-verdict"
+    title = "Which explainer for the line?"
+    findings = ("dominated-explainer",)
+    margins: Margins = Margins()
+    """Ties for sensitivity, noise, speed and randomisation, as in {speed: 0.2}."""
+    model_blind: float = Field(0.5, gt=0, le=1)
+    """The `model-randomisation` from which a map is said to largely ignore the model."""
+
+    def check(self, plan: xaibench.Plan) -> None:
+        if missing := [metric for metric in _VIRTUES if not plan.scored(metric)]:
+            raise xaibench.InputError(f"The verdict needs the metrics {xaibench.listing(missing)}.")
+        for metric in (*_VIRTUES, RANDOMISATION):
+            pairs = plan.scored(metric)
+            if len(dict(pairs)) < len(pairs):
+                ids = xaibench.listing(dict.fromkeys(metric_id for _, metric_id in pairs))
+                raise xaibench.InputError(f"The verdict takes one {metric}, but got {ids}.")
+
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
+        entries = evidence.plan.metrics
+        scores = evidence.grouped(evidence.scores).assign(id=lambda rows: rows["metric"])
+        scores["metric"] = scores["id"].map({key: e.component.name for key, e in entries.items()})
+        judged = scores[scores["metric"].isin(list(self.margins.by_metric()))]
+        if judged["value"].isna().all():
+            raise xaibench.Undefined("no explainer has a score")
+        summary = class_balanced(judged)
+        subject = "synthetic photos" if evidence.plan.dataset.is_synthetic() else "photos"
+        answers, tables = [], []
+        for model, rows in summary.groupby("model", sort=False):
+            means = rows.pivot(index="explainer", columns="metric", values="mean")
+            means = means.loc[rows["explainer"].unique(), rows["metric"].unique()]
+            beaten = self._beaten(means[list(_VIRTUES)])
+            count = judged.loc[judged["model"] == model, "image"].nunique()
+            answers.append(f"For {model} on {count} {subject}: {self._answer(means, beaten)}")
+            tables.append(self._side_by_side(evidence, means, beaten).assign(model=model))
+            for explainer, better in beaten.items():
+                if better:
+                    claim = f"{explainer} is dominated by {_joined(better)}."
+                    yield xaibench.Finding(self.findings[0], "confirmed", claim, model)
+        yield xaibench.Text(" ".join(answers), headline=True)
+        yield xaibench.Text(_method(judged, subject))
+        table = pd.concat(tables).reset_index()
+        yield xaibench.Table("verdict", table[["model", *table.columns.drop("model")]], self._key())
+        caption = f"The same means on {subject}, with 95% intervals. Diamonds are published values."
+        published = {
+            name: _published(evidence, name).get(SENSITIVITY) for name in table["explainer"]
+        }
+        chart = drawing.metric_bars(summary, {SENSITIVITY: published}, lower={RANDOMISATION})
+        yield xaibench.Figure("verdict", chart, caption)
+        yield xaibench.Table("verdict-intervals", summary, in_report=False)
+        by_class = xaibench.summarise(judged, ["model", "explainer", "metric", "label"])
+        yield xaibench.Table("verdict-by-class", by_class, in_report=False)
+        yield from _times(evidence, scores[scores["metric"] == SPEED].dropna(subset="value"))
+        yield from _overlaps(evidence, scores[scores["metric"] == "iou"])
+        yield from drawing.faulty_parts(evidence, subject)
+
+    def _beaten(self, means: pd.DataFrame) -> dict[str, list[str]]:
+        signs = [-1 if metric == RANDOMISATION else 1 for metric in means]
+        return dominated_by(means * signs, self.margins.by_metric())
+
+    def _answer(self, means: pd.DataFrame, beaten: dict[str, list[str]]) -> str:
+        leads = []
+        for metric, virtue in _VIRTUES.items():
+            column = means[metric].dropna().sort_values(ascending=False)
+            best = column[column >= column.max() - self.margins.by_metric()[metric]]
+            named = _joined([f"{name} ({value:.2f})" for name, value in best.items()])
+            if named:
+                leads.append(f"{named} {'is' if len(best) == 1 else 'tie as'} {virtue}")
+        sentences = ["; ".join(leads) + "."]
+        out = [f"{name} (beaten by {_joined(by)})" for name, by in beaten.items() if by]
+        left = [name for name, by in beaten.items() if not by]
+        if len(beaten) > 1:
+            sentences.append(f"Rule out {_joined(out)}." if out else "None is dominated.")
+            sentences.append(f"Use {left[0]}." if len(left) == 1 else "")
+            sentences.append(f"Between {_joined(left)} it is a trade-off." if left[1:] else "")
+        if apart := [name for name in means.index if name not in beaten]:
+            sentences.append(f"Not compared, for want of a score: {_joined(apart)}.")
+        if RANDOMISATION in means:
+            blind = means[RANDOMISATION][means[RANDOMISATION] >= self.model_blind]
+            if named := _joined([f"{name} ({value:.2f})" for name, value in blind.items()]):
+                sentences.append(
+                    f"The maps of {named} stay similar when the network's weights are randomised, "
+                    "so they show the photo more than what the model has learned."
+                )
+        return " ".join(filter(None, sentences))
+
+    def _side_by_side(
+        self, evidence: xaibench.Evidence, means: pd.DataFrame, beaten: dict[str, list[str]]
+    ) -> pd.DataFrame:
+        def told(by: dict[str, list[str]]) -> list[str]:
+            return [_joined(by.get(name, ["not compared"])) or "none" for name in means.index]
+
+        table = pd.DataFrame(index=means.index)
+        for metric in _VIRTUES:
+            table[metric] = means[metric]
+            published = [_published(evidence, name).get(metric) for name in means.index]
+            table[f"published {metric}"] = published
+        table["dominated by"] = told(beaten)
+        if RANDOMISATION in means:
+            table[RANDOMISATION] = means[RANDOMISATION]
+            table["dominated on all four by"] = told(self._beaten(means))
+        return table
+
+    def _key(self) -> str:
+        ties = ", ".join(f"{metric} {margin:g}" for metric, margin in self.margins)
+        return (
+            "Higher is better, except for model-randomisation. An explainer is dominated if "
+            f"another is better on one of the three and worse on none (ties: {ties}). Published "
+            "results are for the paper's own photos and model."
+        )
+
+
+def _published(evidence: xaibench.Evidence, explainer: str) -> dict[str, str]:
+    return _PUBLISHED.get(evidence.plan.explainers[explainer].component.name, {})
+
+
+def _joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def _method(scores: pd.DataFrame, subject: str) -> str:
+    sizes = (
+        scores.drop_duplicates("image")["label"].fillna("unlabelled").value_counts().sort_index()
+    )
+    sample = xaibench.listing(f"{label} {count}" for label, count in sizes.items())
+    lacking = int(scores["value"].isna().sum())
+    return (
+        f"Scores are averaged per class and then over classes. The {subject} explained: {sample}. "
+        + (f"{lacking} of {len(scores)} scores have no value and are left out." if lacking else "")
+    ).strip()
+
+
+def _details(evidence: xaibench.Evidence, scores: pd.DataFrame) -> pd.DataFrame:
+    """The scores beside what their metric kept with them."""
+    places = scores.dropna(subset="value")[["model", "explainer", "id", "image"]]
+    kept = [evidence.details(*place) for place in places.itertuples(index=False)]
+    return scores.join(pd.DataFrame(kept, index=places.index))
+
+
+def _times(evidence: xaibench.Evidence, speeds: pd.DataFrame) -> Iterator[xaibench.Output]:
+    if speeds.empty:
+        return
+    timed = _details(evidence, speeds)
+    timed["network"] = timed["plain"].map({True: "plain", False: "tuned where possible"})
+    seconds = timed.groupby(["model", "explainer", "network"], sort=False)["seconds"]
+    table = seconds.agg(n="size", median_seconds="median", shortest="min", longest="max")
+    hardware = next(iter(evidence.models.values())).hardware
+    caption = (
+        f"Seconds for one map on {hardware}, to hold against the line's cycle time. The plain "
+        "network is the same for all explainers; the tuned one speeds up only those without hooks."
+    )
+    yield xaibench.Table("verdict-seconds", table.reset_index(), caption)
+
+
+def _overlaps(evidence: xaibench.Evidence, overlaps: pd.DataFrame) -> Iterator[xaibench.Output]:
+    if overlaps["value"].isna().all():
+        return
+    rows = _details(evidence, overlaps).assign(metric=overlaps["id"])
+    table = class_balanced(rows).rename(columns={"mean": "iou"})
+    table["best possible"] = class_balanced(rows, "best")["mean"]
+    table["share of best"] = table["iou"] / table["best possible"]
+    caption = (
+        "Overlap of the hottest pixels with the fault's mask, beside the most that any map could "
+        "score on those masks. A fault that is smaller than the hottest area keeps both low."
+    )
+    yield xaibench.Table("verdict-iou", table, caption)
+    columns = ["model", "explainer", "metric", "image", "label", "value", "best", "status"]
+    yield xaibench.Table("verdict-iou-by-photo", rows[columns], in_report=False)
