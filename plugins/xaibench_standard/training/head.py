@@ -51,11 +51,11 @@ class Head(Descent):
         untrained = copy.deepcopy(head.state_dict())
         first = next(part for part in head.modules() if list(part.parameters(recurse=False)))
 
-        # Standardised features train well at one learning rate, whatever the backbone's scale.
+        # Centred, scaled features train well at one learning rate, whatever the backbone's scale.
         foldable = isinstance(first, nn.Linear) and first.bias is not None
         seen = torch.stack([features[name] for name in lesson.training])
         centre = seen.mean(0) if foldable else torch.zeros(())
-        spread = seen.std(0) + 0.1 * seen.std(0).mean() + 1e-12 if foldable else torch.ones(())
+        spread = (seen - centre).std() + 1e-12 if foldable else torch.ones(())
 
         def inputs(names: list[str]) -> Tensor:
             return (torch.stack([features[name] for name in names]) - centre) / spread

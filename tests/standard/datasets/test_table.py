@@ -1,0 +1,68 @@
+import pytest
+
+import xaibench
+from support import photo_folder
+
+CLEAN = "image,label,split,group\na/0.png,NO,train,01\nb/1.png,01,test,02\n"
+
+
+def listed(tmp_path, text, encoding="utf-8"):
+    photo_folder(tmp_path)
+    (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+    items = xaibench.resolve("dataset", {"use": "table", "file": "labels.csv"}).items()
+    return [(item.name, item.label, item.split, item.group) for item in items]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\n,,,\n\n"),
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("a/0", "./a/0"),
+        CLEAN.replace("image,label", "Image,LABEL").replace("test", "Test"),
+        "\ufeff" + CLEAN,
+        "Line 3, March,,\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    assert listed(tmp_path, text) == [
+        ("a/0.png", "NO", "train", "01"),
+        ("b/1.png", "01", "test", "02"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("image,", "file,"), "no header with the columns image and label"),
+        (CLEAN.replace("0.png", "0.pgn"), "line 2: .* does not exist. Did you mean '0.png'"),
+        (CLEAN + "a/0.png,b,,\n", "line 4: a/0.png is already listed on line 2"),
+        (CLEAN + "a/1.png,no,,\n", "'no' and 'NO' differ only in case"),
+        (CLEAN.replace("test", "holdout"), "line 3: the split 'holdout'"),
+        (CLEAN + "a/1.png,b,train,1,2\n", "line 4: there are more cells"),
+    ],
+)
+def test_a_faulty_table_names_its_line(tmp_path, text, message):
+    with pytest.raises(xaibench.InputError, match=message):
+        listed(tmp_path, text)
+
+
+def test_another_encoding_is_named(tmp_path):
+    with pytest.raises(xaibench.InputError, match="not UTF-8"):
+        listed(tmp_path, CLEAN.replace("NO", "Rißbild"), "cp1252")
+
+
+def test_masks_and_another_root(tmp_path):
+    photo_folder(tmp_path / "photos")
+    (tmp_path / "labels.csv").write_text("label,mask,image\nx,b/0.png,a/0.png\n,,a/1.png\n")
+    first, second = xaibench.resolve(
+        "dataset", {"use": "table", "file": "labels.csv", "root": "photos"}
+    ).items()
+    assert (first.mask, first.label) == (tmp_path / "photos/b/0.png", "x")
+    assert (second.mask, second.label) == (None, None)
