@@ -57,6 +57,7 @@ from .images import resize_mask as resize_mask
 from .keys import seed_from as seed_from
 from .photos import Photos as Photos
 from .pictures import overlay as overlay
+from .pictures import stretched as stretched
 from .pictures import to_picture as to_picture
 from .plan import Plan as Plan
 from .results import Run as Run

@@ -23,6 +23,13 @@ def coloured(values: Tensor, colours: str = HEAT_COLOURS) -> Tensor:
     return torch.from_numpy(colormaps[colours](values.numpy())[..., :3]).permute(2, 0, 1).float()
 
 
+def stretched(values: Tensor) -> Tensor:
+    """Scaled to the 99.5th percentile, as a few extreme pixels would leave the rest black."""
+    top = values.abs().quantile(0.995)
+    scale = top if top > 0 else values.abs().max()
+    return (values / scale).clamp(-1, 1) if scale > 0 else values
+
+
 def outline(mask: Tensor) -> Tensor:
     """The pixels just outside a mask, so that the line hides none of a small defect."""
     reach = max(1, round(max(mask.shape) / 256))

@@ -103,18 +103,11 @@ def _tile(run: Run, row: Row, scores: list[Row]) -> dict[str, Any]:
     except InputError:
         return tile | {"note": "the stored map is damaged; run the spec again to restore it"}
     size = _tile_size(*attribution.heat.shape)
-    tile["heat"] = _drawn(_stretched(resize(attribution.heat, size)), pictures.HEAT_COLOURS)
+    tile["heat"] = _drawn(pictures.stretched(resize(attribution.heat, size)), pictures.HEAT_COLOURS)
     signed = resize(attribution.values.sum(0), size)
     if signed.min() < 0:
-        tile["signed"] = _drawn(_stretched(signed) / 2 + 0.5, pictures.SIGNED_COLOURS)
+        tile["signed"] = _drawn(pictures.stretched(signed) / 2 + 0.5, pictures.SIGNED_COLOURS)
     return tile
-
-
-def _stretched(values: torch.Tensor) -> torch.Tensor:
-    """Scaled to the 99.5th percentile, as a few extreme pixels would leave the rest black."""
-    top = values.abs().quantile(0.995)
-    scale = top if top > 0 else values.abs().max()
-    return (values / scale).clamp(-1, 1) if scale > 0 else values
 
 
 def _drawn(values: torch.Tensor, colours: str) -> str:

@@ -1,0 +1,69 @@
+"""Where occlusion's heat lies, and how concentrated it is."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import xaibench
+from xaibench_pv.analyses.common import (
+    OfExplainer,
+    explained,
+    metric_outputs,
+    scores_with_controls,
+    short_name,
+)
+from xaibench_pv.published import NOTE
+
+
+class OcclusionSummary(OfExplainer):
+    """Occlusion's IoU, entropy and Hoyer sparsity per model and class, and a grid of overlays."""
+
+    name = "occlusion-summary"
+    title = "Occlusion"
+    explainer_name = "occlusion"
+    metric_names = ("iou", "entropy", "hoyer")
+
+    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[xaibench.Output]:
+        yield xaibench.Text(f"Flat maps have no score, and count as left out. {NOTE}")
+        for metric in self.metrics(evidence.plan, explainer):
+            rows = scores_with_controls(evidence, explainer, metric)
+            entry = evidence.plan.metrics[metric]
+            parts = {(metric, f"occlusion-{metric}"): rows}
+            if "mask" in entry.component.needs:
+                # Scores against a proxy and against real masks never share a mean.
+                against = entry.against.name if entry.against else "real"
+                real = (
+                    rows["image"].map(evidence.images.set_index("image")["has_mask"]).astype(bool)
+                )
+                source = real.map({True: "real" if against == "proxy" else against, False: against})
+                parts = {
+                    (f"{metric} against the {mask} mask", f"occlusion-{metric}-{mask}"): part
+                    for mask, part in rows.groupby(source)
+                }
+            for (label, stem), part in parts.items():
+                yield from metric_outputs(evidence, part, explainer, metric, label, stem)
+        caption = "One photo per class under each model, titled with the prediction."
+        grid = _overlay_grid(evidence, explainer)
+        yield xaibench.Figure("occlusion-overlays", grid, caption, photographic=True)
+
+
+def _overlay_grid(evidence: xaibench.Evidence, explainer: str) -> Any:
+    rows = explained(evidence, explainer)
+    chosen = rows.groupby("class")["image"].first().head(12)
+    predicted = rows.set_index(["model", "image"])["predicted"]
+    models = list(rows["model"].unique())
+
+    def cell(model: str, image: str) -> Any:
+        if (model, image) not in predicted:
+            return None
+        photo, heat = (
+            evidence.view(model, image),
+            evidence.attribution(model, explainer, image).heat,
+        )
+        return xaibench.overlay(photo.image, heat, photo.mask), predicted[model, image]
+
+    photos: list[Any] = [
+        (xaibench.overlay(evidence.view(models[0], image).image), f"{label}\n{short_name(image)}")
+        for label, image in chosen.items()
+    ]
+    overlays = [[cell(model, image) for image in chosen] for model in models]
+    return xaibench.picture_grid([photos, *overlays], ["photo", *models])

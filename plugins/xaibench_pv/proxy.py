@@ -1,0 +1,39 @@
+"""A stand-in for fault masks, made from the image alone."""
+
+import numpy as np
+import torch
+
+import xaibench
+
+_SIDE = 224
+_COARSE_SIDE = 56
+_JUST_VISIBLE = 2.3  # in CIELAB
+
+
+class ProxyMask(xaibench.Mask):
+    """Where the colour stands out from its surroundings. A real mask always wins.
+
+    The CIELAB distance between the lightly smoothed image and its local median, cut at Otsu's
+    threshold. It marks anything unusual, fault or not.
+    """
+
+    name = "proxy"
+    smoothing: float = 0.01
+    """The Gaussian's sigma, as a share of the image's side."""
+    surroundings: float = 0.25
+    """The median's window, as a share of the image's side."""
+
+    def mask(self, case: xaibench.Case) -> torch.Tensor | None:
+        return self.marked(case.image) if case.mask is None else None
+
+    def marked(self, image: torch.Tensor) -> torch.Tensor:
+        from scipy import ndimage
+        from skimage import color, filters
+
+        lab = color.rgb2lab(xaibench.resize(image, (_SIDE, _SIDE)).numpy(), channel_axis=0)
+        smooth = ndimage.gaussian_filter(lab, self.smoothing * _SIDE, axes=(1, 2))
+        coarse = xaibench.resize(torch.from_numpy(lab), (_COARSE_SIDE, _COARSE_SIDE)).numpy()
+        window = round(self.surroundings * _COARSE_SIDE) | 1
+        usual = torch.from_numpy(ndimage.median_filter(coarse, window, axes=(1, 2)))
+        distance = np.linalg.norm(smooth - xaibench.resize(usual, (_SIDE, _SIDE)).numpy(), axis=0)
+        return torch.from_numpy(distance > max(filters.threshold_otsu(distance), _JUST_VISIBLE))
