@@ -1,9 +1,11 @@
-"""Explainers that change the backward pass, through zennit."""
+"""Explainers through zennit."""
 
 import xaibench
-from xaibench_zennit.relu_rules import Deconvnet, GuidedBackprop
+from xaibench_zennit.relevance import ExcitationBackprop, Lrp
+from xaibench_zennit.relu_rules import Deconvnet, GuidedBackprop, GuidedGradCam
+from xaibench_zennit.smoothgrad import SmoothGrad
 
 
 @xaibench.hookimpl
 def xaibench_explainers() -> list[type[xaibench.Explainer]]:
-    return [GuidedBackprop, Deconvnet]
+    return [GuidedBackprop, Deconvnet, GuidedGradCam, Lrp, ExcitationBackprop, SmoothGrad]

@@ -1,46 +1,35 @@
 """Guided backprop and deconvnet: zennit's rules on every ReLU, however the network calls it."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import closing
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
-from torch.jit import ScriptModule
-from torch.overrides import TorchFunctionMode
 
 import xaibench
-
-_OTHER_ACTIVATIONS = {
-    *("celu", "elu", "gelu", "glu", "hardswish", "hardtanh", "leaky_relu", "mish", "prelu"),
-    *("relu6", "rrelu", "selu", "silu", "softplus", "tanh", "threshold"),
-}
+from xaibench_zennit.calls import ACTIVATIONS, Call, Interception, refused
 
 
-class RuledRelus(TorchFunctionMode):
-    """Sends each ReLU call through a module of its own that carries the rule.
+class RuledRelus(Interception):
+    """Sends each ReLU call through a module of its own that carries the rule."""
 
-    zennit hooks modules, so by itself it misses functional ReLUs and confuses shared ones.
-    """
+    def __init__(self, network: nn.Module, rule: Any) -> None:
+        super().__init__(network)
+        self._rule, self._network, self._calls = rule, network, 0
 
-    def __init__(self, rule: Callable[[], Any], cleanup: ExitStack) -> None:
-        super().__init__()
-        self._rule, self._cleanup = rule, cleanup
-        self.calls = 0
+    def logits(self, images: Tensor) -> Tensor:
+        with self:
+            logits = self._network(images)
+        if not self._calls:
+            raise xaibench.NotApplicable("the rule is for ReLU, and the network shows none")
+        return logits
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        name = getattr(func, "__name__", "").partition(".")[0].lstrip("_")
-        if name.rstrip("_") in _OTHER_ACTIVATIONS:
-            raise xaibench.NotApplicable(f"the rule is for ReLU, and the network uses {name}")
-        if name.rstrip("_") != "relu":
-            return func(*args, **kwargs)
-        self.calls += 1
-        given, relu = args[0] if args else kwargs["input"], nn.ReLU()
-        self._cleanup.callback(self._rule().register(relu).remove)
-        in_place = name.endswith("_") or kwargs.get("inplace")
-        return given.copy_(relu(given.clone())) if in_place else relu(given)
+    def instead(self, call: Call) -> Tensor | None:
+        if call.name not in ACTIVATIONS:
+            return None
+        self._calls += 1
+        if call.name == "relu":
+            return self.ruled(nn.ReLU(), self._rule(), call.tensors[0])
+        return refused(call.on(), f"the rule is for ReLU, and the network uses {call.name}")
 
 
 class ReluRule(xaibench.Explainer):
@@ -53,20 +42,9 @@ class ReluRule(xaibench.Explainer):
     def explain(self, case: xaibench.Case) -> Tensor:
         import zennit.rules
 
-        module = case.model.module
-        if any(isinstance(layer, ScriptModule) for layer in module.modules()):
-            raise xaibench.NotApplicable("TorchScript hides the network's ReLUs from the rule")
-        with ExitStack() as cleanup:
-            relus = RuledRelus(getattr(zennit.rules, self.rule), cleanup)
-
-            def forward(images: Tensor) -> Tensor:
-                with relus:
-                    logits = module(images)
-                if not relus.calls:
-                    raise xaibench.NotApplicable("the rule is for ReLU, and the network shows none")
-                return logits
-
-            return xaibench.class_gradient(forward, case.image[None], case.target, self.output)[0]
+        with closing(RuledRelus(case.model.module, getattr(zennit.rules, self.rule))) as relus:
+            images = case.image[None]
+            return xaibench.class_gradient(relus.logits, images, case.target, self.output)[0]
 
 
 class GuidedBackprop(ReluRule):
@@ -81,3 +59,21 @@ class Deconvnet(ReluRule):
 
     name = "deconvnet"
     rule = "ReLUDeconvNet"
+
+
+class GuidedGradCam(xaibench.Explainer):
+    """Guided backprop times Grad-CAM: the first's detail, where the second finds the class."""
+
+    name = "guided-grad-cam"
+    heat_rule = "absolute"
+    layer: str | None = None
+    """The submodule for Grad-CAM; by default the last feature map."""
+
+    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
+        guided = GuidedBackprop().explain(case)
+        cam = xaibench.resolve("explainer", {"use": "grad-cam", "layer": self.layer}).explain(case)
+        where = xaibench.resize(cam.values, case.model.preprocessing.size)
+        return xaibench.Attribution(guided * where, cam.details)
+
+    def passes(self, size: tuple[int, int]) -> float:
+        return 5

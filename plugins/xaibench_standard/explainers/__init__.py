@@ -1,10 +1,23 @@
 import xaibench
+from xaibench_standard.explainers.cams import GradCam, GradCamPlusPlus, HiResCam, LayerCam, ScoreCam
 from xaibench_standard.explainers.controls import Edges, Random
+from xaibench_standard.explainers.gradient_variants import (
+    BlurIntegratedGradients,
+    InputXGradient,
+    VarGrad,
+)
 from xaibench_standard.explainers.gradients import Gradient, IntegratedGradients
 from xaibench_standard.explainers.lime import Lime
 from xaibench_standard.explainers.occlusion import Occlusion
+from xaibench_standard.explainers.rise import Rise
+from xaibench_standard.explainers.rollout import AttentionRollout
+from xaibench_standard.explainers.stored import MapFolder
 
 
 @xaibench.hookimpl
 def xaibench_explainers() -> list[type[xaibench.Explainer]]:
-    return [Gradient, IntegratedGradients, Occlusion, Lime, Edges, Random]
+    return [
+        *(Gradient, InputXGradient, VarGrad, IntegratedGradients, BlurIntegratedGradients),
+        *(GradCam, GradCamPlusPlus, HiResCam, LayerCam, ScoreCam, AttentionRollout),
+        *(Occlusion, Lime, Rise, MapFolder, Edges, Random),
+    ]

@@ -1,0 +1,91 @@
+"""Class activation maps."""
+
+from abc import abstractmethod
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+import xaibench
+from xaibench_standard.explainers.features import find_features
+
+
+class Cam(xaibench.Explainer):
+    layer: str | None = None
+    """The submodule whose output is weighted; by default the last feature map that matters."""
+
+    @abstractmethod
+    def weights(self, activations: Tensor, gradient: Tensor, case: xaibench.Case) -> Tensor:
+        """One per channel or one per value, to multiply the C×h×w activations with."""
+
+    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
+        found = find_features(case, self.layer)
+        weights = self.weights(found.activations, found.gradient, case)
+        cam = (weights * found.activations).sum(0).relu().cpu()
+        return xaibench.Attribution(cam, {"layer": found.layer})
+
+    def passes(self, size: tuple[int, int]) -> float:
+        return 2
+
+
+class GradCam(Cam):
+    """The last feature map's channels, weighted by their mean gradient."""
+
+    name = "grad-cam"
+
+    def weights(self, activations: Tensor, gradient: Tensor, case: xaibench.Case) -> Tensor:
+        return gradient.mean((1, 2), keepdim=True)
+
+
+class GradCamPlusPlus(Cam):
+    """Grad-CAM with positive gradients weighted so that small objects count as large ones do."""
+
+    name = "grad-cam++"
+
+    def weights(self, activations: Tensor, gradient: Tensor, case: xaibench.Case) -> Tensor:
+        positive = gradient.relu()
+        # g² / (2g² + g³ ΣA), shortened. The formula takes ΣA ≥ 0, and has a pole below that.
+        alpha = 1 / (2 + positive * activations.sum((1, 2), keepdim=True).relu())
+        return (alpha * positive).sum((1, 2), keepdim=True)
+
+
+class HiResCam(Cam):
+    """The last feature map times its gradient, value by value."""
+
+    name = "hires-cam"
+
+    def weights(self, activations: Tensor, gradient: Tensor, case: xaibench.Case) -> Tensor:
+        return gradient
+
+
+class LayerCam(Cam):
+    """A feature map times its positive gradient, which also works in early, finer layers."""
+
+    name = "layer-cam"
+
+    def weights(self, activations: Tensor, gradient: Tensor, case: xaibench.Case) -> Tensor:
+        return gradient.relu()
+
+
+class ScoreCam(Cam):
+    """The last feature map's channels, weighted by the class's probability with each as a mask."""
+
+    name = "score-cam"
+    maps: PositiveInt = 512
+    """The most channels that are tried, at one pass each: those with the widest range."""
+
+    def weights(self, activations: Tensor, gradient: Tensor, case: xaibench.Case) -> Tensor:
+        low = activations.amin((1, 2), keepdim=True)
+        ranges = activations.amax((1, 2), keepdim=True) - low
+        widest = ranges.flatten().argsort(descending=True, stable=True)
+        tried = widest[: min(self.maps, int(ranges.count_nonzero()))]
+        masks, image = ((activations - low) / ranges)[tried, None], case.image.to(activations)
+
+        def masked(rows: slice) -> Tensor:
+            return image * xaibench.resize(masks[rows], case.model.preprocessing.size)
+
+        scores = case.model.predict(len(tried), masked).softmax(1)[:, case.target]
+        return torch.zeros_like(low).index_copy(0, tried, scores.to(low).view(-1, 1, 1))
+
+    def passes(self, size: tuple[int, int]) -> float:
+        return self.maps

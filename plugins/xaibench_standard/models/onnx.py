@@ -1,0 +1,131 @@
+"""ONNX files, run by ONNX Runtime on the CPU."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import xaibench
+
+_SQUASHES = {"Softmax", "LogSoftmax", "Sigmoid"}
+_RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast"}
+_TYPES = {
+    "tensor(float)": np.float32,
+    "tensor(float16)": np.float16,
+    "tensor(double)": np.float64,
+    "tensor(uint8)": np.uint8,
+}
+
+
+class OnnxModel(xaibench.Preprocessing, xaibench.Model):
+    """An ONNX file. It has no gradient, so only explainers that perturb the image apply.
+
+    Its input may be N×C×H×W or N×H×W×C. For one that takes 0 to 255, set std to 0.00392157.
+    """
+
+    name = "onnx"
+    file: Path
+    """The .onnx file, with any external weights beside it."""
+    classes: list[str] | None = None
+    """The network's classes in output order; by default the dataset's, sorted."""
+
+    def model_post_init(self, context: Any) -> None:
+        xaibench.need_extra("onnx", "onnxruntime", "onnx")
+        if self.train:
+            raise xaibench.InputError("An ONNX file can't be trained.", ("train",))
+
+    def build(self, classes: Sequence[str]) -> xaibench.Network:
+        given = {field: getattr(self, field) for field in xaibench.Preprocessing.model_fields}
+        preprocessing = xaibench.Preprocessing(**given)
+        module = OnnxModule(_giving_logits(self.file), preprocessing)
+        return xaibench.Network(module, preprocessing, self.classes or classes or None)
+
+
+class _Session:
+    """Shared by copies of the module: a session can't be copied, and never changes."""
+
+    def __init__(self, graph: bytes) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()  # in case it was imported before
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        # Spinning threads would slow torch's, which make the next batch in between.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 3
+        self.runtime = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+class OnnxModule(nn.Module):
+    def __init__(self, graph: bytes, preprocessing: xaibench.Preprocessing) -> None:
+        super().__init__()
+        # The weights' stand-in in the model's key, which so covers external files too.
+        self.register_buffer("digest", torch.tensor(list(hashlib.sha256(graph).digest())))
+        self._session = _Session(graph)
+        inputs = self._session.runtime.get_inputs()
+        if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _TYPES:
+            found = xaibench.listing(f"{one.name} ({one.type} {one.shape})" for one in inputs)
+            raise xaibench.InputError(f"It must take one batch of images, not {found}.", ("file",))
+        self._input, self._type = inputs[0].name, _TYPES[inputs[0].type]
+        batch, *rest = (
+            side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape
+        )
+        self._batch = batch
+        self._channels_last = rest[0] not in (1, 3) and rest[2] in (1, 3)
+        channels, *size = (rest[2], *rest[:2]) if self._channels_last else rest
+        if channels and (channels == 1) != (preprocessing.channels == "grey"):
+            advice = "set `channels: grey`" if channels == 1 else "use rgb or bgr"
+            message = f"The network takes {channels} channel(s): {advice}."
+            raise xaibench.InputError(message, ("channels",))
+        if any(side not in (None, own) for side, own in zip(size, preprocessing.size, strict=True)):
+            raise xaibench.InputError(f"The network takes images of size {size}.", ("size",))
+        if self._type is np.uint8 and max(preprocessing.std) > 0.01:
+            message = "The network takes whole numbers from 0 to 255: set std to 0.00392157."
+            raise xaibench.InputError(message, ("std",))
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        pixels = images.detach().cpu()
+        pixels = pixels.permute(0, 2, 3, 1) if self._channels_last else pixels
+        pixels = pixels.round().clamp(0, 255) if self._type is np.uint8 else pixels
+        parts = [self._run(part) for part in pixels.split(self._batch or len(pixels))]
+        return {name: torch.cat([part[name] for part in parts]).to(images) for name in parts[0]}
+
+    def _run(self, pixels: Tensor) -> dict[str, Tensor]:
+        # A file with a fixed batch size gets its last batch filled up.
+        full = pixels[torch.arange(self._batch or len(pixels)) % len(pixels)]
+        runtime = self._session.runtime
+        results = runtime.run(None, {self._input: np.ascontiguousarray(full, self._type)})
+        return {
+            output.name: torch.from_numpy(result).reshape(len(full), -1)[: len(pixels)]
+            for output, result in zip(runtime.get_outputs(), results, strict=True)
+            if isinstance(result, np.ndarray) and result.dtype.kind == "f"
+            if result.size % len(full) == 0
+        }
+
+
+def _giving_logits(file: Path) -> bytes:
+    """The graph without a final softmax or sigmoid, whose saturated values can't be undone."""
+    import onnx
+
+    try:
+        model = onnx.load(file)
+    except Exception as error:
+        raise xaibench.InputError(f"{file} can't be read as ONNX: {error}", ("file",)) from None
+    makers = {name: node for node in model.graph.node for name in node.output}
+    for output in model.graph.output:
+        node = makers.get(output.name)
+        while node is not None and node.op_type in _RESHAPES:
+            node = makers.get(node.input[0])
+        if node is not None and node.op_type in _SQUASHES:
+            node.op_type = "Identity"
+            del node.attribute[:]
+    return bytes(model.SerializeToString())

@@ -1,0 +1,120 @@
+"""One torch call of a running network, as something that can be inspected and made again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import xaibench
+
+RECTIFIERS = {"relu", "relu6", "hardtanh"}
+GATES = {"sigmoid", "hardsigmoid"}
+ACTIVATIONS = RECTIFIERS | {
+    *("celu", "elu", "gelu", "hardswish", "leaky_relu", "mish", "prelu", "rrelu", "selu"),
+    *("silu", "softplus", "tanh", "threshold"),
+}
+_OPERATORS = {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "truediv": "div"}
+
+
+@dataclass(frozen=True)
+class Call:
+    func: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def _spelling(self) -> str:
+        return str(getattr(self.func, "__name__", "")).partition(".")[0]
+
+    @property
+    def name(self) -> str:
+        """The same for a function, a method, an operator and their in-place forms."""
+        name = self._spelling.strip("_")
+        return _OPERATORS.get(name[1:], name) if name[:1] in ("i", "r") else name
+
+    @property
+    def in_place(self) -> bool:
+        if self._spelling.startswith("__"):
+            return self._spelling[2:-2] in {f"i{operator}" for operator in _OPERATORS}
+        return self._spelling.endswith("_") or bool(self.kwargs.get("inplace"))
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [one for one in tree_leaves((self.args, self.kwargs)) if isinstance(one, Tensor)]
+
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+    def changed(self, change: Callable[[Tensor], Tensor]) -> "Call":
+        """With `change` applied to each tensor."""
+        args, kwargs = tree_map_only(Tensor, change, (self.args, self.kwargs))
+        return replace(self, args=args, kwargs=kwargs)
+
+    def run(self) -> Any:
+        return self.func(*self.args, **self.kwargs)
+
+    def on(self, *swaps: tuple[Tensor, Tensor]) -> Any:
+        """The result with each (old, new) tensor swapped. Nothing is changed in place."""
+        new = {id(old): tensor for old, tensor in swaps}
+        call = self.changed(lambda tensor: new.get(id(tensor), tensor))
+        return (call.changed(Tensor.clone) if self.in_place else call).run()
+
+
+class Interception(TorchFunctionMode):
+    """Sees each call that a network makes, whether a module, a function or an operator made it.
+
+    zennit hooks modules, so by itself it misses functions and confuses modules that are shared.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        from torch.jit import ScriptModule
+
+        if any(isinstance(layer, ScriptModule) for layer in network.modules()):
+            raise xaibench.NotApplicable("TorchScript hides the network's layers from the rules")
+        self._handles: list[Any] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        call = Call(func, tuple(args), kwargs or {})
+        result = self.instead(call)
+        if result is None:
+            return call.run()
+        return call.tensors[0].copy_(result) if call.in_place else result
+
+    def instead(self, call: Call) -> Any:
+        """What to return for the call, computed out of place; None to leave it alone."""
+        raise NotImplementedError
+
+    def ruled(self, layer: nn.Module, rule: Any, given: Tensor) -> Tensor:
+        """`layer(given)`, with a zennit rule for its backward pass."""
+        # zennit refers to its rules weakly, and the layer's hooks keep them alive.
+        self._handles.append((layer, rule.register(layer)))
+        return layer(given).clone()
+
+    def close(self) -> None:
+        for _, handle in self._handles:
+            handle.remove()
+        self._handles.clear()
+
+
+def refused(result: Tensor, reason: str) -> Tensor:
+    """`result`, which ends the explanation if the backward pass reaches it.
+
+    A network may compute what the logits don't depend on, such as a softmax or a second head.
+    """
+
+    def refuse(_: Tensor) -> None:
+        raise xaibench.NotApplicable(reason)
+
+    if result.requires_grad:
+        result.register_hook(refuse)
+    return result
+
+
+def tensors_in(result: Any) -> Iterator[Tensor]:
+    return (one for one in tree_leaves(result) if isinstance(one, Tensor) and one.requires_grad)

@@ -1,0 +1,159 @@
+"""Canonizing a network while it runs, so that each step is a layer that zennit has a rule for.
+
+zennit's canonizers know torchvision's blocks by class and merge batch norm in declaration order.
+This follows the calls themselves, so it needs to know no architecture, and it refuses a step
+that has no rule where zennit would pass the plain gradient through it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakTensorKeyDictionary
+
+import xaibench
+from xaibench_zennit.calls import GATES, Call, Interception, refused, tensors_in
+from xaibench_zennit.layers import Step, Weighted
+
+# These keep every value, in its order.
+_RESHAPES = {
+    *("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"),
+    *("contiguous", "clone", "to", "float", "type_as", "dropout", "dropout1d", "dropout2d"),
+}
+# These move or pick values, so their gradient already hands relevance back to where it came from.
+_MOVES = _RESHAPES | {
+    *("permute", "transpose", "flip", "roll", "getitem", "select", "narrow", "index_select", "pad"),
+    *("cat", "concat", "concatenate", "stack", "chunk", "split", "unbind", "expand", "expand_as"),
+    *("repeat", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "max", "amax", "maximum"),
+    *("max_pool1d", "max_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d"),
+}
+_AVERAGES = {"mean", "sum", "interpolate"} | {
+    f"{kind}avg_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2)
+}
+_ARITHMETIC = {"add", "sub", "mul", "div", "neg", "batch_norm"}
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """What is known of a tensor that depends on the image."""
+
+    extremes: tuple[Tensor, Tensor] | None = None
+    """Before the first weighted layer: its values for a black and for a white image."""
+    layer: Weighted | None = None
+    """The layer whose output it is."""
+    gate: bool = False
+
+
+class Canonized(Interception):
+    """Gives each step the rule that `composite(low, high)` has for a layer of its kind."""
+
+    def __init__(
+        self, network: nn.Module, composite: Callable[[Tensor, Tensor], Any], activations: set[str]
+    ) -> None:
+        super().__init__(network)
+        self._network, self._composite, self._activations = network, composite, activations
+        self._origins = WeakTensorKeyDictionary()
+
+    def logits(self, images: Tensor) -> Tensor:
+        self._origins[images] = _Origin((torch.zeros_like(images), torch.ones_like(images)))
+        with self:
+            logits = self._network(images)
+        if logits not in self._origins or not logits.requires_grad:
+            raise xaibench.NotApplicable("the model gives no gradient through layers with a rule")
+        with torch.no_grad():
+            plain = self._network(images)
+        if (logits - plain).norm() > 1e-3 * plain.norm() + 1e-6:
+            raise xaibench.NotApplicable("canonizing the network changes its logits")
+        return logits
+
+    def instead(self, call: Call) -> Any:
+        # Without its parameters' gradients, whatever has a gradient depends on the image.
+        call = call.changed(lambda one: one.detach() if isinstance(one, nn.Parameter) else one)
+        signals = list(tensors_in(call.tensors))
+        if not signals:
+            return None if call.in_place else call.run()
+        if call.name == "setitem":
+            raise xaibench.NotApplicable("there is no rule for assigning to part of a tensor")
+        if all(signal in self._origins for signal in signals):
+            result, origin = self._step(call, signals)
+        else:
+            result, origin = self._refused(call, "a custom autograd function"), _Origin()
+        for tensor in [call.tensors[0]] if call.in_place else tensors_in(result):
+            self._origins[tensor] = origin
+        return result
+
+    def _step(self, call: Call, signals: list[Tensor]) -> tuple[Any, _Origin]:
+        first, name = signals[0], call.name
+        known: _Origin = self._origins[first]
+        alone = len(signals) == 1
+        if name in ("conv1d", "conv2d", "linear") and alone and first is call.tensors[0]:
+            return self._weighted(Weighted.called(call, known.extremes))
+        origin = _Origin(self._extremes(call, signals))
+        if name in _MOVES:
+            same = name in _RESHAPES
+            return call.on(), replace(origin, layer=known.layer if same else None, gate=known.gate)
+        if name in self._activations | GATES and alone:
+            return _passed(call.on(), first), replace(origin, gate=name in GATES)
+        if name in _AVERAGES and alone:
+            step = Step(lambda given: call.on((first, given)))
+            return self._shared(step, first, origin), origin
+        if name in _ARITHMETIC and alone and _is_affine(call, first):
+            if merged := known.layer and known.layer.merged(call, first):
+                result, origin = self._weighted(merged)
+                return result.reshape(first.shape), origin
+            return _passed(call.on(), first), origin
+        if name in ("add", "sub") and len(signals) == 2 and first is not signals[1]:
+            terms = [
+                _passed(call.on((other, torch.zeros_like(other))), own)
+                for own, other in (signals, signals[::-1])
+            ]
+            step = Step(lambda given: given.sum(0))
+            return self._shared(step, torch.stack(terms), origin), origin
+        gated = [signal for signal in signals if not self._origins[signal].gate]
+        if name == "mul" and len(signals) == 2 and len(gated) == 1:
+            return _passed(call.on(), gated[0]), origin
+        return self._refused(call, name), _Origin()
+
+    def _weighted(self, layer: Weighted) -> tuple[Tensor, _Origin]:
+        low, high = layer.bounds or (torch.zeros(()), torch.ones(()))
+        composite = self._composite(low, high)
+        context: dict[str, Any] = {}
+        if layer.bounds is None:
+            # A composite gives its rule for pixels to the first convolution that it is asked about.
+            composite.module_map(context, "", nn.Conv2d(1, 1, 1, device="meta"))
+        rule = composite.module_map(context, "", layer.prototype)
+        return self.ruled(layer, rule.copy(), layer.given), _Origin(layer=layer)
+
+    def _shared(self, step: Step, given: Tensor, origin: _Origin) -> Tensor:
+        """In proportion to the values; but among pixels evenly, as black has relevance too."""
+        from zennit.rules import Flat, Norm
+
+        return self.ruled(step, Flat() if origin.extremes else Norm(), given)
+
+    def _extremes(self, call: Call, signals: list[Tensor]) -> tuple[Tensor, Tensor] | None:
+        pairs = [self._origins[signal].extremes for signal in signals]
+        if None in pairs:
+            return None
+        black, white = (call.on(*zip(signals, e, strict=True)) for e in zip(*pairs, strict=True))
+        return (black, white) if isinstance(black, Tensor) else None
+
+    def _refused(self, call: Call, what: str) -> Any:
+        result = call.on()
+        for tensor in tensors_in(result):
+            refused(tensor, f"there is no rule for {what}, which the network uses")
+        return result
+
+
+def _is_affine(call: Call, signal: Tensor) -> bool:
+    if call.name == "batch_norm":
+        return not call.argument(5, "training")
+    return call.name != "div" or (
+        signal is call.args[0] and not call.func.__name__.startswith("__r")
+    )
+
+
+def _passed(result: Tensor, signal: Tensor) -> Tensor:
+    """The result, with all its relevance handed on to the signal unchanged."""
+    return result.detach() + (signal - signal.detach())

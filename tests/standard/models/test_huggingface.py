@@ -1,0 +1,80 @@
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+import xaibench
+from support import photo_folder, smooth_images
+
+transformers = pytest.importorskip("transformers")
+SIZE = {"height": 24, "width": 24}
+
+
+def saved(processor=None, head=True, labels=("c", "a", "b")):
+    shape = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.ViTConfig(
+        **shape, intermediate_size=8, image_size=24, patch_size=8, initializer_range=0.5
+    )
+    config.update({"id2label": dict(enumerate(labels))} if labels else {"num_labels": 3})
+    net = transformers.ViTForImageClassification(config).eval()
+    (net if head else net.vit).save_pretrained("net")
+    processor = processor or transformers.ViTImageProcessor(size=SIZE, image_mean=[0.2, 0.4, 0.6])
+    processor.save_pretrained("net")
+    return net, processor
+
+
+def built(classes=("a", "b", "c"), **entry):
+    return xaibench.resolve("model", {"use": "huggingface", "folder": "net", **entry}).build(
+        classes
+    )
+
+
+@pytest.mark.parametrize("kind", ["plain", "bgr without normalising"])
+def test_predictions_match_the_processor_and_the_model(kind):
+    options = {"size": {"shortest_edge": 24}, "crop_size": SIZE}
+    net, processor = saved(
+        None if kind == "plain" else transformers.MobileViTImageProcessor(**options)
+    )
+    photo_folder(Path("photos"), per_class=1)
+    spec = {
+        "dataset": {"use": "folder", "root": "photos"},
+        "explainers": ["grad-cam", "attention-rollout"],
+    }
+    spec |= {"models": [{"use": "huggingface", "folder": "net"}], "metrics": ["hoyer"]}
+    run = xaibench.run(spec, out="out")
+    for row in run.predictions.itertuples():
+        inputs = processor(Image.open(Path("photos", row.image)), return_tensors="pt")
+        confidence, index = net(**inputs).logits[0].softmax(0).max(0)
+        assert (row.predicted, row.confidence) == (
+            "cab"[index],
+            pytest.approx(confidence.item(), abs=1e-4),
+        )
+    assert set(run.scores.explainer[run.scores.status == "ok"]) == set(spec["explainers"])
+
+
+def test_numbered_labels_take_the_datasets_classes():
+    saved(labels=None)
+    assert list(built().classes) == ["a", "b", "c"]
+
+
+def test_a_backbone_is_refused_unless_it_is_trained():
+    net, _ = saved(head=False)
+    with pytest.raises(xaibench.InputError, match=r"classifier.*train: head"):
+        built()
+    module = built(("x", "y"), train="head").module
+    assert module(smooth_images()).logits.shape == (2, 2)
+    torch.testing.assert_close(module.vit.state_dict(), net.vit.state_dict())
+
+
+def test_a_folder_without_a_processor_needs_its_values():
+    saved()
+    Path("net/preprocessor_config.json").unlink()
+    with pytest.raises(xaibench.InputError, match="size, mean and std"):
+        built()
+    assert built(size=24, mean=0.5, std=0.25).preprocessing.std == (0.25,)
+
+
+def test_it_takes_one_source():
+    with pytest.raises(xaibench.InputError, match="either"):
+        xaibench.resolve("model", "huggingface")
