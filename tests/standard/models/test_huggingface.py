@@ -41,7 +41,7 @@ def test_predictions_match_the_processor_and_the_model(kind):
         "dataset": {"use": "folder", "root": "photos"},
         "explainers": ["grad-cam", "attention-rollout"],
     }
-    spec |= {"models": [{"use": "huggingface", "folder": "net"}], "metrics": ["hoyer"]}
+    spec |= {"models": [{"use": "huggingface", "folder": "net"}]}
     run = xaibench.run(spec, out="out")
     for row in run.predictions.itertuples():
         inputs = processor(Image.open(Path("photos", row.image)), return_tensors="pt")
@@ -50,7 +50,9 @@ def test_predictions_match_the_processor_and_the_model(kind):
             "cab"[index],
             pytest.approx(confidence.item(), abs=1e-4),
         )
-    assert set(run.scores.explainer[run.scores.status == "ok"]) == set(spec["explainers"])
+    assert set(run.maps.status) == {"ok"}
+    layer = run.attribution("huggingface", "grad-cam", "a/0.png").details["layer"]
+    assert layer.endswith("1.layernorm_before")
 
 
 def test_numbered_labels_take_the_datasets_classes():
