@@ -4,6 +4,45 @@ bundles:
   standard: {install: pip install PATH_TO_THE_CLONE}
   zennit: {install: pip install PATH_TO_THE_CLONE}
 
+# What `xaibench init` writes, as a Jinja template.
+init: |
+  # yaml-language-server: $schema={{ schema }}
+  # {{ photos }} photos{{ ": " ~ sizes if classes else ", without class folders" }}.
+  {% if table %}
+  dataset: {use: table, file: {{ table | yaml }}}
+  {% else %}
+  dataset: {use: folder, root: {{ root | yaml }}{{ ", masks: " ~ masks | yaml if masks }}}
+  {% endif %}
+  models:
+  {% if factory %}
+    - use: python
+      id: mine
+      factory: {{ factory | yaml }}
+    {% if weights %}
+      weights: {{ weights | yaml }}
+    {% endif %}
+    {% if classes %}
+      classes: {{ classes | yaml }}  # in the network's output order
+      # Check these against your training script. Of the usual settings they did best, with
+      # {{ "%.0f" | format(100 * trial.accuracy) }}% right on {{ tried }} photos.
+    {% else %}
+      # Set these from your training script: without labels they can't be measured.
+    {% endif %}
+    {% for key, value in trial.preprocessing %}
+      {{ key }}: {{ value | yaml }}
+    {% endfor %}
+  {% elif classes | length > 1 %}
+    # A pretrained network with a new head. For your own: xaibench init FOLDER --model net.py:build
+    - {use: timm, id: efficientnet, arch: efficientnet_b0.ra_in1k, train: head}
+  {% else %}
+    # With nothing to train on, this names ImageNet's classes.
+    - {use: timm, id: efficientnet, arch: efficientnet_b0.ra_in1k}
+  {% endif %}
+  explainers: [grad-cam, occlusion, integrated-gradients, controls]  # xaibench list explainers
+  metrics: [faithfulness{{ ", pointing-game, relevance-mass" if masks }}]
+  analyses: [classification, dataset-audit, shortcuts, ranking]
+  sample: {total: 24}  # explained, evenly from the classes; all evaluation photos are predicted
+
 presets:
   explainers:
     controls: [random, edges]

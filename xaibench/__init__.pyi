@@ -5,6 +5,7 @@ from .attribution import Attribution as Attribution
 from .attribution import Score as Score
 from .attribution import top_share as top_share
 from .case import Case as Case
+from .comparing import compare as compare
 from .contracts.analysis import Analysis as Analysis
 from .contracts.analysis import Figure as Figure
 from .contracts.analysis import Finding as Finding

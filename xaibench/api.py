@@ -36,6 +36,8 @@ def run(
     *,
     overrides: Iterable[str] = (),
     device: str | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
     progress: bool = False,
 ) -> Run:
     """Run or resume a spec file, a study's name or a dict. `out` defaults to runs/NAME."""
@@ -44,7 +46,7 @@ def run(
 
     plan = make_plan(spec, overrides, device)
     with progress_display(enabled=progress) as report:
-        return execute(plan, out, report)
+        return execute(plan, out, report, workers, cluster)
 
 
 def explain(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import torch
 from torch import Tensor
 
+from xaibench import pictures
 from xaibench.images import resize
 
 if TYPE_CHECKING:
@@ -35,6 +36,15 @@ class Attribution:
     explainer: Explainer | None = field(default=None, repr=False)
     seconds: float | None = None
     """How long the explainer alone took, with the device synchronised."""
+    photo: Tensor | None = field(default=None, repr=False)
+    """What a notebook shows under the heat."""
+
+    def _repr_png_(self) -> bytes:
+        heat = pictures.stretched(self.heat)
+        size = (heat.shape[0], heat.shape[1])
+        below = pictures.coloured(heat) if self.photo is None else resize(self.photo, size)
+        both = [below] if self.photo is None else [below, pictures.blended(below, heat)]
+        return pictures.encoded(pictures.to_picture(torch.cat(both, dim=2)), "PNG")
 
     @cached_property
     def heat(self) -> Tensor:

@@ -41,6 +41,8 @@ class Subject:
     model: Classifier
     seed: int
     background: Callable[[int], Tensor]
+    draws_of: Tensor | None = None
+    """The image that seeds the draws, if not the photo itself."""
 
 
 class Case:
@@ -64,7 +66,8 @@ class Case:
         """For metrics: what made the map."""
         self._subject, self._scorer, self._reads = subject, scorer, open_reads()
         # Rounded to 8 bits, so that a last-digit difference in resizing gives the same draws.
-        content = (self.image * 255).round().to(torch.uint8)
+        seeding = self.image if subject.draws_of is None else subject.draws_of
+        content = (seeding * 255).round().to(torch.uint8)
         self.seed = seed_from(subject.seed, content, component.name)
 
     @cached_property
@@ -103,13 +106,17 @@ class Case:
         image: Tensor | np.ndarray | None = None,
         model: Classifier | nn.Module | None = None,
         target: int | None = None,
+        same_draws: bool = False,
     ) -> Attribution:
-        """For metrics: this explainer again. `model` may be a changed copy of `model.module`."""
+        """For metrics: this explainer again. `model` may be a changed copy of `model.module`.
+
+        With `same_draws`, a changed image keeps the random numbers of the original.
+        """
         if self.explainer is None:
             raise NotApplicable("this needs the explainer that made the map, which is unknown")
         if not self.explainer.live:
             raise NotApplicable("this needs to explain again, and the maps were made elsewhere")
-        subject = self._subject
+        subject = replace(self._subject, draws_of=self._subject.photo.image if same_draws else None)
         if image is not None:
             pixels = torch.as_tensor(image).detach().cpu().float().reshape(self.image.shape)
             subject = replace(subject, photo=replace(subject.photo, image=pixels))
@@ -168,6 +175,7 @@ def call_explainer(explainer: Explainer, subject: Subject) -> Attribution:
         target=subject.target,
         explainer=explainer,
         seconds=seconds,
+        photo=subject.photo.image,
     )
 
 

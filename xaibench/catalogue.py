@@ -31,6 +31,8 @@ class Catalogue:
     bundles: dict[str, Bundle] = field(default_factory=dict)
     presets: dict[str, dict[str, Preset]] = field(default_factory=dict)
     """By the plural of a kind, then by name."""
+    starting_spec: str = ""
+    """The Jinja template that `init` fills. Only our own file's counts: a template can run code."""
 
     @classmethod
     def load(cls, beside: Path | None, kinds: list[str]) -> "Catalogue":
@@ -40,10 +42,12 @@ class Catalogue:
             document = Document.read(path)
             with document.locating_errors():
                 catalogue._add(document, path.parent, kinds)
+            if path == BUILT_IN.resolve():
+                catalogue.starting_spec = document.content["init"]
         return catalogue
 
     def _add(self, document: Document, base: Path, kinds: list[str]) -> None:
-        sections = _mapping(document.content, ["bundles", "presets"])
+        sections = _mapping(document.content, ["bundles", "presets", "init"])
         with Inside("bundles"):
             for name, given in _mapping(sections.get("bundles")).items():
                 with Inside(name):

@@ -68,6 +68,12 @@ def run(
     out: Annotated[Path | None, typer.Option(help="The run folder. Default: runs/NAME.")] = None,
     overrides: Overrides = None,
     device: Device = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Explain on this many local processes.")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Explain on this Dask cluster.")
+    ] = None,
 ) -> None:
     """Run a spec or study, or resume it."""
     with _plain_errors("Finished results are kept: run the same command again to resume."):
@@ -77,7 +83,7 @@ def run(
         plan = make_plan(spec, overrides or [], device)
         _warn(plan.resolver.registry)
         with terminal.progress_display(enabled=True) as report:
-            finished = execute(plan, out, report)
+            finished = execute(plan, out, report, workers, cluster)
         terminal.show_summary(finished)
     raise typer.Exit(1 if finished.failures else 0)
 
@@ -133,3 +139,41 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
         with claimed(stored.folder):
             write_outputs(stored)
         terminal.say(f"Report: {stored.folder / 'report.html'}")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="Your photos, in one folder per class.")],
+    model: Annotated[
+        str | None, typer.Option(metavar="FACTORY", help="Your network, as file.py:name.")
+    ] = None,
+    weights: Annotated[Path | None, typer.Option(metavar="FILE", help="Its weights.")] = None,
+) -> None:
+    """Write a starting spec.yaml for your photos, and your model if you have one."""
+    with _plain_errors():
+        from xaibench.starting.spec import write_starting_spec
+
+        written = write_starting_spec(folder, model, weights)
+        terminal.say(written.read_text("utf-8"))
+        terminal.say(f"Wrote {written}. Next: xaibench run {written}", "bold")
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, typer.Argument(metavar="RUN_A")],
+    second: Annotated[Path, typer.Argument(metavar="RUN_B")],
+) -> None:
+    """Tell what changed between two runs, paired by photo."""
+    with _plain_errors():
+        from xaibench import comparing
+
+        terminal.show_comparison(comparing.compare(first, second))
+
+
+@app.command()
+def schema(plugins: Plugins = None) -> None:
+    """Print a JSON Schema of specs with the installed components, for editors."""
+    with _plain_errors():
+        from xaibench.spec.json_schema import json_schema
+
+        print(json.dumps(json_schema(_registry(plugins)), indent=1))

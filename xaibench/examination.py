@@ -2,10 +2,10 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -19,7 +19,7 @@ from xaibench.keys import digest, open_reads
 from xaibench.photos import Facts
 from xaibench.registry import kind_of
 from xaibench.spec.resolver import Entry, Resolver
-from xaibench.store import Record, Store
+from xaibench.store import Current, Record
 
 Row = dict[str, Any]
 
@@ -37,6 +37,8 @@ class Bench:
     seed: int
     background: Callable[[int], Tensor]
     background_digest: Callable[[int], str]
+    postponed: frozenset[str] = frozenset()
+    """Metrics, by id, that aren't scored here unless another asks for them."""
 
 
 @dataclass(frozen=True)
@@ -80,14 +82,29 @@ def metric_entry(
     return entry
 
 
+class Shelf(Protocol):
+    """Where results are found and put: the store, or a worker's stand-in for it."""
+
+    def get(self, base: str, work: Callable[[], Any], current: Current) -> Record: ...
+
+
 class Examination:
-    def __init__(self, bench: Bench, task: Task, store: Store, read: Callable[[], Photo]) -> None:
+    def __init__(
+        self,
+        bench: Bench,
+        task: Task,
+        store: Shelf,
+        read: Callable[[], Photo],
+        failures: dict[str, Outcome] | None = None,
+    ) -> None:
         self._bench, self._task, self._store, self._read = bench, task, store, read
         self._base = digest(bench.model_key, task.facts.pixels, task.target, bench.seed)
         self._scores: dict[tuple[str, str], Outcome | None] = {}
+        self.failures = {} if failures is None else failures
+        """By base key. They aren't stored, so that the next run tries them again."""
         self.computed = 0
 
-    def rows(self, metrics: Iterable[Entry[Metric]]) -> tuple[list[Row], list[Row]]:
+    def rows(self) -> tuple[list[Row], list[Row]]:
         """One row per map, and one per score."""
         maps, scores = [], []
         for name, explainer in self._bench.explainers.items():
@@ -97,8 +114,8 @@ class Examination:
             maps.append(
                 {**place, "status": made.status, "note": made.note, "key": made.key, **extra}
             )
-            for metric in metrics:
-                if name in (metric.explainers or ()):
+            for metric in self._bench.metrics.values():
+                if name in (metric.explainers or ()) and metric.id not in self._bench.postponed:
                     got = self._score(explainer, made, metric)
                     result = {"value": got.value, "status": got.status, "note": got.note}
                     scores.append({**place, "metric": metric.id, **result, "key": got.key})
@@ -169,8 +186,6 @@ class Examination:
         work: Callable[[], dict[str, Any]],
         ask: Callable[[Any], Outcome] | None,
     ) -> Outcome:
-        """Failures aren't stored, so that a second run tries them again."""
-
         def attempt() -> dict[str, Any]:
             self.computed += 1
             try:
@@ -180,13 +195,14 @@ class Examination:
             except (Undefined, NotApplicable) as error:
                 return {"status": error.status, "note": reason(error)}
 
-        try:
-            current = partial(self._current, ask)
-            return Outcome.stored(self._store.get(digest(context, entry.key), attempt, current))
-        except PLUGIN_ERRORS as error:
-            return Outcome(
-                error.status if isinstance(error, NotFinite) else "failed", reason(error)
-            )
+        base = digest(context, entry.key)
+        if base not in self.failures:
+            try:
+                return Outcome.stored(self._store.get(base, attempt, partial(self._current, ask)))
+            except PLUGIN_ERRORS as error:
+                status = error.status if isinstance(error, NotFinite) else "failed"
+                self.failures[base] = Outcome(status, reason(error))
+        return self.failures[base]
 
     def _current(self, ask: Callable[[Any], Outcome] | None, read: str) -> str | None:
         kind, _, argument = read.partition(":")

@@ -68,7 +68,7 @@ def predictions(
         for name, probabilities in zip(missing[rows], logits.double().softmax(1), strict=True):
             if probabilities.isfinite().all():
                 best = [int(probabilities.argmax()), float(probabilities.max())]
-                records[name] = store.compute(bases[name], best.copy, str)
+                records[name] = store.get(bases[name], best.copy, str)
         photos.report(f"{model_id}: predicting", rows.stop, len(missing))
     table = []
     for name, record in records.items():

@@ -37,6 +37,7 @@ def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
 
 def write_manifest(folder: Path, content: dict[str, Any]) -> None:
     write_json(folder / MANIFEST, {**_MARK, **content})
+    (folder / STORE).mkdir(exist_ok=True)
 
 
 def _manifest(folder: Path) -> dict[str, Any] | None:

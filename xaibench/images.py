@@ -1,11 +1,12 @@
 """Reading photos and masks from files."""
 
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from xaibench.errors import Unreadable
@@ -45,19 +46,19 @@ class Photo:
 def read_photo(path: Path, mask: Path | None = None) -> Photo:
     """Read an image file as what it is, whatever its name, and turn it upright."""
     picture, turn = _decode(path)
-    upright = _turned(picture, turn)
-    fault = None if mask is None else _read_mask(mask, upright.size, turn)
-    return Photo(_rgb(upright), fault, format=picture.format)
+    fault = None if mask is None else _read_mask(mask, picture.size, turn)
+    return Photo(_rgb(picture), fault, format=picture.format)
 
 
 def _decode(path: Path) -> tuple[Image.Image, Image.Transpose | None]:
+    """The upright picture, and the turn that made it so."""
     try:
-        with Image.open(path) as picture:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as picture:
             if picture.width * picture.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            picture.load()
-            # After load, because Pillow turns TIFFs itself and then drops the tag.
-            return picture, _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+            turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+            ImageOps.exif_transpose(picture, in_place=True)
+            return picture, turn
     except Image.DecompressionBombError:
         raise Unreadable(f"{path.name} has over {MAX_PIXELS // 10**6} megapixels") from None
     except UnidentifiedImageError:
@@ -65,10 +66,6 @@ def _decode(path: Path) -> tuple[Image.Image, Image.Transpose | None]:
         raise Unreadable(f"{path.name} {cause}") from None
     except (OSError, ValueError, SyntaxError) as error:
         raise Unreadable(f"{path.name} can't be read: {error}") from error
-
-
-def _turned(picture: Image.Image, turn: Image.Transpose | None) -> Image.Image:
-    return picture if turn is None else picture.transpose(turn)
 
 
 def _rgb(picture: Image.Image) -> Tensor:
@@ -92,9 +89,8 @@ def _on_black(picture: Image.Image) -> Image.Image:
 def _read_mask(path: Path, size: tuple[int, int], photo_turn: Image.Transpose | None) -> Tensor:
     picture, turn = _decode(path)
     # An untagged mask is taken as drawn on the upright photo, unless its shape says otherwise.
-    if turn is None and _same_shape(picture.size[::-1], size) and picture.size != size:
-        turn = None if _same_shape(picture.size, size) else photo_turn
-    picture = _turned(picture, turn)
+    if turn is None and photo_turn is not None and not _same_shape(picture.size, size):
+        picture = picture.transpose(photo_turn)
     if not _same_shape(picture.size, size):
         shapes = "its mask is {}×{} and the photo {}×{}".format(*picture.size, *size)
         raise Unreadable(f"{shapes}, so they can't be aligned")

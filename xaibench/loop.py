@@ -12,9 +12,10 @@ import torch
 
 from xaibench import fitting
 from xaibench.case import plain_torch
+from xaibench.cluster.coordinator import Coordinator, connected
 from xaibench.errors import PLUGIN_ERRORS, InputError, listing, reason
 from xaibench.evidence import Setting, analyse
-from xaibench.examination import Bench, Examination, Row, Task
+from xaibench.examination import Bench, Examination, Outcome, Row, Task
 from xaibench.folder import STORE, claimed, is_run_folder, read_manifest, write_json, write_manifest
 from xaibench.keys import digest
 from xaibench.manifest import describe_components, describe_results, describe_start
@@ -29,15 +30,22 @@ from xaibench.store import Store
 from xaibench.usercode import code_digest
 
 
-def execute(plan: Plan, out: str | Path | None, report: Report) -> Run:
+def execute(
+    plan: Plan,
+    out: str | Path | None,
+    report: Report,
+    workers: int | None = None,
+    cluster: str | None = None,
+) -> Run:
     """Run the plan, computing only what the folder doesn't hold."""
     folder = Path(out or Path("runs", plan.name)).expanduser().absolute()
     with claimed(folder), plan.resolver.activated(), plain_torch():
-        earlier_files = read_manifest(folder).get("files", []) if is_run_folder(folder) else []
-        start = describe_start(plan)
-        write_manifest(folder, {"complete": False, **start, "files": earlier_files})
-        with closing(Store(folder / STORE, writable=True)) as store:
-            run = _Loop(plan, store, report).run(folder, start)
+        with connected(plan, workers, cluster) as coordinator:
+            earlier = read_manifest(folder).get("files", []) if is_run_folder(folder) else []
+            start = describe_start(plan)
+            write_manifest(folder, {"complete": False, **start, "files": earlier})
+            with closing(Store(folder / STORE, writable=True)) as store:
+                run = _Loop(plan, store, report, coordinator).run(folder, start)
         write_json(folder / INDEX, run.index, indent=None)
         report("Writing the report", 0, 1)
         write_outputs(run)
@@ -46,8 +54,10 @@ def execute(plan: Plan, out: str | Path | None, report: Report) -> Run:
 
 
 class _Loop:
-    def __init__(self, plan: Plan, store: Store, report: Report) -> None:
-        self.plan, self.store, self.report = plan, store, report
+    def __init__(
+        self, plan: Plan, store: Store, report: Report, coordinator: Coordinator | None
+    ) -> None:
+        self.plan, self.store, self.report, self.coordinator = plan, store, report, coordinator
         self.failures: list[str] = []
         self.computed = 0
         items = list(plan.items.values())
@@ -130,12 +140,17 @@ class _Loop:
         for name, bench in benches.items():
             rows = [by_place[name, image] for image in sample]
             tasks = [self._task(bench, row) for row in rows if row["predicted"] is not None]
+            failures: dict[str, Outcome] = {}
+            if self.coordinator:
+                # Workers only fill the store. The rows come from the one pass below.
+                failures, count = self.coordinator.fill(bench, tasks, self.photos, self.store)
+                self.computed += count
             done, total = 0, len(tasks)
             for task in tasks:
                 self.report(f"{name}: explaining", done, total)
                 read = functools.partial(self.photos.read, task.name, bench.model.preprocessing)
-                examination = Examination(bench, task, self.store, read)
-                map_rows, score_rows = examination.rows(bench.metrics.values())
+                examination = Examination(bench, task, self.store, read, failures)
+                map_rows, score_rows = examination.rows()
                 maps += map_rows
                 scores += [row | by_place[name, task.name] for row in score_rows]
                 self.computed += examination.computed

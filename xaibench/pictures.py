@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -37,11 +38,16 @@ def outline(mask: Tensor) -> Tensor:
     return (grown > 0) & ~mask
 
 
+def blended(image: Tensor, heat: Tensor, opacity: float = 0.7) -> Tensor:
+    """Heat over the photo in grey, so that every hue is the legend's."""
+    return (1 - opacity) * image.mean(0) + opacity * coloured(heat)
+
+
 def overlay(
     image: Tensor, heat: Tensor | None = None, mask: Tensor | None = None, opacity: float = 0.7
 ) -> Image.Image:
-    """Heat over the photo in grey, so that every colour is the legend's; and the mask's outline."""
-    shown = image if heat is None else (1 - opacity) * image.mean(0) + opacity * coloured(heat)
+    """A picture of the photo, with its heat and its mask's outline."""
+    shown = image if heat is None else blended(image, heat, opacity)
     if mask is not None:
         shown = torch.where(outline(mask), torch.tensor(OUTLINE_COLOUR).view(3, 1, 1) / 255, shown)
     return to_picture(shown)
@@ -51,3 +57,7 @@ def encoded(picture: Image.Image, image_format: str, quality: int = 85) -> bytes
     stream = io.BytesIO()
     picture.save(stream, image_format, quality=quality)
     return stream.getvalue()
+
+
+def decoded(content: bytes) -> Tensor:
+    return torch.from_numpy(np.array(Image.open(io.BytesIO(content)))).permute(2, 0, 1) / 255

@@ -22,12 +22,11 @@ from xaibench.registry import Registry, kind_of
 from xaibench.spec.document import Document
 from xaibench.spec.overrides import apply_override
 from xaibench.spec.resolver import Entry, Resolver
-from xaibench.spec.schema import Settings
+from xaibench.spec.schema import SECTIONS, Settings
 from xaibench.spec.validation import Inside, validate
 from xaibench.split import Split, choose_sample, divide
 from xaibench.usercode import code_digest, existing
 
-SECTIONS = ("dataset", "models", "explainers", "metrics", "analyses")
 SpecSource = str | Path | dict[str, Any]
 
 
@@ -47,6 +46,7 @@ class Plan:
     settings: Settings
     resolver: Resolver
     device: torch.device
+    asked_device: str | None
     dataset: Dataset
     items: dict[str, Item]
     models: dict[str, Entry[Model]]
@@ -113,7 +113,7 @@ def make_plan(source: SpecSource, overrides: Iterable[str] = (), device: str | N
             for key in SECTIONS[1:]:
                 with Inside(key):
                     sections[key] = resolver.section(kind_of(key), given.get(key))
-            plan = Plan(name, settings, resolver, chosen_device, dataset, items, **sections)
+            plan = Plan(name, settings, resolver, chosen_device, device, dataset, items, **sections)
             _complete(plan)
     return plan
 

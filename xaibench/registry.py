@@ -58,8 +58,13 @@ class Registered:
 class Registry:
     """The installed plugins and a spec's own. One that is broken is noted, and the rest load."""
 
-    def __init__(self, beside: Path | None = None, files: Iterable[Path] = ()) -> None:
-        self.catalogue = Catalogue.load(beside, [kind.plural for kind in KINDS])
+    def __init__(
+        self,
+        beside: Path | None = None,
+        files: Iterable[Path] = (),
+        catalogue: Catalogue | None = None,
+    ) -> None:
+        self.catalogue = catalogue or Catalogue.load(beside, [kind.plural for kind in KINDS])
         self.components: dict[Kind, dict[str, Registered]] = {kind: {} for kind in KINDS}
         self.problems: list[str] = []
         self._manager = pluggy.PluginManager("xaibench")

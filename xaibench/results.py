@@ -2,7 +2,9 @@
 
 import json
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from xaibench.attribution import Attribution
 from xaibench.errors import InputError, nearest
 from xaibench.examination import stored_attribution
 from xaibench.folder import STORE, read_manifest
+from xaibench.pictures import decoded
 from xaibench.store import Store
 
 INDEX = f"{STORE}/index.json"
@@ -99,7 +102,9 @@ class Run:
         row = self._row("maps", model, explainer, image)
         declared = self.index["explainers"][explainer]
         stored = self.load(row["key"])
-        return stored_attribution(stored, declared["heat_rule"], declared["kind"], row["target"])
+        made = stored_attribution(stored, declared["heat_rule"], declared["kind"], row["target"])
+        thumbnail = self.index.get("thumbnails", {}).get(model, {}).get(image)
+        return replace(made, photo=decoded(self.load(thumbnail)["photo"])) if thumbnail else made
 
     def details(self, model: str, explainer: str, metric: str, image: str) -> dict[str, Any]:
         """What a metric kept beside its value, such as a curve."""
@@ -118,6 +123,13 @@ class Run:
     def load(self, key: str) -> Any:
         with closing(Store(self.folder / STORE)) as store:
             return store.load(key)
+
+    def _repr_html_(self) -> str:
+        tables = [self.accuracy(), self.summary()]
+        shown = [t.to_html(index=False, float_format="{:.3g}".format) for t in tables if len(t)]
+        lines = [*self.failures, f"Report: {self.folder / 'report.html'}"]
+        title = self.index["title"] + " (synthetic data)" * self.index["synthetic"]
+        return f"<h4>{escape(title)}</h4>{''.join(shown)}<p>{'<br>'.join(map(escape, lines))}</p>"
 
     def _table(self, name: str) -> pd.DataFrame:
         table = pd.DataFrame(self.index[name], columns=COLUMNS[name])

@@ -8,9 +8,10 @@ those still hold.
 import json
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,20 @@ CREATE INDEX IF NOT EXISTS by_base ON results (base);
 
 @dataclass(frozen=True)
 class Record:
-    key: str
+    base: str
+    reads: dict[str, str | None]
     text: str
     blob: bytes | None
+
+    @classmethod
+    def computed(cls, base: str, work: Callable[[], Any], current: Current) -> "Record":
+        with recording_reads() as names:
+            value = work()
+        return cls(base, {name: current(name) for name in sorted(names)}, *pack(value))
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.base, self.reads)
 
     def load(self) -> Any:
         """A fresh copy of the value, the same whether it was just computed or stored long ago."""
@@ -47,13 +59,14 @@ class Store:
     def __init__(self, folder: Path, writable: bool = False) -> None:
         self._folder = folder
         self._writable = writable
-        if writable:
-            folder.mkdir(exist_ok=True)
         address = f"{(folder / 'results.sqlite').absolute().as_uri()}?mode="
-        self._database = sqlite3.connect(address + ("rwc" if writable else "ro"), uri=True)
-        if writable:
-            with self._writing():
-                self._database.executescript(_SCHEMA)
+        mode = "rwc" if writable else "ro"
+        try:
+            self._database = sqlite3.connect(address + mode, uri=True, isolation_level=None)
+        except sqlite3.OperationalError as error:
+            raise CannotStore(f"The store in {folder} can't be opened: {error}.") from error
+        for statement in _SCHEMA.split(";") if writable else []:
+            self._execute(statement)
 
     def close(self) -> None:
         if self._writable:
@@ -63,31 +76,22 @@ class Store:
         self._database.close()
 
     def find(self, base: str, current: Current) -> Record | None:
-        query = "SELECT key, reads FROM results WHERE base = ?"
-        for key, reads in self._database.execute(query, (base,)).fetchall():
+        for key, reads in self._execute("SELECT key, reads FROM results WHERE base = ?", base):
             if all(current(name) == then for name, then in json.loads(reads).items()):
                 return self._intact(key)
         return None
 
-    def compute(self, base: str, work: Callable[[], Any], current: Current) -> Record:
-        """Do the work and store its result, with what it read."""
-        with recording_reads() as names:
-            value = work()
-        reads = {name: current(name) for name in sorted(names)}
-        record = Record(digest(base, reads), *pack(value))
-        self.put(base, reads, record)
-        return record
-
     def get(self, base: str, work: Callable[[], Any], current: Current) -> Record:
-        return self.find(base, current) or self.compute(base, work, current)
+        """The stored result, or else the work's, which is then stored."""
+        return self.find(base, current) or self.put(Record.computed(base, work, current))
 
-    def put(self, base: str, reads: dict[str, str | None], record: Record) -> None:
+    def put(self, record: Record) -> Record:
         if record.blob is not None:
             write_atomically(self._array_file(record.key), record.blob)
         crc = None if record.blob is None else zlib.crc32(record.blob)
-        row = (record.key, base, json.dumps(reads), record.text, crc)
-        with self._writing():
-            self._database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", row)
+        row = (record.key, record.base, json.dumps(record.reads), record.text, crc)
+        self._execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", *row)
+        return record
 
     def load(self, key: str) -> Any:
         if (record := self._intact(key)) is None:
@@ -96,24 +100,24 @@ class Store:
             )
         return record.load()
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _execute(self, statement: str, *values: object) -> list[Any]:
         try:
-            with self._database:
-                yield
+            return self._database.execute(statement, values).fetchall()
         except sqlite3.DatabaseError as error:
-            raise CannotStore(f"The store in {self._folder} can't be written: {error}.") from error
+            damaged = not isinstance(error, sqlite3.OperationalError)
+            advice = " Delete that folder to compute everything again." * damaged
+            raise CannotStore(f"The store in {self._folder} fails: {error}.{advice}") from error
 
     def _intact(self, key: str) -> Record | None:
-        query = "SELECT value, crc FROM results WHERE key = ?"
-        if (row := self._database.execute(query, (key,)).fetchone()) is None:
-            return None
-        text, crc = row
-        if crc is None:
-            return Record(key, text, None)
-        file = self._array_file(key)
-        blob = file.read_bytes() if file.is_file() else b""
-        return Record(key, text, blob) if zlib.crc32(blob) == crc else None
+        query = "SELECT base, reads, value, crc FROM results WHERE key = ?"
+        for base, reads, text, crc in self._execute(query, key):
+            blob = None
+            if crc is not None:
+                file = self._array_file(key)
+                blob = file.read_bytes() if file.is_file() else b""
+            if blob is None or zlib.crc32(blob) == crc:
+                return Record(base, json.loads(reads), text, blob)
+        return None
 
     def _array_file(self, key: str) -> Path:
         return self._folder / "arrays" / key[:2] / f"{key}.safetensors"

@@ -15,6 +15,7 @@ from rich.text import Text
 if TYPE_CHECKING:
     import pandas as pd
 
+    from xaibench.comparing import Comparison
     from xaibench.photos import Report
     from xaibench.plan import Plan
     from xaibench.results import Run
@@ -30,7 +31,13 @@ def say(text: str, style: str = "", console: Console = out) -> None:
 
 
 def show_table(title: str, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    table = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD)
+    table = Table(
+        title=Text(title, "bold"),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        collapse_padding=True,
+    )
     for heading in headings:
         table.add_column(Text(heading), overflow="fold")
     for row in rows:
@@ -66,10 +73,12 @@ def progress_display(enabled: bool) -> Iterator[Report]:
 
 
 def number(value: float) -> str:
-    """Three or four significant digits, or a dash."""
+    """Three decimals, more for a small value and none for a large one; or a dash."""
     if math.isnan(value):
         return "–"
-    return f"{value:.3f}" if 0.1 <= abs(value) < 100 or value == 0 else f"{value:.3g}"
+    if 0 < abs(value) < 0.01:
+        return f"{value:.4f}" if abs(value) >= 0.0005 else f"{value:.1e}"
+    return format(value, ".3f" if abs(value) < 100 else ".0f" if abs(value) < 1e7 else ".2e")
 
 
 def interval(row: Any) -> str:
@@ -91,10 +100,12 @@ def show_summary(run: Run) -> None:
         title = "Accuracy on synthetic data" if run.index["synthetic"] else "Accuracy"
         show_table(title, ["model", "accuracy", "95% interval", "n"], rows)
     for model, part in run.summary().groupby("model", sort=False):
-        headings = ["metric", "explainer", "mean", "95% interval", "n", "left out"]
+        headings = ["", "mean", "95% interval", "n", "left out"]
         show_table(f"Scores of {model}", headings, _score_rows(run, part))
-    for finding in [finding for finding in run.findings if finding["verdict"] != "cleared"][:8]:
-        say(f"{finding['verdict']} {finding['kind']}: {finding['summary']}")
+    for section in run.index["sections"]:
+        for block in run.blocks(section):
+            if block["type"] == "text" and block["headline"]:
+                say(block["text"])
     if skipped := run.manifest["skipped"]:
         say(f"Skipped {len(skipped)} photos (all are in images.csv):", "yellow")
         for name in list(skipped)[:5]:
@@ -111,10 +122,9 @@ def show_summary(run: Run) -> None:
 
 def _score_rows(run: Run, summary: pd.DataFrame) -> Iterator[tuple[object, ...]]:
     for metric, declared in run.index["metrics"].items():
-        name = f"{metric} {'↑' if declared['better'] == 'higher' else '↓'}"
+        yield (f"{metric} ({declared['better']} is better)",)
         for row in summary[summary["metric"] == metric].itertuples():
-            yield name, row.explainer, number(row.mean), interval(row), row.n, row.left_out
-            name = ""
+            yield f"  {row.explainer}", number(row.mean), interval(row), row.n, row.left_out
 
 
 def show_estimate(plan: Plan, costs: pd.DataFrame) -> None:
@@ -131,3 +141,17 @@ def show_estimate(plan: Plan, costs: pd.DataFrame) -> None:
     for name, cause in plan.left_out.items():
         say(f"Left out {name}: {cause}", "yellow")
     say(f"The spec is valid. From scratch it takes about {duration(costs['seconds'].sum())}.")
+
+
+def show_comparison(comparison: Comparison) -> None:
+    for line in comparison.statements:
+        say(line)
+    if len(changed := comparison.changed):
+        title = f"Changed predictions ({min(len(changed), 15)} of {len(changed)})"
+        show_table(title, changed.columns, changed.head(15).fillna("–").to_numpy())
+    for model, part in comparison.scores.groupby("model", sort=False):
+        rows = [
+            (f"{r.metric} of {r.explainer}", number(r.mean), interval(r), r.n, r.verdict)
+            for r in part.itertuples()
+        ]
+        show_table(f"Scores of {model}, B less A", ["", "change", "95% interval", "n", ""], rows)

@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 from pydantic import ValidationInfo
 from pydantic_core import core_schema
@@ -26,20 +25,42 @@ _SITE_FOLDERS = {Path(folder) for folder in (*site.getsitepackages(), site.getus
 
 def import_file(path: Path) -> ModuleType:
     """Run a file as it is on disk now, with the files beside it importable."""
-    folder = str(path.parent)
-    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
+    root, name = _placed(path)
+    folders = [str(folder) for folder in dict.fromkeys([root, path.parent])]
+    sys.path[:] = [*folders, *(entry for entry in sys.path if entry not in folders)]
     importlib.invalidate_caches()
     # An earlier run in this process may have imported an older copy, or another folder's `utils`.
-    local = {name.partition(".")[0] for name in _sources(path, "")[0]} - sys.stdlib_module_names
-    for name in [name for name in sys.modules if name.partition(".")[0] in local - {"__main__"}]:
-        del sys.modules[name]
-    module = ModuleType(f"xaibench_file_{digest(str(path))[:8]}_{path.stem}")
-    module.__file__ = str(path)
+    local = {found.partition(".")[0] for found in _sources(path)[0]} - sys.stdlib_module_names
+    for stale in [
+        known for known in sys.modules if known.partition(".")[0] in local - {"__main__"}
+    ]:
+        del sys.modules[stale]
+    # Named by its content, so that a worker's copy in another folder unpickles as the same module.
+    module = ModuleType(f"xaibench_file_{_file_digest(path)[:12]}")
+    module.__file__, module.__package__ = str(path), name.rpartition(".")[0]
     sys.modules[module.__name__] = module
     # Bytecode is validated by size and whole seconds, so a quick edit could be served stale.
-    with mock.patch.object(sys, "dont_write_bytecode", True):
+    writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
         exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    finally:
+        sys.dont_write_bytecode = writes_none
     return module
+
+
+def source_tree(path: Path) -> dict[str, bytes]:
+    """A file, first, and all that it imports locally, by their paths below a common folder."""
+    root = _placed(path)[0]
+    files = [path, *_sources(path)[0].values()]
+    markers = [folder / "__init__.py" for file in files for folder in file.parents]
+    files += [marker for marker in markers if root in marker.parent.parents and marker.is_file()]
+    return {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
+
+
+def _placed(path: Path) -> tuple[Path, str]:
+    """The folder from which a file can be imported, and its dotted name from there."""
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
+    return root, ".".join(path.relative_to(root).with_suffix("").parts)
 
 
 @functools.cache
@@ -49,11 +70,11 @@ def code_digest(definition: type | Callable[..., Any]) -> str:
     if file is None:
         # Typed into a prompt or notebook: no file vouches for it, so it matches only itself.
         return uuid.uuid4().hex
-    return digest(definition.__qualname__, _file_digest(Path(file), definition.__module__))
+    return digest(definition.__qualname__, _file_digest(Path(file)))
 
 
-def _file_digest(path: Path, module: str) -> str:
-    sources, libraries = _sources(path, module)
+def _file_digest(path: Path) -> str:
+    sources, libraries = _sources(path)
     texts = sorted(file.read_bytes().hex() for file in {path, *sources.values()})
     return digest(texts, library_versions(libraries))
 
@@ -75,10 +96,10 @@ _distributions = functools.cache(importlib.metadata.packages_distributions)
 _version = functools.cache(importlib.metadata.version)
 
 
-def _sources(path: Path, module: str) -> tuple[dict[str, Path], set[str]]:
+def _sources(path: Path) -> tuple[dict[str, Path], set[str]]:
     """The local files that `path` imports, directly or not, by module; and the other imports."""
-    depth = module.count(".") + (path.name == "__init__.py" and bool(module))
-    root, own_package = path.parents[depth], module.partition(".")[0]
+    root, module = _placed(path)
+    own_package = module.partition(".")[0]
     found: dict[str, Path] = {}
     libraries: set[str] = set()
     waiting = [path]
@@ -89,6 +110,8 @@ def _sources(path: Path, module: str) -> tuple[dict[str, Path], set[str]]:
             top = candidates[0].partition(".")[0]
             ours = top == own_package or (root not in _SITE_FOLDERS and top != "xaibench")
             name, source = _first_source(root, candidates) if ours else ("", None)
+            if source is None and ours and top != own_package:  # a sibling, imported as by a script
+                name, source = _first_source(path.parent, candidates)
             if source is None:
                 libraries.add(top)
             elif name not in found:
@@ -140,15 +163,26 @@ class Factory(str):
         source, _, name = text.rpartition(":")
         if not source or not name.isidentifier():
             raise ValueError(f"'{text}' should read file.py:name or package.module:name")
-        if source.endswith(".py"):
-            source = str(existing((info.context or Path.cwd()) / Path(source).expanduser()))
-        return cls(f"{source}:{name}")
+        base = info.context or Path.cwd()
+        try:
+            if source.endswith(".py"):
+                file: Path | None = existing(base / Path(source.replace("\\", "/")).expanduser())
+            else:
+                file = _first_source(base, (source,))[1]
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        return cls(f"{file or source}:{name}")
+
+    @property
+    def file(self) -> Path | None:
+        """None for an installed module."""
+        source = self.rpartition(":")[0]
+        return Path(source) if source.endswith(".py") else None
 
     def load(self) -> Callable[..., Any]:
         source, _, name = self.rpartition(":")
         try:
-            is_file = source.endswith(".py")
-            module = import_file(Path(source)) if is_file else importlib.import_module(source)
+            module = import_file(self.file) if self.file else importlib.import_module(source)
         except PLUGIN_ERRORS as error:
             raise InputError(f"{source} failed to import: {reason(error)}", ("factory",)) from error
         callables = dict(inspect.getmembers(module, callable))
@@ -158,10 +192,8 @@ class Factory(str):
 
     def digest(self) -> str:
         source, _, name = self.rpartition(":")
-        if source.endswith(".py"):
-            return digest(name, _file_digest(Path(source), ""))
-        file = inspect.getfile(importlib.import_module(source))
-        return digest(name, _file_digest(Path(file), source))
+        file = self.file or Path(inspect.getfile(importlib.import_module(source)))
+        return digest(name, _file_digest(file))
 
 
 def existing(path: Path) -> Path:

@@ -12,19 +12,19 @@ from xaibench.contracts.component import Parameters
 from xaibench.images import Photo, resize, resize_mask
 
 
-def _repeated(times: int) -> BeforeValidator:
+def _repeated(times: int, element: type) -> BeforeValidator:
     def widen(value: Any) -> Any:
         value = value.tolist() if hasattr(value, "tolist") else value
         return value if isinstance(value, list | tuple) else (value,) * times
 
-    return BeforeValidator(widen)
+    return BeforeValidator(widen, json_schema_input_type=element | list[element])  # type: ignore[valid-type]
 
 
-Size = Annotated[tuple[PositiveInt, PositiveInt], _repeated(2)]
+Size = Annotated[tuple[PositiveInt, PositiveInt], _repeated(2, int)]
 Resize = Literal["stretch", "crop", "letterbox"]
 Channels = Literal["rgb", "bgr", "grey"]
-Mean = Annotated[tuple[float, ...], Field(min_length=1), _repeated(1)]
-Std = Annotated[tuple[PositiveFloat, ...], Field(min_length=1), _repeated(1)]
+Mean = Annotated[tuple[float, ...], Field(min_length=1), _repeated(1, float)]
+Std = Annotated[tuple[PositiveFloat, ...], Field(min_length=1), _repeated(1, float)]
 
 
 class Preprocessing(Parameters):

@@ -83,7 +83,7 @@ class Classifier:
     @contextmanager
     def working_on(self, image: Tensor) -> Iterator[None]:
         """Small changes of this image take a short way. Changes to `module` end with the block."""
-        outer, self._borrowed = self._borrowed, False
+        outer, self._borrowed = self._borrowed and self._image is not None, False
         outer_image, self._image = self._image, image
         try:
             yield

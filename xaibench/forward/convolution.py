@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from xaibench.forward import winograd
 
 Pair = tuple[int, int]
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Any] = {
     "relu": torch.relu_,
     "swish": torch.ops.aten.silu_,
     "hardswish": torch.ops.aten.hardswish_,
@@ -121,10 +121,9 @@ class FastConv(nn.Module):
             return None
         grouped = self.weight.unflatten(0, (self.groups, -1))
         turned = grouped.transpose(1, 2).flatten(0, 1).flip(2, 3)
-        geometry: Any = (self.kernel_size, 1, padding, self.dilation, self.groups)
-        layer = nn.Conv2d(len(self.weight), len(turned), *geometry, bias=False, device="meta")
-        layer.weight = nn.Parameter(turned)
-        return FastConv(layer)
+        return FastConv(
+            _bare(turned, None, padding=padding, dilation=self.dilation, groups=self.groups)
+        )
 
     @cached_property
     def _direct(self) -> _Packed:
@@ -190,7 +189,7 @@ class _Differentiable(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None, None]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         for y in ctx.saved_tensors:
             upstream = torch.ops.aten.threshold_backward(_channels_last(upstream), y, 0)
         for_x, for_plus, _ = ctx.needs_input_grad
@@ -203,15 +202,22 @@ class FastLinear(nn.Linear):
 
     @cached_property
     def _convolution(self) -> FastConv:
-        layer = nn.Conv2d(self.in_features, self.out_features, 1, device="meta")
-        layer.weight, layer.bias = nn.Parameter(self.weight[:, :, None, None]), self.bias
-        return FastConv(layer)
+        return FastConv(_bare(self.weight[:, :, None, None], self.bias))
 
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim < 3:
             return super().forward(input)
         tokens = input.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
         return self._convolution(tokens).permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
+
+
+def _bare(weight: Tensor, bias: Any, groups: int = 1, **geometry: Any) -> nn.Conv2d:
+    outputs, inputs, height, width = weight.shape
+    layer = nn.Conv2d(
+        inputs * groups, outputs, (height, width), groups=groups, device="meta", **geometry
+    )
+    layer.weight, layer.bias = nn.Parameter(weight), bias
+    return layer
 
 
 def _channels_last(x: Tensor) -> Tensor:

@@ -41,11 +41,16 @@ def full_float32() -> Iterator[None]:
     """Turn TF32 off, which CUDA convolutions use by default, and any autocast of the caller's."""
     backends: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
+    # Not `torch.autocast(enabled=False)`: inside it, a plugin's own autocast keeps stale weights.
+    casting = {device: torch.is_autocast_enabled(device) for device in ("cpu", "cuda", "mps")}
     try:
         for backend in backends:
             backend.fp32_precision = "ieee"
-        with torch.autocast("cuda" if torch.cuda.is_available() else "cpu", enabled=False):
-            yield
+        for device in casting:
+            torch.set_autocast_enabled(device, False)
+        yield
     finally:
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision
+        for device, enabled in casting.items():
+            torch.set_autocast_enabled(device, enabled)

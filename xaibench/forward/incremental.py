@@ -27,7 +27,7 @@ _PER_PIXEL = {
 _LARGEST_WINDOW = 0.25
 _LARGEST_FOOTPRINT = 0.85
 # Below this many multiplications per convolution, cutting out windows costs more than it saves.
-_LEAST_WORK = 5_000_000
+LEAST_WORK = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,6 @@ class Incremental(nn.Module):
     def __init__(self, traced: fx.GraphModule) -> None:
         super().__init__()
         self.traced = traced
-        self.least_work = _LEAST_WORK
         self._reference: Tensor | None = None
         self._activations: dict[fx.Node, Any] | None = None
 
@@ -124,7 +123,7 @@ class Incremental(nn.Module):
         # A look at a few pixels of one image turns most other batches away at almost no cost.
         if (images[-1, 0, ::8, ::8] != reference[0, 0, ::8, ::8]).sum() * 64 > 1.5 * largest:
             return None
-        changed = (images != reference).numpy()
+        changed: Any = (images != reference).numpy()
         spans = []
         for hit in (changed.any(3).any(1), changed.any(2).any(1)):
             lows, highs = hit.argmax(1), (hit.shape[1] - hit[:, ::-1].argmax(1)) * hit.any(1)
@@ -139,7 +138,7 @@ class Incremental(nn.Module):
         if self._activations is None and self._reference is not None:
             recorder = _Recorder(self.traced)
             recorder.run(self._reference.clone(memory_format=torch.channels_last))
-            pays = sum(recorder.work) >= self.least_work * len(recorder.work)
+            pays = sum(recorder.work) >= LEAST_WORK * len(recorder.work)
             self._activations = recorder.activations if pays else {}
         return self._activations or {}
 

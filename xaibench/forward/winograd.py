@@ -16,10 +16,9 @@ from torch import Tensor
 Padding = tuple[tuple[int, int], tuple[int, int]]
 """Above and below, left and right."""
 POINTS = 36
-_BIAS_POINT = 7  # node 1 on both axes, which adds equally to all 16 outputs
 
-# With these, float32 errors are about twice a direct convolution's; with the usual ±2, four times.
-_NODES = np.array([0, 1, -1, 2.25, -2.25])
+# With these, float32 errors are about twice a direct convolution's; with ±1 and ±2, four times.
+_NODES = np.array([0, 0.625, -0.625, 1.5, -1.5])
 
 
 def _evaluation(terms: int) -> np.ndarray:
@@ -29,7 +28,9 @@ def _evaluation(terms: int) -> np.ndarray:
 
 _KERNEL, _OUTPUT = _evaluation(3), _evaluation(4).T
 _INPUT = np.linalg.inv(_evaluation(6)).T
-_INPUT[np.abs(_INPUT) < 1e-12] = 0
+# With the denominators moved to the kernel, both maps hold only numbers that float32 keeps exactly.
+_DENOMINATORS = np.array([row[np.abs(row) > 1e-12][-1] for row in _INPUT])[:, None]
+_KERNEL, _INPUT = _KERNEL * _DENOMINATORS, (_INPUT / _DENOMINATORS).round(10)
 
 
 def transformed_weight(weight: Tensor) -> Tensor:
@@ -39,9 +40,8 @@ def transformed_weight(weight: Tensor) -> Tensor:
 
 
 def transformed_bias(bias: Tensor) -> Tensor:
-    points = bias.new_zeros(POINTS, len(bias))
-    points[_BIAS_POINT] = bias
-    return points.flatten()
+    ones = np.linalg.pinv(_OUTPUT).sum(1)  # the points that map back to all ones
+    return torch.outer(torch.from_numpy(np.kron(ones, ones)), bias.double()).float().flatten()
 
 
 def tile_count(height: int, width: int) -> int:

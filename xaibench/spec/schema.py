@@ -7,13 +7,17 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 
 from xaibench.contracts.component import Parameters
 
+SECTIONS = ("dataset", "models", "explainers", "metrics", "analyses")
+
 
 def as_list(value: Any) -> list[Any]:
     """One value may stand for a list of one, and none for an empty list."""
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
-Names = Annotated[list[str], BeforeValidator(as_list)]
+Names = Annotated[
+    list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str | float])
+]
 
 
 class Sample(Parameters):

@@ -100,7 +100,8 @@ def _explained(cls: type[BaseModel], errors: list[ErrorDetails]) -> InputError:
         meaning = field.description if field and field.description else ""
         return InputError(f"'{where[0]}' is required. {meaning}".strip())
     if first["type"] == "value_error":
-        return InputError(first["msg"].removeprefix("Value error, ").rstrip(".") + ".", where)
+        said = first["msg"].removeprefix("Value error, ")
+        return InputError(said if said.endswith((".", "?")) else f"{said}.", where)
     alternatives = dict.fromkeys(error["msg"] for error in errors if error["loc"][:1] == where)
     message = " or ".join(text.removeprefix("Input should be ") for text in alternatives)
     message = f"Expected {message}" if first["msg"].startswith("Input should be") else message

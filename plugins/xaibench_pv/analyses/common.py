@@ -99,12 +99,17 @@ def metric_outputs(
     yield xaibench.Table(f"{stem}-by-class", by_class, f"{caption}, by class.", in_report=False)
     if rows["value"].notna().any():
         figure = _bars_and_matrix(by_model, by_class[by_class["explainer"] == explainer], metric)
-        yield xaibench.Figure(stem, figure, f"{caption}, per model and per class.")
+        yield xaibench.Figure(
+            stem,
+            figure,
+            f"{caption}, per model and per class (n ≤ {by_class['n'].max()} per class).",
+        )
 
 
 def _bars_and_matrix(by_model: pd.DataFrame, by_class: pd.DataFrame, metric: str) -> Any:
     figure, axes = xaibench.subplots(2, 2, (4.7, 2.9))
     (models, matrix), (left, right) = axes
+    models.set_prop_cycle(color=["#555555", "#c8c8c8", "#999999"])  # colours mean models below
     xaibench.draw_bars(models, by_model, "model", "explainer")
     models.set(ylabel=metric)
     xaibench.draw_matrix(matrix, class_by_model(by_class, "mean"))

@@ -25,9 +25,12 @@ class Classification(xaibench.Analysis):
         if predictions.empty:
             raise xaibench.NotApplicable("no evaluation photo has a label")
         classes = xaibench.class_scores(predictions)
-        macro = classes.groupby("model")["f1"].mean().rename("macro_f1")
-        caption = "Accuracy with its 95% interval, and the unweighted mean of the classes' F1."
-        yield xaibench.Table("classification", evidence.accuracy().join(macro, on="model"), caption)
+        macro = classes.groupby("model", sort=False)["f1"].mean().rename("macro_f1")
+        yield xaibench.Table(
+            "classification", evidence.accuracy().join(macro, on="model"), in_report=False
+        )
+        figures = ", ".join(f"{value:.3f} for {model}" for model, value in macro.items())
+        yield xaibench.Text(f"Macro-F1, the unweighted mean of the classes' F1, is {figures}.")
         caption = "Per class. Precision is 0 for a class that is never predicted."
         yield xaibench.Table("classification-by-class", classes, caption)
 

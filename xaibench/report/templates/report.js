@@ -9,8 +9,7 @@ function compare(first, second, sign) {
 }
 
 function cellValue(cell) {
-  if ("value" in cell.dataset) return Number(cell.dataset.value);
-  return cell.textContent === "–" ? NaN : cell.textContent;
+  return "value" in cell.dataset ? Number(cell.dataset.value) : cell.textContent;
 }
 
 function makeSortable(table) {

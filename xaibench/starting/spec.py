@@ -1,0 +1,106 @@
+"""Filling registry.yaml's template for a user's photos and model."""
+
+import json
+import os
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from xaibench.case import plain_torch, seeded
+from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.errors import PLUGIN_ERRORS, InputError, Unreadable, listing, reason
+from xaibench.folder import write_json
+from xaibench.plan import make_plan
+from xaibench.registry import Registry
+from xaibench.spec.document import Document
+from xaibench.spec.json_schema import json_schema
+from xaibench.spec.resolver import Resolver
+from xaibench.spec.schema import Sample
+from xaibench.split import choose_sample
+from xaibench.starting.preprocessing import Trial, best_preprocessing
+from xaibench.usercode import existing
+
+SPEC, SCHEMA = Path("spec.yaml"), Path("xaibench.schema.json")
+_TRIAL_PHOTOS = 24
+
+
+def write_starting_spec(folder: Path, factory: str | None, weights: Path | None) -> Path:
+    if SPEC.exists():
+        raise InputError(f"{SPEC} exists and is left alone. Move it, or start in another folder.")
+    if weights and not factory:
+        raise InputError("--weights needs --model, the function that builds the network.")
+    resolver = Resolver(Registry(Path.cwd()), Path.cwd())
+    environment = jinja2.Environment(
+        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=False)
+    template = environment.from_string(resolver.registry.catalogue.starting_spec)
+    unknown = Trial(Preprocessing(size=(1, 1), mean=(0,), std=(1,)), 0, 0)
+    facts: dict[str, Any] = {"schema": SCHEMA, "factory": factory, "classes": [], "trial": unknown}
+    facts |= {"weights": weights and _shown(existing(weights)), **_layout(existing(folder))}
+
+    def drafted() -> dict[str, Any]:
+        return dict(Document.parse(template.render(facts), str(SPEC)).content)
+
+    with resolver.activated(), plain_torch():
+        dataset = resolver.one("dataset", drafted()["dataset"])
+        items = {item.name: item for item in dataset.items()}
+        sizes = Counter(item.label for item in items.values() if item.label is not None)
+        classes = sorted(sizes)
+        facts |= {
+            "classes": classes,
+            "photos": len(items),
+            "sizes": listing(f"{c!r} {sizes[c]}" for c in classes),
+        }
+        if factory:
+            labels = {name: item.label for name, item in items.items() if item.label or not classes}
+            photos, indices = [], []
+            for name in choose_sample(labels, set(), Sample(total=_TRIAL_PHOTOS), 0):
+                with suppress(Unreadable):
+                    photos.append(dataset.read(items[name]))
+                    indices += [classes.index(labels[name])] if classes else []
+            if not photos:
+                raise InputError(f"No photo in {folder} can be read.")
+            facts |= {
+                "trial": best_preprocessing(_network(resolver, drafted(), classes), photos, indices)
+            }
+            facts["tried"] = len(indices)
+    make_plan(drafted())
+    SPEC.write_text(template.render(facts), "utf-8")
+    write_json(SCHEMA, json_schema(resolver.registry))
+    return SPEC
+
+
+def _network(resolver: Resolver, draft: dict[str, Any], classes: list[str]) -> Any:
+    try:
+        with seeded(0):
+            return resolver.one("model", draft["models"][0]).build(classes)
+    except InputError:
+        raise
+    except PLUGIN_ERRORS as error:
+        raise InputError(f"The model can't be built. {reason(error)}") from error
+
+
+def _layout(folder: Path) -> dict[str, str | None]:
+    """A label table; or the photos' folder, with masks if they stand beside it or inside it."""
+    if folder.is_file():
+        return {"table": _shown(folder)}
+    inside = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
+    if "masks" in inside:
+        others = [path for name, path in inside.items() if name != "masks"]
+        return {
+            "root": _shown(others[0] if len(others) == 1 else folder),
+            "masks": _shown(inside["masks"]),
+        }
+    beside = folder.parent / "masks"
+    parallel = beside.is_dir() and any((beside / path.name).is_dir() for path in inside.values())
+    return {"root": _shown(folder), "masks": _shown(beside) if parallel else None}
+
+
+def _shown(path: Path) -> str:
+    """Relative where that is short, so that the project can be moved."""
+    relative = Path(os.path.relpath(path))
+    return (path if relative.parts[:2] == ("..", "..") else relative).as_posix()
