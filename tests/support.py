@@ -1,7 +1,10 @@
 """Small networks, photos and specs that many tests share."""
 
+import textwrap
+
 import numpy as np
 import torch
+import yaml
 from PIL import Image
 from torch import nn
 from typer.testing import CliRunner
@@ -78,3 +81,24 @@ def model_entry(classes=3, size=(24, 24), **changes):
 
 def cli(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def write_spec(folder, **sections):
+    """A spec file for six photos and `small_net`, with other sections as given."""
+    if not (folder / "photos").exists():
+        photo_folder(folder / "photos")
+    spec = {"dataset": {"use": "folder", "root": "photos"}, "models": [model_entry()]} | sections
+    (folder / "spec.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
+    return folder / "spec.yaml"
+
+
+def write_plugin(path, source, explainers="", metrics="", analyses=""):
+    """A plugin file from its classes, and their names by kind."""
+    offered = {"explainers": explainers, "metrics": metrics, "analyses": analyses}
+    hooks = [
+        f"\n@xaibench.hookimpl\ndef xaibench_{kind}():\n    return [{names}]\n"
+        for kind, names in offered.items()
+        if names
+    ]
+    path.write_text("import torch\nimport xaibench\n" + textwrap.dedent(source) + "".join(hooks))
+    return path.name

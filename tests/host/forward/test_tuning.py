@@ -1,0 +1,244 @@
+"""The tuned path gives the plain module's results, or steps aside."""
+
+import pytest
+import timm
+import torch
+import torchvision
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import xaibench
+from support import livened, small_net, smooth_images
+from xaibench.forward import incremental
+from xaibench.forward.convolution import FastConv
+from xaibench.forward.devices import full_float32
+
+needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+
+
+def classifier(module, size):
+    preprocessing = xaibench.Preprocessing(size=size, mean=0.5, std=0.25)
+    return xaibench.Classifier(xaibench.Network(module, preprocessing), torch.device("cpu"))
+
+
+def assert_matches_plain(model, patch=(5, 7)):
+    """On whole images, on local changes anywhere, and in the gradient."""
+    height, width = model.preprocessing.size
+    images = smooth_images(3, (height, width), seed=1)
+    changed = images[:1].repeat(6, 1, 1, 1)
+    corners = [
+        (0, 0),
+        (height - patch[0], width - patch[1]),
+        (height // 2, 1),
+        (3, width // 2),
+        (height - 1, 2),
+    ]
+    for image, (top, left) in zip(changed, corners, strict=False):
+        image[:, top : top + patch[0], left : left + patch[1]] = 1
+    with model.working_on(images[0]):
+        for batch in (images, changed, changed[1:2]):
+            expected = model.module(batch).detach()
+            assert (model(batch) - expected).abs().max() < 2e-5 * expected.abs().max()
+        expected = xaibench.class_gradient(model.module, images, 0)
+        assert (model.gradient(images, 0) - expected).norm() <= 1e-2 * expected.norm()
+
+
+class Residual(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body = body
+
+    def forward(self, x):
+        out = self.body(x)
+        out += x
+        return torch.relu(out)
+
+
+class Branches(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.wide = nn.Conv2d(channels, channels // 2, (1, 5), padding=(0, 2))
+        self.point = nn.Conv2d(channels, channels // 2, 1)
+
+    def forward(self, x):
+        return torch.cat([self.wide(x), self.point(nn.functional.avg_pool2d(x, 3, 1, 1))], 1)
+
+
+class Gate(nn.Module):
+    def forward(self, x):
+        return x * x.mean((2, 3), keepdim=True).sigmoid()
+
+
+class Shifted(nn.Module):
+    def forward(self, x):
+        return x + x.roll(2, -1)
+
+
+C = 32
+LAYERS = st.one_of(
+    st.builds(
+        lambda kernel, stride, pad, dilation, groups, bias: (
+            lambda: nn.Conv2d(
+                C, C, kernel, stride, dilation * (kernel // 2) + pad, dilation, groups, bias
+            )
+        ),
+        *map(st.sampled_from, ([3, 1, 2, 5], [1, 2], [0, 1], [1, 2], [1, 4, C], [True, False])),
+    ),
+    st.sampled_from(
+        [
+            *(nn.ReLU, nn.SiLU, nn.GELU, nn.Hardswish, Gate, Shifted),
+            lambda: nn.BatchNorm2d(C),
+            lambda: nn.GroupNorm(2, C),
+            lambda: nn.MaxPool2d(3, 2, 1),
+            lambda: nn.MaxPool2d(2, ceil_mode=True),
+            lambda: nn.AvgPool2d(3, 1, 1, count_include_pad=False),
+            lambda: nn.Conv2d(C, C, 3, padding="same"),
+            lambda: Residual(nn.Sequential(nn.Conv2d(C, C, 3, padding=1), nn.BatchNorm2d(C))),
+            lambda: Branches(C),
+        ]
+    ),
+)
+
+
+@needs_onednn
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@given(st.lists(LAYERS, min_size=1, max_size=5), st.integers(18, 45), st.integers(18, 45))
+def test_random_small_architectures(layers, height, width):
+    torch.manual_seed(0)
+    body = [nn.Conv2d(3, C, 3), *(make() for make in layers)]
+    net = nn.Sequential(*body, nn.AdaptiveAvgPool2d(3), nn.Conv2d(C, 3, 3), nn.Flatten())
+    model = classifier(livened(net), (height, width))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(incremental, "LEAST_WORK", 0)
+        assert_matches_plain(model)
+    assert model.path_names == {"forward": "fused, incremental", "gradients": "fused"}
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: timm.create_model("resnet10t"),
+        lambda: timm.create_model("test_efficientnet"),
+        lambda: timm.create_model("vit_tiny_patch16_224", img_size=(64, 96), depth=2),
+        lambda: timm.create_model("test_convnext"),
+        lambda: torchvision.models.squeezenet1_1(),
+        lambda: torchvision.models.mobilenet_v3_small(),
+    ],
+)
+def test_published_architectures(build, monkeypatch):
+    monkeypatch.setattr(incremental, "LEAST_WORK", 0)
+    model = classifier(livened(build()), (64, 96))
+    assert_matches_plain(model)
+    assert all(name.startswith("fused") for name in model.path_names.values())
+    traced = model._path(False).network.traced
+    assert not [
+        node
+        for node in traced.graph.nodes
+        if "batch_norm" in node.name or "bn" in node.name.split("_")[-1]
+    ]
+
+
+@needs_onednn
+def test_a_local_change_is_computed_locally(monkeypatch):
+    net = nn.Sequential(
+        nn.Conv2d(3, 64, 3), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    )
+    model, images = classifier(net, (64, 64)), smooth_images(1, (64, 64))
+    changed = images.clone()
+    changed[..., 20:24, 30:36] = 0
+    sizes, run = [], FastConv.run
+    with model.working_on(images[0]):
+        model(changed)
+        monkeypatch.setattr(
+            FastConv, "run", lambda self, x, *rest: sizes.append(x.shape[2:]) or run(self, x, *rest)
+        )
+        model(changed)
+    assert sizes == [(8, 10), (10, 12)]
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    ("count", "size", "padding"), [(1, (150, 131), 1), (9, (41, 38), 0), (2, (8, 12), 2)]
+)
+def test_winograd_matches_float64(count, size, padding):
+    layer, x = nn.Conv2d(64, 48, 3, padding=padding), torch.randn(count, 64, *size)
+    fast = FastConv(layer)
+    with torch.no_grad():
+        found, expected = fast(x), layer.double()(x.double())
+    assert "_mixer" in vars(fast)
+    assert (found - expected).norm() < 2e-6 * expected.norm()
+
+
+class Awkward(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.norm, self.first = nn.BatchNorm2d(4), nn.Conv2d(3, 4, 3, padding=1)
+        self.second, self.last, self.how = (
+            nn.Conv2d(4, 4, 3, padding=1),
+            nn.Linear(4 * 24 * 24, 3),
+            how,
+        )
+
+    def forward(self, x):
+        x = self.first(x)
+        if self.how == "branches on values" and x.mean() > 100:
+            x = -x
+        if self.how == "changes an alias":
+            alias = x
+            alias += 1
+        if self.how == "shares a layer":
+            x = self.second(x)
+        return self.last(
+            self.norm(self.second(x)).view(x.shape[0], -1)
+            if self.how == "views"
+            else self.norm(self.second(x)).flatten(1)
+        )
+
+
+@pytest.mark.parametrize(
+    "how", ["branches on values", "changes an alias", "shares a layer", "views", "is hooked"]
+)
+def test_awkward_networks(how):
+    net = livened(Awkward(how))
+    if how == "is hooked":
+        net.second.register_forward_hook(lambda _, __, output: output.abs())
+    assert_matches_plain(classifier(net, (24, 24)))
+
+
+def test_second_derivatives_match():
+    model, found = classifier(small_net(activation=nn.SiLU), (24, 24)), []
+    for function in (model, model.module):
+        images = smooth_images().requires_grad_()
+        (slope,) = torch.autograd.grad(function(images)[:, 0].sum(), images, create_graph=True)
+        found += torch.autograd.grad(slope.square().sum(), images)
+    torch.testing.assert_close(*found)
+
+
+def test_batches_shrink_when_memory_runs_out():
+    class Hungry(nn.Module):
+        def forward(self, x):
+            if len(x) > 3:
+                raise torch.OutOfMemoryError
+            return x.mean((2, 3))
+
+    images = smooth_images(10)
+    torch.testing.assert_close(classifier(Hungry(), 24)(images), (images.mean((2, 3)) - 0.5) / 0.25)
+
+
+def test_tf32_is_off_inside_and_restored_after():
+    before = torch.backends.cudnn.conv.fp32_precision
+    with full_float32():
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.conv.fp32_precision == before
+
+
+def test_a_plugins_own_autocast_sees_its_new_weights():
+    layer, found = nn.Linear(1, 1, bias=False), []
+    with full_float32():
+        for weight in (1, 2):
+            layer.weight.data.fill_(weight)
+            with torch.autocast("cpu"):
+                found.append(layer(torch.ones(1, 1)).item())
+    assert found == [1, 2]

@@ -1,0 +1,106 @@
+import copy
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import xaibench
+from support import small_net, smooth_images, write_spec
+
+
+class Fails(xaibench.Explainer):
+    name = "fails"
+
+    def explain(self, case):
+        case.model.module.train().network[0].register_forward_hook(lambda *_: None)
+        raise RuntimeError("on purpose")
+
+
+def test_the_callers_module_is_evaluated_in_eval_mode_and_left_as_it_was():
+    net, images = small_net().train(), smooth_images(1)
+    before = copy.deepcopy(net.state_dict())
+    (made,) = xaibench.explain(net, images, "gradient")
+    with pytest.raises(RuntimeError, match="on purpose"):
+        xaibench.explain(net, images, Fails)
+    assert all(layer.training and not layer._forward_hooks for layer in net.modules())
+    assert all(weight.requires_grad and weight.grad is None for weight in net.parameters())
+    torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
+    assert torch.equal(made.values, xaibench.explain(net.eval(), images, "gradient")[0].values)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
+)
+@pytest.mark.parametrize("name", ["gradient", "integrated-gradients"])
+def test_the_callers_mode_changes_nothing(mode, name):
+    (expected,) = xaibench.explain(small_net(), smooth_images(1), name)
+    images = smooth_images(1)
+    with mode():
+        (made,) = xaibench.explain(small_net(), images.clone(), name)
+    assert torch.equal(made.values, expected.values)
+
+
+def test_global_generators_are_seeded_for_a_plugin_and_put_back():
+    class Sloppy(xaibench.Explainer):
+        name = "sloppy"
+
+        def explain(self, case):
+            return torch.rand(4, 4) + np.random.rand() + random.random()
+
+    def states():
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+    net, images, before = small_net(), smooth_images(2), states()
+    first, second = (
+        xaibench.explain(net, images, Sloppy),
+        xaibench.explain(net, images[1:], Sloppy()),
+    )
+    assert states() == before
+    assert torch.equal(first[1].values, second[0].values)
+    assert first[0].values.shape == (1, 24, 24)
+
+
+def test_the_functions_agree_with_a_run(tmp_path):
+    lime = {"use": "lime", "samples": 50, "max_dist": 3}
+    run = xaibench.run(
+        write_spec(tmp_path, explainers=[lime], metrics=["deletion"], sample={"images": "b/1.png"})
+    )
+    image, options = (
+        xaibench.read_photo(tmp_path / "photos/b/1.png").image,
+        {"mean": 0.5, "std": 0.25},
+    )
+    maps = xaibench.explain(small_net(), image, lime, **options)
+    stored = xaibench.open_run(run.folder).attribution("net", "lime", "b/1.png")
+    torch.testing.assert_close(stored.heat, maps[0].heat)
+    assert torch.equal(stored.details["segments"], maps[0].details["segments"])
+    (score,) = xaibench.score(small_net(), image, maps, "deletion", **options)
+    assert score == pytest.approx(run.scores["value"].item(), abs=1e-6)
+    assert score.details["curve"] == pytest.approx(
+        run.details("net", "lime", "deletion", "b/1.png")["curve"], abs=1e-5
+    )
+
+
+def test_a_score_is_of_the_class_that_the_map_explains():
+    net, images = small_net(), smooth_images(1)
+    for target in range(3):
+        maps = xaibench.explain(net, images, "gradient", target=target)
+        start = xaibench.score(net, images, maps, "deletion")[0].details["curve"][0]
+        assert start == pytest.approx(net(images).softmax(1)[0, target].item(), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("images", "options", "message"),
+    [
+        (smooth_images() * 255, {}, r"must lie in \[0, 1\]"),
+        (smooth_images().permute(0, 2, 3, 1), {}, "N×3×H×W"),
+        (smooth_images(), {"target": 3}, "has 3 classes"),
+        (smooth_images(), {"target": [0, 1, 2]}, "2 images but 3"),
+        (smooth_images(), {"outptu": "logit"}, "Did you mean 'output'"),
+    ],
+)
+def test_bad_arguments(images, options, message):
+    with pytest.raises(xaibench.InputError, match=message):
+        xaibench.explain(small_net(), images, "gradient", **options)

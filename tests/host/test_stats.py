@@ -1,0 +1,32 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import xaibench
+
+
+def test_intervals_match_scipy():
+    values = np.random.default_rng(0).normal(size=9)
+    assert xaibench.mean_interval(values) == pytest.approx(
+        stats.ttest_1samp(values, 0).confidence_interval()
+    )
+    assert xaibench.share_interval(7, 30) == pytest.approx(
+        stats.binomtest(7, 30).proportion_ci(method="wilson")
+    )
+
+
+def test_copies_within_a_group_add_no_certainty():
+    values = np.array([0.1, 0.5, 0.2, 0.9])
+    copied = xaibench.mean_interval(values.repeat(6), np.arange(4).repeat(6))
+    assert copied == pytest.approx(xaibench.mean_interval(values))
+    rows = pd.DataFrame({"model": "m", "label": "a", "predicted": list("aaab"), "group": range(4)})
+    (row,) = xaibench.accuracy(pd.concat([rows] * 6, ignore_index=True)).itertuples()
+    assert (row.n, row.low, row.high) == pytest.approx((24, *xaibench.share_interval(3, 4)))
+
+
+def test_a_mean_says_how_many_it_left_out():
+    rows = pd.DataFrame({"metric": list("aaab"), "value": [1, np.nan, 3, np.nan]})
+    table = xaibench.summarise(rows, ["metric"])
+    assert table[["n", "left_out"]].values.tolist() == [[2, 1], [0, 1]]
+    assert table["mean"].tolist() == pytest.approx([2, np.nan], nan_ok=True)
