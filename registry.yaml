@@ -2,7 +2,12 @@
 # switches a bundle off with `bundles: {NAME: {enabled: false}}`.
 bundles:
   standard: {install: pip install PATH_TO_THE_CLONE}
+  audit: {install: pip install PATH_TO_THE_CLONE}
+  pv: {install: pip install PATH_TO_THE_CLONE}
+  coating: {install: pip install PATH_TO_THE_CLONE}
   zennit: {install: pip install PATH_TO_THE_CLONE}
+  quantus: {install: pip install PATH_TO_THE_CLONE}
+  captum: {install: 'pip install "PATH_TO_THE_CLONE[captum]"'}
 
 # What `xaibench init` writes, as a Jinja template.
 init: |
@@ -48,4 +53,11 @@ presets:
     controls: [random, edges]
   metrics:
     faithfulness: [deletion, insertion, faithfulness-gap]
+    localisation: [pointing-game, relevance-mass, relevance-rank]
+    randomisation: [model-randomisation, random-logit]
+    robustness: [{use: avg-sensitivity, samples: 5}]
     complexity: [entropy, hoyer]
+    axiomatic: [completeness, input-invariance]
+    # Quantus's names for metrics that go by another here.
+    pixel-flipping: deletion
+    mprt: model-randomisation

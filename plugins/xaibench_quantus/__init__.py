@@ -1,1 +1,23 @@
-"""Metrics from Quantus."""
+"""Metrics that Quantus computes. Those that it gets wrong are in the standard bundle."""
+
+import xaibench
+from xaibench_quantus.complexity import EffectiveComplexity, Sparseness
+from xaibench_quantus.localisation import AttributionLocalisation, Auc
+from xaibench_quantus.road import Road
+from xaibench_quantus.robustness import AvgSensitivity, Continuity, LocalLipschitz, MaxSensitivity
+from xaibench_quantus.stability import (
+    RelativeInputStability,
+    RelativeOutputStability,
+    RelativeRepresentationStability,
+)
+
+
+@xaibench.hookimpl
+def xaibench_metrics() -> list[type[xaibench.Metric]]:
+    return [
+        Road,
+        *(Auc, AttributionLocalisation),
+        *(Sparseness, EffectiveComplexity),
+        *(MaxSensitivity, AvgSensitivity, LocalLipschitz, Continuity),
+        *(RelativeInputStability, RelativeOutputStability, RelativeRepresentationStability),
+    ]

@@ -1,9 +1,34 @@
 import xaibench
+from xaibench_standard.metrics.axioms import Completeness, InputInvariance, NonSensitivity
 from xaibench_standard.metrics.concentration import Entropy, Hoyer
 from xaibench_standard.metrics.curves import Deletion, FaithfulnessGap, Insertion
+from xaibench_standard.metrics.effects import (
+    FaithfulnessCorrelation,
+    FaithfulnessEstimate,
+    Infidelity,
+    MonotonicityCorrelation,
+    SensitivityN,
+)
 from xaibench_standard.metrics.localisation import Iou
+from xaibench_standard.metrics.pointing import (
+    PointingGame,
+    RelevanceMass,
+    RelevanceRank,
+    TopKIntersection,
+)
+from xaibench_standard.metrics.randomisation import EfficientMprt, RandomLogit, SmoothMprt
+from xaibench_standard.metrics.regions import Irof, Monotonicity, RegionPerturbation, Selectivity
 
 
 @xaibench.hookimpl
 def xaibench_metrics() -> list[type[xaibench.Metric]]:
-    return [Deletion, FaithfulnessGap, Insertion, Entropy, Hoyer, Iou]
+    return [
+        *(Deletion, Insertion, FaithfulnessGap),
+        *(Selectivity, RegionPerturbation, Irof, Monotonicity),
+        *(FaithfulnessCorrelation, FaithfulnessEstimate, SensitivityN),
+        *(Infidelity, MonotonicityCorrelation),
+        *(Iou, PointingGame, RelevanceMass, RelevanceRank, TopKIntersection),
+        *(Entropy, Hoyer),
+        *(RandomLogit, SmoothMprt, EfficientMprt),
+        *(Completeness, NonSensitivity, InputInvariance),
+    ]
