@@ -1,0 +1,201 @@
+"""Checks for anyone's explainer or metric, to call from a test. A failure is an AssertionError.
+
+They run on a small synthetic network and images, and take the component as a class, an instance,
+a name or a spec entry.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xaibench.attribution import Attribution, Score
+from xaibench.case import (
+    Case,
+    NotFinite,
+    Subject,
+    call_explainer,
+    call_metric,
+    plain_torch,
+    seeded,
+)
+from xaibench.contracts.explanation import Explainer, Metric
+from xaibench.contracts.model import Network
+from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.errors import PLUGIN_ERRORS, NotApplicable, Undefined, reason
+from xaibench.forward.classifier import Classifier
+from xaibench.images import Photo, resize
+from xaibench.packing import pack
+from xaibench.spec.resolver import resolve
+
+# Not square, so that swapped axes show.
+SIZE = (36, 44)
+_Call = Callable[[Any, Subject], Tensor]
+
+
+def check_explainer(
+    explainer: Any, module: nn.Module | None = None, size: tuple[int, int] = SIZE
+) -> None:
+    """Check shape, determinism, independence of other images, flat images and an untouched model.
+
+    Give a `module` that takes RGB images of `size` if the explainer needs a certain network.
+    """
+
+    def call(component: Explainer, subject: Subject) -> Tensor:
+        attribution = call_explainer(component, subject)
+        pack(attribution.details)
+        return attribution.values
+
+    with plain_torch():
+        _Trial(_made("explainer", explainer), call, _subjects(module, size)).run()
+
+
+def check_metric(
+    metric: Any,
+    explainer: Any = None,
+    module: nn.Module | None = None,
+    size: tuple[int, int] = SIZE,
+) -> None:
+    """The same checks for a metric, and also flat, negative and tied maps and odd masks.
+
+    It scores plain gradients, unless it needs the maps of a certain `explainer`.
+    """
+    component = _made("metric", metric)
+    maker = _Slope() if explainer is None else _made("explainer", explainer)
+    if getattr(component, "better", None) not in ("higher", "lower"):
+        raise AssertionError(f'{component.name} must declare better = "higher" or "lower"')
+
+    def call(component: Metric, subject: Subject, values: Tensor | None = None) -> Tensor:
+        attribution = call_explainer(maker, subject)
+        if values is not None:
+            values = values.expand_as(attribution.values)
+            attribution = replace(attribution, values=values, heat_rule="positive")
+        score = _scored(component, subject, attribution)
+        pack(score.details)
+        return torch.tensor(0.0 if component.timing else score.value)
+
+    with plain_torch():
+        trial = _Trial(component, call, _subjects(module, size))
+        trial.run()
+        subject, spot = trial.subjects[0], torch.zeros(1, *size)
+        spot[0, size[0] // 2, size[1] // 2] = 1
+        maps = {"zeros": spot * 0, "ones": spot * 0 + 1, "negative values": spot - 2}
+        for what, values in (maps | {"zeros but for one pixel": spot}).items():
+            with trial.checking(f"a map of {what}", may_refuse=True):
+                call(component, subject, values)
+        for what, mask in {"no": None, "an empty": spot[0] > 1, "a full": spot[0] < 2}.items():
+            with trial.checking(f"{what} mask", may_refuse=True):
+                call(component, replace(subject, photo=replace(subject.photo, mask=mask)))
+
+
+@dataclass(frozen=True)
+class _Trial:
+    component: Any
+    call: _Call
+    subjects: list[Subject]
+
+    def run(self) -> None:
+        first, second = self.subjects
+        model, unused = first.model, copy.deepcopy(self.component)
+        result = partial(self.call, self.component)
+        lent, weights = _lent(model), copy.deepcopy(model.network.module.state_dict())
+        with self.checking("an ordinary image"):
+            expected = result(first)
+        with self.checking("an untouched model"):
+            now = model.network.module.state_dict()
+            # The host replaces a lent module that comes back changed.
+            if _lent(model) is not lent or not all(
+                map(torch.equal, weights.values(), now.values())
+            ):
+                raise AssertionError("it left a hook, a mode or weights changed; work on a copy")
+        with self.checking("determinism"):
+            _same(result(first), expected, "a second call differs; draw from case.generator")
+        with self.checking("independence of other images"):
+            advice = "the result depends on the images before it; keep no state"
+            _same(result(second), self.call(unused, second), advice)
+            _same(result(first), expected, advice)
+        for what, level in {"black": 0.0, "white": 1.0}.items():
+            photo = replace(first.photo, image=torch.full_like(first.photo.image, level))
+            with self.checking(f"a {what} image", may_refuse=True):
+                result(replace(first, photo=photo))
+
+    @contextmanager
+    def checking(self, what: str, may_refuse: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except PLUGIN_ERRORS as error:
+            refused = isinstance(error, Undefined | NotApplicable)
+            if not (may_refuse and refused) or isinstance(error, NotFinite):
+                cause = reason(error).removeprefix("AssertionError: ")
+                message = f"{self.component.name} fails the check of {what}: {cause}"
+                raise AssertionError(message) from error
+
+
+class _Slope(Explainer):
+    name = "slope"
+    kind = "sensitivity"
+    heat_rule = "absolute"
+
+    def explain(self, case: Case) -> Tensor:
+        return case.model.gradient(case.image[None], case.target)[0]
+
+
+def _made(kind: str, given: Any) -> Any:
+    return given() if isinstance(given, type) else resolve(kind, given)
+
+
+def _scored(metric: Metric, subject: Subject, attribution: Attribution) -> Score:
+    def scorer(wanted: Any) -> Score:
+        return _scored(resolve("metric", wanted), subject, attribution)
+
+    return call_metric(metric, subject, attribution, scorer)
+
+
+def _same(got: Tensor, expected: Tensor, advice: str) -> None:
+    if got.shape != expected.shape or (got - expected).abs().max() > 1e-4 * expected.abs().max():
+        raise AssertionError(advice)
+
+
+def _lent(model: Classifier) -> nn.Module:
+    with model.working_on(torch.zeros(3, *model.preprocessing.size)):
+        return model.module
+
+
+def _subjects(module: nn.Module | None, size: tuple[int, int]) -> list[Subject]:
+    """Two smooth images of different brightness, each with a mask on a bright patch."""
+    with seeded(0):
+        module = _small_network() if module is None else module
+        images = torch.stack([resize(torch.rand(3, 5, 5), size) for _ in range(2)])
+        images = 0.7 * images + 0.1 * torch.rand(images.shape)
+    mask = torch.zeros(size, dtype=torch.bool)
+    mask[size[0] // 4 : size[0] // 2, size[1] // 2 : size[1] * 3 // 4] = True
+    images = (images + 0.2 * mask) * torch.tensor([1, 0.8]).view(2, 1, 1, 1)
+    preprocessing = Preprocessing(size=size, mean=(0.5,), std=(0.25,))
+    model = Classifier(Network(module, preprocessing), torch.device("cpu"), tuned=False)
+
+    def background(count: int) -> Tensor:
+        return images.flip(3)[torch.arange(count) % 2]
+
+    return [
+        Subject(
+            f"{index}.png", Photo(images[index], mask=mask), target, target, model, 0, background
+        )
+        for index, target in enumerate(model(images).argmax(1).tolist())
+    ]
+
+
+def _small_network() -> nn.Module:
+    network = nn.Sequential(
+        *(nn.Conv2d(3, 6, 3, 2, 1), nn.BatchNorm2d(6), nn.ReLU()),
+        *(nn.Conv2d(6, 8, 3, 2, 1), nn.ReLU()),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(), nn.Linear(8, 3)),
+    )
+    for parameter in network.parameters():
+        if parameter.ndim > 1:
+            nn.init.kaiming_normal_(parameter)
+    return network
