@@ -3,7 +3,7 @@
 import pytest
 
 from xaibench.registry import Registry, kind_of
-from xaibench.testing import check_explainer, check_metric
+from xaibench.testing import SIZE, check_explainer, check_metric
 
 # The contract doesn't depend on the number of samples, and the test's time does.
 FEWER = {"samples": 12, "steps": 3, "masks": 12}
@@ -26,7 +26,13 @@ def quick(cls):
 
 @pytest.mark.parametrize("explainer", installed("explainer"))
 def test_explainer(explainer):
-    check_explainer(quick(explainer))
+    if explainer.name == "attention-rollout":
+        from timm.models import VisionTransformer
+
+        vit = VisionTransformer(SIZE, 4, num_classes=3, embed_dim=8, depth=2, num_heads=2)
+        check_explainer(explainer, vit)
+    else:
+        check_explainer(explainer if explainer.name == "kernel-shap" else quick(explainer))
 
 
 @pytest.mark.parametrize("metric", installed("metric"))

@@ -1,3 +1,4 @@
+from . import testing as testing
 from .api import explain as explain
 from .api import run as run
 from .api import score as score
