@@ -23,7 +23,10 @@ def bootstrap_intervals(
     """Each column's 95% studentised bootstrap interval for its mean, resampling whole groups.
 
     Studentising keeps the coverage on few, skewed scores, where plain percentiles are too narrow.
+    Neither side is narrower than Student's, which keeps it on scores with few distinct values.
     """
+    from scipy.special import stdtrit
+
     table = pd.DataFrame(values)
     means = table.mean().to_numpy()
     sums, counts = group_totals(values - means, groups)
@@ -35,10 +38,13 @@ def bootstrap_intervals(
         pivots = np.sort(np.nan_to_num((draws @ sums) / spreads, posinf=1e12, neginf=-1e12), axis=0)
         error = np.sqrt((sums**2).sum(0)) / counts.sum(0)
     tail = round(0.025 * _RESAMPLES) - 1
-    ends = means - pivots[[-1 - tail, tail]] * error
+    scored = (counts > 0).sum(0)
+    student = stdtrit(scored - 1, 0.975) * np.sqrt(scored / (scored - 1).clip(min=1))
+    reach = np.maximum([pivots[-1 - tail], -pivots[tail]], student) * error
+    ends = means + reach * [[-1], [1]]
     # A resample of equal values has no spread, and would put an end at infinity.
     ends = ends.clip(table.min().to_numpy(), table.max().to_numpy())
-    low, high = np.where((counts > 0).sum(0) >= FEWEST_GROUPS, ends, np.nan)
+    low, high = np.where(scored >= FEWEST_GROUPS, ends, np.nan)
     return low, high
 
 
