@@ -178,6 +178,10 @@ def test_input_invariance_by_hand_with_padding_and_a_grey_network(pair):
     assert score == pytest.approx(0.2 * pair.image.numel() ** 0.5 / norms.item())
 
 
+def test_an_explainers_own_sampling_is_no_breach_of_input_invariance(pair):
+    assert pair.ours("input-invariance", pair.explained("random")) == 0
+
+
 def test_a_map_that_goes_blank_under_noise_is_scored(pair):
     class Brittle(xaibench.Explainer):
         name = "brittle"

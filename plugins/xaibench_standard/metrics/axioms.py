@@ -85,7 +85,7 @@ class InputInvariance(xaibench.Metric):
         after = before.model_copy(update={"mean": tuple(m + self.shift for m in before.mean)})
         network = replace(case.model.network, preprocessing=after)
         model = xaibench.Classifier(network, case.model.device, tuned=False)
-        shifted = case.explain(case.image + self.shift, model)
+        shifted = case.explain(case.image + self.shift, model, same_draws=True)
         first, second = attribution.values.double(), shifted.values.double()
         return xaibench.Score((first - second).norm() / (first.norm() + second.norm()))
 
