@@ -103,7 +103,9 @@ class Canonized(Interception):
             if merged := known.layer and known.layer.merged(call, first):
                 result, origin = self._weighted(merged)
                 return result.reshape(first.shape), origin
-            return _passed(call.on(), first), origin
+            # Where the network multiplies by a mask of its own, what is hidden has no share.
+            shown = call.on((first, torch.ones_like(first))) != 0 if name == "mul" else True
+            return _passed(call.on(), first * shown), origin
         if name in ("add", "sub") and len(signals) == 2 and first is not signals[1]:
             terms = [
                 _passed(call.on((other, torch.zeros_like(other))), own)
@@ -120,7 +122,8 @@ class Canonized(Interception):
         low, high = layer.bounds or (torch.zeros(()), torch.ones(()))
         composite = self._composite(low, high)
         context: dict[str, Any] = {}
-        if layer.bounds is None:
+        # On a dense first layer, the flat rule would give every pixel the same relevance.
+        if layer.bounds is None or isinstance(layer.prototype, nn.Linear):
             # A composite gives its rule for pixels to the first convolution that it is asked about.
             composite.module_map(context, "", nn.Conv2d(1, 1, 1, device="meta"))
         rule = composite.module_map(context, "", layer.prototype)

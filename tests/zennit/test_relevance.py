@@ -66,7 +66,7 @@ def test_excitation_backprop_agrees_with_zennit():
 
 def test_on_a_linear_network_relevance_is_input_times_weight():
     weights = torch.randn(2, 3, 32, 32)
-    found = explained(linear_net(weights), composite="epsilon-plus")
+    found = explained(linear_net(weights))
     assert_same(found.values, weights[1] * (IMAGE[0] - 0.5) / 0.25)
 
 
@@ -194,6 +194,12 @@ def test_the_box_follows_normalisation_inside_the_network():
     inside = nn.Sequential(Then(lambda images: (images - 0.5) / 0.25), small_net())
     found = explained(inside, composite="epsilon-gamma-box", mean=0, std=1)
     assert_same(found.values, explained(small_net(), composite="epsilon-gamma-box").values)
+
+
+def test_pixels_that_the_network_masks_get_nothing():
+    found = explained(nn.Sequential(Then(lambda x: x * (torch.arange(32) < 16)), small_net()))
+    assert found.values[..., :16].any()
+    assert not found.values[..., 16:].any()
 
 
 def test_a_grey_network_keeps_the_relevance_of_black_pixels():

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import gc
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -132,11 +133,12 @@ def test_a_network_in_train_mode_is_evaluated_and_left_alone(name):
     torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
 
 
+def threes(self, count, gradients=False):
+    return (slice(start, min(start + 3, count)) for start in range(0, count, 3))
+
+
 @every_explainer
 def test_the_same_map_beside_other_images_and_in_other_batches(name, monkeypatch):
-    def threes(self, count, gradients=False):
-        return (slice(start, min(start + 3, count)) for start in range(0, count, 3))
-
     expected = plain(name)
     monkeypatch.setattr(xaibench.Classifier, "batches", threes)
     images = torch.cat([smooth_images(1, (16, 16), seed=9), IMAGE])
@@ -175,7 +177,7 @@ def test_a_loop_with_an_error_leaves_no_hook_and_no_tensor(name):
 
         def explain(self, case):
             module = case.model.module
-            for turn in range(6):
+            for turn in range(50):
                 broken[:] = [True] * (turn == 2)
                 try:
                     inner.explain(case)
@@ -183,7 +185,8 @@ def test_a_loop_with_an_error_leaves_no_hook_and_no_tensor(name):
                     errors.append(turn)
                 assert hooks(module) == 0
                 assert not torch.overrides._get_current_function_mode_stack()
-                counts.append(live_tensors())
+                if turn in (1, 49):
+                    counts.append(live_tensors())
             return case.image
 
     gc.freeze()  # so that only new objects are searched
@@ -192,7 +195,30 @@ def test_a_loop_with_an_error_leaves_no_hook_and_no_tensor(name):
     finally:
         gc.unfreeze()
     assert errors == ([] if inner.control else [2])
-    assert counts[5] <= counts[1]
+    assert counts[1] <= counts[0]
+
+
+@pytest.mark.parametrize("name", [n for n in CHEAP if {"samples", "steps"} & set(CHEAP[n])])
+def test_memory_stays_flat_over_200_steps(name, monkeypatch):
+    alive, most = weakref.WeakValueDictionary(), []
+
+    def watched(features):
+        alive[id(features)] = features
+        most.append(sum(len(one) for one in alive.values()))
+        return features
+
+    monkeypatch.setattr(xaibench.Classifier, "batches", threes)
+    counts = dict.fromkeys({"samples", "steps"} & set(CHEAP[name]), 200)
+    explained(small_net().insert(3, Then(watched)), name, **counts)
+    assert len(most) >= 200 / 3
+    assert max(most) <= 6
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:The .grad attribute")
+@convolutional
+def test_torchscript_gives_the_same_map_or_none(name):
+    with contextlib.suppress(xaibench.NotApplicable):
+        assert_same(explained(torch.jit.trace(small_net(), IMAGE), name), plain(name))
 
 
 class Greenness(nn.Module):
