@@ -52,7 +52,7 @@ class DeepLift(CaptumExplainer):
         return deep_lift(case, xaibench.filled(case.image, self.baseline)[None])
 
     def passes(self, size: tuple[int, int]) -> float:
-        return 14
+        return 22
 
 
 class Shap(CaptumExplainer):
@@ -78,7 +78,7 @@ class DeepShap(Shap):
         return deep_lift(case, self.reference_images(case))
 
     def passes(self, size: tuple[int, int]) -> float:
-        return 3 + 11 * (self.references or 3)
+        return 4 + 18 * (self.references or 3)
 
 
 class GradientShap(Shap):

@@ -31,7 +31,7 @@ class Propagation(xaibench.Explainer):
         return xaibench.Attribution(relevance[0], totals)
 
     def passes(self, size: tuple[int, int]) -> float:
-        return 20
+        return 30
 
 
 class Lrp(Propagation):
@@ -61,6 +61,9 @@ class Lrp(Propagation):
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         return self.propagate(case, self._composite, ACTIVATIONS, lambda logit: logit)
+
+    def passes(self, size: tuple[int, int]) -> float:
+        return 60 if "gamma" in self.composite or "alpha" in self.composite else 30
 
     def _composite(self, low: Tensor, high: Tensor) -> Any:
         from zennit import composites, rules, types

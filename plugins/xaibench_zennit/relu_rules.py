@@ -46,6 +46,9 @@ class ReluRule(xaibench.Explainer):
             images = case.image[None]
             return xaibench.class_gradient(relus.logits, images, case.target, self.output)[0]
 
+    def passes(self, size: tuple[int, int]) -> float:
+        return 5
+
 
 class GuidedBackprop(ReluRule):
     """The gradient, with each ReLU passing back only positive signal through its active units."""
@@ -76,4 +79,4 @@ class GuidedGradCam(xaibench.Explainer):
         return xaibench.Attribution(guided * where, cam.details)
 
     def passes(self, size: tuple[int, int]) -> float:
-        return 5
+        return 10

@@ -25,7 +25,7 @@ class Cam(xaibench.Explainer):
         return xaibench.Attribution(cam, {"layer": found.layer})
 
     def passes(self, size: tuple[int, int]) -> float:
-        return 2
+        return 5
 
 
 class GradCam(Cam):

@@ -78,4 +78,4 @@ class AttentionRollout(xaibench.Explainer):
         return drawn[-patches:].view(attention.grid)
 
     def passes(self, size: tuple[int, int]) -> float:
-        return 2
+        return 3
