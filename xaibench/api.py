@@ -17,11 +17,12 @@ from xaibench.contracts.model import Network
 from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.errors import InputError, NotApplicable, Undefined, reason
 from xaibench.forward.classifier import Classifier
-from xaibench.forward.devices import choose_device
+from xaibench.forward.devices import Precision, choose_device
 from xaibench.images import Photo, resize_mask
 from xaibench.plan import SpecSource, make_plan
 from xaibench.results import Run
 from xaibench.spec.resolver import resolve
+from xaibench.spec.schema import Settings
 from xaibench.spec.validation import validate
 
 Images = Tensor | np.ndarray | Sequence[Tensor]
@@ -56,7 +57,8 @@ def explain(
 
     `explainer` is a name, a spec entry or an instance. Options are its parameters, and `mean` and
     `std` (default: none), `channels`, `target` (one class index or one per image; default: the
-    prediction), `classes`, `labels`, `masks`, `background`, `seed` and `device`.
+    prediction), `classes`, `labels`, `masks`, `background`, `seed`, `precision`
+    and `device`.
     """
     shared, parameters = _divided(options)
     component = _component("explainer", explainer, parameters)
@@ -128,6 +130,7 @@ def _subjects(
     masks: Images | None = None,
     background: Images | None = None,
     seed: int = 0,
+    precision: Precision = "float32",
     device: str | torch.device | None = None,
 ) -> list[Subject]:
     pixels = _checked(images)
@@ -135,7 +138,10 @@ def _subjects(
     given = {"size": size, "channels": channels, "mean": 0 if mean is None else mean}
     preprocessing = validate(Preprocessing, given | {"std": 1 if std is None else std}, Path.cwd())
     worth_tuning = count * passes(size) >= _PASSES_THAT_REPAY_TUNING
-    model = Classifier(Network(module, preprocessing, classes), choose_device(device), worth_tuning)
+    validate(Settings, {"precision": precision, "seed": seed}, Path.cwd())
+    model = Classifier(
+        Network(module, preprocessing, classes), choose_device(device), worth_tuning, precision
+    )
     references = pixels if background is None else _checked(background)
     photos = [Photo(image) for image in pixels]
     if masks is not None:

@@ -57,12 +57,15 @@ def _describe_component(kind: Kind, registered: Registered) -> None:
         return
     say(heading, "bold")
     say(inspect.cleandoc(cls.__doc__ or ""))
-    for key in _DECLARED:
-        if value := getattr(cls, key, None):
-            say(f"{key}: {', '.join(value) if isinstance(value, tuple) else value}")
+    say("\n".join(declared(cls)))
     if cls.model_fields:
         rows = [parameter(name, field) for name, field in cls.model_fields.items()]
         show_table("Parameters", ["name", "default", "meaning"], rows)
+
+
+def declared(cls: type) -> list[str]:
+    values = {key: value for key in _DECLARED if (value := getattr(cls, key, None))}
+    return [f"{key}: {', '.join(v) if isinstance(v, tuple) else v}" for key, v in values.items()]
 
 
 def parameter(name: str, field: FieldInfo) -> tuple[str, str, str]:

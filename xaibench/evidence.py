@@ -108,6 +108,7 @@ def analyse(run: Run, setting: Setting, host_code: str) -> Iterable[dict[str, An
 
     for entry in plan.analyses.values():
         section = {"id": entry.id, "title": entry.component.title or entry.id, "findings": []}
+        section["question"] = entry.component.question
         step = f"Analysis: {entry.id}"
         photos.report(step, 0, 1)
         try:

@@ -88,6 +88,16 @@ class Shelf(Protocol):
     def get(self, base: str, work: Callable[[], Any], current: Current) -> Record: ...
 
 
+class MemoryShelf:
+    def __init__(self, records: dict[str, Record] | None = None) -> None:
+        self.records = dict(records or {})
+
+    def get(self, base: str, work: Callable[[], Any], current: Current) -> Record:
+        if base not in self.records:
+            self.records[base] = Record.computed(base, work, current)
+        return self.records[base]
+
+
 class Examination:
     def __init__(
         self,

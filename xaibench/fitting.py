@@ -1,6 +1,6 @@
 """Training a model once, and its predictions."""
 
-from dataclasses import replace
+import copy
 from functools import partial
 from typing import Any
 
@@ -38,10 +38,9 @@ def trained(plan: Plan, model_id: str, photos: Photos, split: Split, store: Stor
     work = partial(_fit, trainer, lesson, seed_from(plan.settings.seed, "training"))
     stored = store.get(base, work, plan.resolver.current).load()
     start.classifier.release()
-    # The constructor copies the module, so the plan's own stays untrained.
-    module = Classifier(start.classifier.network, plan.device).network.module
-    module.load_state_dict(stored["changed"], strict=False)
-    classifier = Classifier(replace(start.classifier.network, module=module), plan.device)
+    network = copy.deepcopy(start.classifier.network)
+    network.module.load_state_dict(stored["changed"], strict=False)
+    classifier = Classifier(network, plan.device, precision=plan.settings.precision)
     return ReadyModel(classifier, digest(start.key, stored["changed"]), stored["facts"])
 
 

@@ -97,10 +97,14 @@ class _Loop:
         return run
 
     def _groups(self) -> Iterable[Iterable[str]]:
-        # Not guarded like other plugin code: a split made without its groups could leak.
-        return itertools.chain(
-            *self.plan.resolver.registry.hook.xaibench_groups(photos=self.photos)
-        )
+        try:
+            found = self.plan.resolver.registry.hook.xaibench_groups(photos=self.photos)
+            return [list(group) for group in itertools.chain(*found)]
+        except PLUGIN_ERRORS as error:
+            # The one failure of a plugin that ends a run, as a split made without it could leak.
+            raise InputError(
+                f"Finding the photos to keep together failed: {reason(error)}"
+            ) from error
 
     def _fit_and_predict(self) -> tuple[dict[str, ReadyModel], list[Row]]:
         models, predictions = {}, []

@@ -7,6 +7,7 @@ from typing import Any
 from xaibench.keys import digest
 from xaibench.photos import Photos
 from xaibench.plan import Plan, ReadyModel
+from xaibench.registry import kind_of
 from xaibench.split import Split
 from xaibench.usercode import versions_in_use
 
@@ -50,7 +51,11 @@ def describe_components(plan: Plan, models: dict[str, ReadyModel]) -> dict[str, 
             for entry in entries.values()
         }
 
+    used = {entry.component.name for entry in plan.analyses.values()}
+    analyses = plan.resolver.registry.components[kind_of("analysis")]
+    questions = {name: getattr(known.cls, "question", "") for name, known in analyses.items()}
     return {
+        "unasked": {name: text for name, text in questions.items() if text and name not in used},
         "title": plan.settings.title or plan.name,
         "synthetic": plan.dataset.is_synthetic(),
         "models": {name: {"classes": model.classifier.classes} for name, model in models.items()},

@@ -1,5 +1,6 @@
 """Writing a run's files: CSVs, findings, figures, the report and, last, the manifest."""
 
+import json
 import re
 from typing import Any
 
@@ -36,7 +37,8 @@ def write_outputs(run: Run) -> None:
     write_manifest(run.folder, {"complete": False, **manifest})
     for name, content in files.items():
         write_atomically(run.folder / name, content)
-    write_json(run.folder / "findings.json", run.findings)
+    strict = json.loads(json.dumps(run.findings), parse_constant=lambda _: None)  # JSON has no NaN
+    write_json(run.folder / "findings.json", strict)
     write_manifest(run.folder, {"complete": True, **manifest})
 
 

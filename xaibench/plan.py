@@ -195,7 +195,10 @@ def _check_choices(plan: Plan) -> None:
     for what, asked in needing_labels.items():
         if asked and not classes:
             raise InputError(f"{what} needs labels, and the dataset has none.", ("dataset",))
-    evaluated = plan.outline()[0].evaluation
+    split = plan.outline()[0]
+    # Where twins can still move photos between the parts, any photo may end up evaluated.
+    settled = not plan.trains or any(item.split for item in plan.items.values())
+    evaluated = split.evaluation if settled else plan.items
     _among(settings.sample.classes, classes, "class of the dataset", "sample", "classes")
     _among(settings.sample.images, evaluated, "photo of the evaluation set", "sample", "images")
     for index, limit in enumerate(settings.require):
@@ -219,7 +222,7 @@ def _build(model: Model, plan: Plan) -> ReadyModel:
     try:
         with seeded(seed_from(plan.settings.seed, "build")), recording_reads() as reads:
             network = model.build(plan.classes)
-        classifier = Classifier(network, plan.device)
+        classifier = Classifier(network, plan.device, precision=plan.settings.precision)
     except InputError:
         raise
     except PLUGIN_ERRORS as error:
@@ -244,5 +247,6 @@ def _build(model: Model, plan: Plan) -> ReadyModel:
         classifier.network.module.state_dict(),
         classifier.preprocessing,
         classifier.classes,
+        classifier.precision,
     )
     return ReadyModel(classifier, key)

@@ -87,7 +87,7 @@ def interval(row: Any) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 90:
-        return f"{seconds:.2g} s"
+        return f"{seconds:.2g} s" if seconds >= 0.01 else "under 0.01 s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
@@ -133,11 +133,8 @@ def show_estimate(plan: Plan, costs: pd.DataFrame) -> None:
         f"{len(plan.items)} photos in {len(plan.classes)} classes; {len(split.evaluation)} "
         f"evaluated ({split.method}); {len(sample) if plan.explainers else 0} explained."
     )
-    rows = [
-        (r["model"], r["step"], f"{r['passes']:,.0f}", duration(r["seconds"]))
-        for r in costs.to_dict("records")
-    ]
-    show_table(f"Estimated cost on {plan.device}", ["model", "step", "passes", "time"], rows)
+    rows = [(row.model, row.step, duration(row.seconds)) for row in costs.itertuples()]
+    show_table(f"Estimated cost on {plan.device}", ["model", "step", "time"], rows)
     for name, cause in plan.left_out.items():
         say(f"Left out {name}: {cause}", "yellow")
     say(f"The spec is valid. From scratch it takes about {duration(costs['seconds'].sum())}.")

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xaibench.cluster.worker import Kit, Parcel, code_digests, examine
+from xaibench.cluster.worker import Answer, Kit, Parcel, code_digests, examine
 from xaibench.contracts.component import Component
 from xaibench.errors import PLUGIN_ERRORS, InputError, need_extra, reason
 from xaibench.examination import Bench, Examination, Outcome, Task
@@ -86,7 +86,7 @@ class Coordinator:
                     back = future.result()
                 except KilledWorker:
                     died = Outcome("failed", "each worker that tried this photo died")
-                    back = Parcel(task, None, {}, {}, failures=dict.fromkeys(missing, died))
+                    back = Answer(failures=dict.fromkeys(missing, died))
                 count += len([store.put(record) for record in back.made])
                 failures |= back.failures
                 if (size := back.missing_background) is None:
@@ -112,6 +112,7 @@ class Coordinator:
         fields = {"network": replace(network, module=copy.deepcopy(network.module).cpu())} | {
             n: getattr(bench, n) for n in kept
         }
+        fields["precision"] = bench.model.precision
         try:
             pickled = cloudpickle.dumps(fields)
         except PLUGIN_ERRORS as error:

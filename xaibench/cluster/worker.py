@@ -15,13 +15,13 @@ from torch import Tensor
 from xaibench.case import plain_torch
 from xaibench.catalogue import Catalogue
 from xaibench.errors import InputError
-from xaibench.examination import Bench, Examination, Outcome, Task
+from xaibench.examination import Bench, Examination, MemoryShelf, Outcome, Task
 from xaibench.forward.classifier import Classifier
 from xaibench.forward.devices import choose_device
 from xaibench.images import Photo
 from xaibench.registry import Registry
 from xaibench.spec.resolver import Resolver
-from xaibench.store import Current, Record
+from xaibench.store import Record
 from xaibench.usercode import code_digest, import_file
 
 # Seeded global generators and torch's threads are per process, so photos take turns.
@@ -33,22 +33,20 @@ class NeedsBackground(BaseException):
 
 
 @dataclass
-class Parcel:
-    """One photo on its way to a worker and back."""
-
-    task: Task
-    photo: Photo | None
-    known: dict[str, Record]
-    backgrounds: dict[int, tuple[Tensor, str]]
+class Answer:
     made: list[Record] = field(default_factory=list)
     failures: dict[str, Outcome] = field(default_factory=dict)
     missing_background: int | None = None
 
-    def get(self, base: str, work: Callable[[], Any], current: Current) -> Record:
-        if base not in self.known:
-            self.known[base] = Record.computed(base, work, current)
-            self.made.append(self.known[base])
-        return self.known[base]
+
+@dataclass
+class Parcel:
+    """One photo on its way to a worker, with its stored results."""
+
+    task: Task
+    photo: Photo
+    known: dict[str, Record]
+    backgrounds: dict[int, tuple[Tensor, str]]
 
     def background(self, count: int) -> tuple[Tensor, str]:
         if count not in self.backgrounds:
@@ -100,7 +98,7 @@ class Kit:
         device = choose_device(self.device)
         if device.type == "cuda" and device.index is None and isinstance(self._worker.name, int):
             device = torch.device("cuda", self._worker.name % torch.cuda.device_count())
-        model = Classifier(fields.pop("network"), device)
+        model = Classifier(fields.pop("network"), device, precision=fields.pop("precision"))
         return {**fields, "model": model, "resolver": Resolver(registry, Path(self._folder.name))}
 
     def _unpacked(self, tree: dict[str, bytes]) -> Path:
@@ -116,22 +114,20 @@ def code_digests(components: list[Any]) -> dict[str, str]:
     return own | {"xaibench": code_digest(Examination)}
 
 
-def examine(kit_name: str, parcel: Parcel) -> Parcel:
+def examine(kit_name: str, parcel: Parcel) -> Answer:
     from distributed import get_worker
 
-    back = Parcel(parcel.task, None, dict(parcel.known), parcel.backgrounds)
+    shelf, answer = MemoryShelf(parcel.known), Answer()
     with _one_at_a_time, plain_torch():
         bench = Bench(
             **get_worker().plugins[kit_name].loaded,
-            background=lambda count: back.background(count)[0],
-            background_digest=lambda count: back.background(count)[1],
+            background=lambda count: parcel.background(count)[0],
+            background_digest=lambda count: parcel.background(count)[1],
         )
-        photo = parcel.photo
-        assert photo is not None
         try:
             with bench.resolver.activated():
-                Examination(bench, parcel.task, back, lambda: photo, back.failures).rows()
+                Examination(bench, parcel.task, shelf, lambda: parcel.photo, answer.failures).rows()
         except NeedsBackground as need:
-            back.missing_background = need.args[0]
-    back.known, back.backgrounds = {}, {}
-    return back
+            answer.missing_background = need.args[0]
+    answer.made = [record for base, record in shelf.records.items() if base not in parcel.known]
+    return answer

@@ -76,6 +76,8 @@ class Analysis(Component):
 
     title: ClassVar[str] = ""
     """Its heading in the report; by default its id."""
+    question: ClassVar[str] = ""
+    """What its headline answers. A report without this analysis says that it wasn't asked."""
     findings: ClassVar[tuple[str, ...]] = ()
     """The kinds of finding that it can give, on which a spec may set limits."""
 

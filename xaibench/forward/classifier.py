@@ -4,34 +4,63 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from xaibench.contracts.model import Network
 from xaibench.errors import PLUGIN_ERRORS, InputError, reason
-from xaibench.forward.devices import describe_hardware
+from xaibench.forward.devices import Precision, describe_hardware, return_freed_memory
 from xaibench.forward.gradients import ClassOutput, class_gradient
 from xaibench.forward.logits import LogitModule, Reading, find_reading
-from xaibench.forward.tuning import refer_to, tune
+from xaibench.forward.tuning import gradients_agree, refer_to, tune
 
-# Pixels per batch. On a CPU small batches win, because their activations stay in the cache.
+# On a CPU small batches win, because their activations stay in the cache.
 _CPU_PIXELS = 8 * 224 * 224
+_CPU_ACTIVATION_BYTES = 40_000_000
 _ACCELERATOR_PIXELS = 128 * 224 * 224
 _LARGEST_BATCH = 256
+
+
+class _LargestActivation(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.size = 1
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, Tensor) and result._base is None:
+            self.size = max(self.size, result.nbytes)
+        return result
 
 
 class Classifier:
     """Call it with N×3×H×W images for N×classes logits, on the images' device."""
 
-    def __init__(self, network: Network, device: torch.device, tuned: bool = True) -> None:
+    def __init__(
+        self,
+        network: Network,
+        device: torch.device,
+        tuned: bool = True,
+        precision: Precision = "float32",
+    ) -> None:
         self.network = replace(network, module=_evaluation_copy(network.module))
         self.preprocessing = network.preprocessing
         self.device = device
-        self._tuned = tuned
+        self.precision = precision
+        self._tuned = tuned or precision != "float32"
         self._plain = LogitModule(self.network.module, self.preprocessing, Reading()).to(device)
         names = None if network.classes is None else list(network.classes)
-        count = self._probe_outputs(names)
+        with _LargestActivation() as largest:
+            count = self._probe_outputs(names)
+        pixels = self.preprocessing.size[0] * self.preprocessing.size[1]
+        fitting = _CPU_ACTIVATION_BYTES * len(self._probe()) // largest.size
+        on_cpu = min(fitting, max(8, _CPU_PIXELS // pixels))
+        self._batch = min(
+            _LARGEST_BATCH, on_cpu if device.type == "cpu" else _ACCELERATOR_PIXELS // pixels
+        )
         self.classes = names or [str(index) for index in range(count)]
         self.hardware = describe_hardware(device)
         self.path_names: dict[str, str] = {}
@@ -41,7 +70,6 @@ class Classifier:
         self._lent_state: object = None
         self._borrowed = False
         self._image: Tensor | None = None
-        self._shrinks = 0
 
     def __call__(self, images: Tensor) -> Tensor:
         gradients = images.requires_grad and torch.is_grad_enabled()
@@ -58,10 +86,7 @@ class Classifier:
 
     def batches(self, count: int, gradients: bool = False) -> Iterator[slice]:
         """Slices of `range(count)`, sized to the device and the image."""
-        height, width = self.preprocessing.size
-        on_cpu = self.device.type == "cpu"
-        pixels = (_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // (2 if gradients else 1)
-        size = max(1, min(pixels // (height * width), _LARGEST_BATCH) >> self._shrinks)
+        size = max(1, self._batch // 2 if gradients else self._batch)
         return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
     @property
@@ -98,6 +123,7 @@ class Classifier:
         """Free the copies, which are made again when needed."""
         self._paths.clear()
         self._lent = None
+        return_freed_memory()
 
     def _in_batches(self, count: int, make: Callable[[slice], Tensor], gradients: bool) -> Tensor:
         module = self._path(gradients)
@@ -111,14 +137,23 @@ class Classifier:
             except torch.OutOfMemoryError:
                 if batches[0].stop == 1:
                     raise
-                self._shrinks += 1
+                self._batch = min(self._batch, batches[0].stop) // 2
+            except RuntimeError:
+                # The tuned form was checked on one shape only.
+                if module is self._plain:
+                    raise
+                module = self._plain
 
     def _path(self, gradients: bool) -> LogitModule:
         if not self._tuned:
             return self._plain
+        if not self._paths:
+            tuned = tune(self._plain, self._probe(), self.precision)
+            self._paths[False], self.path_names["forward"] = tuned
         if gradients not in self._paths:
-            self._paths[gradients], name = tune(self._plain, self._probe(), gradients)
-            self.path_names["gradients" if gradients else "forward"] = name
+            agree = gradients_agree(self._paths[False], self._plain, self._probe()[:1])
+            self._paths[True] = self._paths[False] if agree else self._plain
+            self.path_names["gradients"] = self.path_names["forward"] if agree else "plain"
         return self._paths[gradients]
 
     def _probe(self) -> Tensor:

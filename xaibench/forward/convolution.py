@@ -1,7 +1,8 @@
 """CPU convolutions on oneDNN, with packed weights, a fused activation and sum, and Winograd."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -31,8 +32,9 @@ def supports(layer: nn.Module | None) -> bool:
 class _Packed:
     """A weight in the layouts that oneDNN prefers, which depend on the input's shape."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, *geometry: Any) -> None:
-        self._weight, self._bias = weight.contiguous(), bias
+    def __init__(self, weight: Callable[[], Tensor], bias: Tensor | None, *geometry: Any) -> None:
+        self._weight, self._bias = weight, bias  # made again when needed, as Winograd's is large
+        self._size: torch.Size | None = None
         self._geometry = geometry  # stride, dilation, groups
         self._by_shape: dict[object, Tensor] = {}
         self._by_layout: dict[bytes, Tensor] = {}
@@ -42,15 +44,27 @@ class _Packed:
     ) -> Tensor:
         ops, place = torch.ops.mkldnn, (x.shape, padding)
         if place not in self._by_shape:
-            packed = ops._reorder_convolution_weight(
-                self._weight, padding, *self._geometry, x.shape
-            )
-            layout = ops._get_mkldnn_serialized_md(packed).numpy().tobytes()
-            self._by_shape[place] = self._by_layout.setdefault(layout, packed)
+            self._by_shape[place] = self._packed_for(x.shape, padding)
         common = (self._by_shape[place], self._bias, padding, *self._geometry)
         if plus is None:
             return ops._convolution_pointwise(x, *common, activation or "none", [], "")
         return ops._convolution_pointwise.binary(x, plus, *common, "add", 1.0, activation, [], "")
+
+    def _packed_for(self, shape: torch.Size, padding: Pair) -> Tensor:
+        def pack(weight: Tensor) -> tuple[bytes, Tensor]:
+            ops, self._size = torch.ops.mkldnn, weight.shape
+            packed = ops._reorder_convolution_weight(
+                weight.contiguous(), padding, *self._geometry, shape
+            )
+            return ops._get_mkldnn_serialized_md(packed).numpy().tobytes(), packed
+
+        # Packing a blank shows the layout, which most shapes share.
+        if (
+            self._size is not None
+            and (layout := pack(torch.empty(self._size))[0]) in self._by_layout
+        ):
+            return self._by_layout[layout]
+        return self._by_layout.setdefault(*pack(self._weight()))
 
 
 class FastConv(nn.Module):
@@ -75,17 +89,10 @@ class FastConv(nn.Module):
         y: Tensor = _Differentiable.apply(x, plus, self)
         return y if self.activation in (None, "relu") else ACTIVATIONS[str(self.activation)](y)
 
-    def run(
-        self,
-        x: Tensor,
-        plus: Tensor | None,
-        padding: Pair,
-        activation: str | None,
-        direct: bool = False,
-    ) -> Tensor:
+    def run(self, x: Tensor, plus: Tensor | None, padding: Pair, activation: str | None) -> Tensor:
         x = _channels_last(x)
         size = self.output_size(x, padding)
-        if not direct and self._winograd_pays(len(x), *size):
+        if self._winograd_pays(len(x), *size):
             y = self._by_winograd(x, padding, size)
         elif plus is None:
             return self._direct(x, padding, activation)
@@ -127,13 +134,13 @@ class FastConv(nn.Module):
 
     @cached_property
     def _direct(self) -> _Packed:
-        return _Packed(self.weight, self.bias, self.stride, self.dilation, self.groups)
+        return _Packed(self.weight.detach, self.bias, self.stride, self.dilation, self.groups)
 
     @cached_property
     def _mixer(self) -> _Packed:
         bias = None if self.bias is None else winograd.transformed_bias(self.bias)
         return _Packed(
-            winograd.transformed_weight(self.weight), bias, (1, 1), (1, 1), winograd.POINTS
+            partial(winograd.transformed_weight, self.weight), bias, (1, 1), (1, 1), winograd.POINTS
         )
 
     def _winograd_pays(self, count: int, height: int, width: int) -> bool:
@@ -182,8 +189,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, plus: Tensor | None, layer: FastConv) -> Tensor:
         relu = layer.activation == "relu"
-        # Directly: Winograd's larger rounding would flip more ReLUs, and each moves the gradient.
-        y = layer.run(x, plus, layer.padding, "relu" if relu else None, direct=True)
+        y = layer.run(x, plus, layer.padding, "relu" if relu else None)
         ctx.layer, ctx.shape = layer, x.shape
         ctx.save_for_backward(*[y] * relu)
         return y

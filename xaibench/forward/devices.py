@@ -1,13 +1,18 @@
 """Choosing a device, and making it compute in real float32."""
 
+import ctypes
+import functools
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from xaibench.errors import InputError, reason
+
+Precision = Literal["float32", "bfloat16", "float16"]
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -39,7 +44,8 @@ def synchronise(device: torch.device) -> None:
 @contextmanager
 def full_float32() -> Iterator[None]:
     """Turn TF32 off, which CUDA convolutions use by default, and any autocast of the caller's."""
-    backends: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    cudnn: Any = torch.backends.cudnn
+    backends = [cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul]
     before = [backend.fp32_precision for backend in backends]
     # Not `torch.autocast(enabled=False)`: inside it, a plugin's own autocast keeps stale weights.
     casting = {device: torch.is_autocast_enabled(device) for device in ("cpu", "cuda", "mps")}
@@ -54,3 +60,23 @@ def full_float32() -> Iterator[None]:
             backend.fp32_precision = precision
         for device, enabled in casting.items():
             torch.set_autocast_enabled(device, enabled)
+
+
+@functools.cache
+def _glibc() -> Any:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc returns each batch's activations to the kernel and faults them in again."""
+    trim_threshold, mmap_threshold = -1, -3
+    if _glibc():
+        _glibc().mallopt(trim_threshold, 1 << 29)
+        _glibc().mallopt(mmap_threshold, 1 << 25)  # the most that versions before 2.35 accept
+        _glibc().mallopt(mmap_threshold, 1 << 26)
+
+
+def return_freed_memory() -> None:
+    gc.collect()  # traced graphs are full of cycles
+    if _glibc():
+        _glibc().malloc_trim(0)

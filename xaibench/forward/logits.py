@@ -71,7 +71,7 @@ class LogitModule(nn.Module):
         if logits.shape[1] == 1:
             # Half to each side, so that both classes have a gradient.
             logits = torch.cat([-logits, logits], dim=1) / 2
-        return logits.to(images.device)
+        return logits.to(images.device, self.mean.dtype)
 
     def _raw_logits(self, inputs: Tensor) -> Tensor:
         if self.reading.undo == "squash":

@@ -1,9 +1,7 @@
 """The tuned path: faster forms of a network, each used only if it matches the plain module."""
 
 import copy
-import ctypes
-import functools
-import platform
+import math
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +9,9 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
+from xaibench.forward.devices import Precision, keep_freed_memory
 from xaibench.forward.fusing import fuse, speed_up_layers, trace
+from xaibench.forward.gradients import class_gradient
 from xaibench.forward.incremental import Incremental
 from xaibench.forward.logits import LogitModule
 
@@ -28,6 +28,21 @@ class ChannelsLast(nn.Module):
 
     def forward(self, images: Tensor) -> object:
         return self.network(images.contiguous(memory_format=torch.channels_last))
+
+
+class Reduced(nn.Module):
+    """Convolutions and linear layers in 16 bits, which only the user may choose."""
+
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self.dtype = network, dtype
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.to(dtype)
+
+    def forward(self, images: Tensor) -> object:
+        with torch.autocast(images.device.type, self.dtype):
+            return self.network(images)
 
 
 def _fused(network: nn.Module) -> nn.Module:
@@ -48,27 +63,38 @@ _FORMS: dict[str, Rewrite] = {
 }
 
 
-def tune(plain: LogitModule, probe: Tensor, gradients: bool) -> tuple[LogitModule, str]:
-    """The fastest form that gives the plain module's results, and its name."""
+def tune(plain: LogitModule, probe: Tensor, precision: Precision) -> tuple[LogitModule, str]:
+    """The fastest form that gives the plain module's logits, and its name."""
     on_cpu = plain.mean.device.type == "cpu"
     if on_cpu:
-        _keep_freed_memory()
-    try:
-        expected = _results(plain, probe, gradients)
-    except RuntimeError:  # no gradient to compare with; the caller's own pass will say why
-        return plain, "plain"
-    forms = _CPU_FORMS | _FORMS if on_cpu else _FORMS
+        keep_freed_memory()
+    expected = _logits(plain, probe)
+    forms = _CPU_FORMS | _FORMS if on_cpu and precision == "float32" else _FORMS
     # Weights are shared, not copied: no rewrite changes one in place.
     weights = {id(tensor): nn.Parameter(tensor, False) for tensor in plain.parameters()}
-    for name, rewrite in list(forms.items())[gradients and on_cpu :]:
+    for name, rewrite in forms.items():
         # Whatever stops a rewrite, the next form or the plain module serves.
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
             candidate = copy.deepcopy(plain, dict(weights))
             candidate.network = rewrite(candidate.network).eval().requires_grad_(False)
-            found = _results(candidate, probe, gradients)
-            if _agree(found, expected) and _short_way_agrees(candidate, probe[:1]):
+            close = _error(_logits(candidate, probe), expected) <= _LOGIT_TOLERANCE
+            if not (close and _short_way_agrees(candidate, probe[:1])):
+                continue
+            if precision == "float32":
                 return candidate, name
+            candidate.network = Reduced(candidate.network, getattr(torch, precision))
+            error = _error(_logits(candidate, probe), expected)
+            return candidate, f"{name}, {precision} (logits off by {error:.2%} on a probe)"
     return plain, "plain"
+
+
+def gradients_agree(tuned: LogitModule, plain: LogitModule, image: Tensor) -> bool:
+    if isinstance(tuned.network, Reduced):
+        return True  # its error is the user's choice
+    with suppress(Exception):
+        found, expected = (class_gradient(module, image, 0) for module in (tuned, plain))
+        return _error(found, expected) <= _GRADIENT_TOLERANCE
+    return False
 
 
 def refer_to(module: LogitModule, image: Tensor | None) -> None:
@@ -84,34 +110,19 @@ def _short_way_agrees(module: LogitModule, image: Tensor) -> bool:
     changed = image.repeat(2, 1, 1, 1)
     changed[0, :, : height // 5, -width // 5 :] = 0
     changed[1, :, height // 2 : height // 2 + height // 5, width // 3 : width // 2] = 1
-    expected = _results(module, changed, False)
+    expected = _logits(module, changed)
     refer_to(module, image[0])
-    found = _results(module, changed, False)
+    found = _logits(module, changed)
     refer_to(module, None)
-    return _agree(found, expected)
+    return _error(found, expected) <= _LOGIT_TOLERANCE
 
 
-def _results(module: nn.Module, probe: Tensor, gradients: bool) -> list[Tensor]:
-    with torch.set_grad_enabled(gradients):
-        images = probe.clone().requires_grad_(gradients)
-        logits = module(images)
-        slopes = torch.autograd.grad(logits[:, 0].sum(), images) if gradients else ()
-    return [logits.detach(), *slopes]
+@torch.no_grad()
+def _logits(module: LogitModule, images: Tensor) -> Tensor:
+    return module(images.clone())
 
 
-def _agree(found: list[Tensor], expected: list[Tensor]) -> bool:
-    tolerances = (_LOGIT_TOLERANCE, _GRADIENT_TOLERANCE)
-    return all(
-        ours.shape == plain.shape and (ours - plain).norm() <= tolerance * plain.norm()
-        for ours, plain, tolerance in zip(found, expected, tolerances, strict=False)
-    )
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """glibc hands each batch's activations back to the kernel, then faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 1 << 30)
-        mallopt(mmap_threshold, 1 << 25)  # the most that versions before 2.35 accept
-        mallopt(mmap_threshold, 1 << 27)
+def _error(found: Tensor, expected: Tensor) -> float:
+    if found.shape != expected.shape:
+        return math.inf
+    return float((found - expected).double().norm() / expected.double().norm().clamp(min=1e-300))

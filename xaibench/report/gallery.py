@@ -3,6 +3,7 @@
 import base64
 import itertools
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from PIL import Image
 
 from xaibench import pictures
-from xaibench.errors import InputError
+from xaibench.errors import PLUGIN_ERRORS, InputError
 from xaibench.evidence import Setting
 from xaibench.examination import Row
 from xaibench.images import Photo, resize, resize_mask
@@ -40,7 +41,8 @@ def store_thumbnails(run: Run, setting: Setting) -> dict[str, dict[str, str]]:
             facts, preprocessing = setting.photos.facts[name], bench.model.preprocessing
             base = digest(code_digest(pictures.overlay), facts.pixels, facts.masks, preprocessing)
             work = partial(_thumbnail, partial(setting.photos.read, name, preprocessing))
-            keys[model][name] = setting.store.get(base, work, setting.plan.resolver.current).key
+            with suppress(*PLUGIN_ERRORS):  # a photo that has gone bad since the survey isn't shown
+                keys[model][name] = setting.store.get(base, work, setting.plan.resolver.current).key
     return keys
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from xaibench.contracts.component import Parameters
+from xaibench.forward.devices import Precision
 
 SECTIONS = ("dataset", "models", "explainers", "metrics", "analyses")
 
@@ -75,5 +76,7 @@ class Settings(Parameters):
     split: Splitting = Splitting()
     target: Literal["predicted", "label"] = "predicted"
     seed: int = 0
+    precision: Precision = "float32"
+    """16 bits are faster on some hardware, and change the results."""
     plugins: Annotated[list[Path], BeforeValidator(as_list)] = []
     require: Annotated[list[Limit], BeforeValidator(as_list)] = []

@@ -1,7 +1,5 @@
 """Occlusion."""
 
-import itertools
-
 import numpy as np
 import torch
 from pydantic import PositiveInt
@@ -30,11 +28,16 @@ class Occlusion(xaibench.Explainer):
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         image = case.image.to(case.model.device)
         cover = xaibench.filled(case.image, self.fill).to(image)
-        tops, lefts = (self._starts(length) for length in image.shape[1:])
-        windows = [np.s_[:, :0, :0]] + [
-            np.s_[:, top : top + self.patch, left : left + self.patch]
-            for top, left in itertools.product(tops, lefts)
-        ]
+        size = image.shape[1:]
+        tops, lefts = (self._starts(length) for length in size)
+        everywhere = [np.s_[:, y : y + self.patch, x : x + self.patch] for y in tops for x in lefts]
+        # A window that already looks like the cover changes nothing. The others go from the edges
+        # inwards, as windows equally far from the edges reach equally much of each layer.
+        margins = [(min(y, tops[-1] - y), min(x, lefts[-1] - x)) for y in tops for x in lefts]
+        differs = (image - cover).abs() > _EPSILON
+        order = sorted(range(len(everywhere)), key=margins.__getitem__)
+        order = [index for index in order if differs[everywhere[index]].any()]
+        windows = [np.s_[:, :0, :0], *(everywhere[index] for index in order)]
 
         def occluded(rows: slice) -> Tensor:
             batch = image.repeat(len(windows[rows]), 1, 1, 1)
@@ -47,8 +50,9 @@ class Occlusion(xaibench.Explainer):
         rounding = 2 * torch.finfo(logits.dtype).eps * logits[0].abs().max()
         moved = ((logits[1:] - logits[0]).abs() > rounding).any(1)
         log_p = (logits.double().softmax(1)[:, case.target] + _EPSILON).log()
-        grid = ((log_p[0] - log_p[1:]) * moved).clamp(min=0).view(len(tops), len(lefts))
-        return xaibench.Attribution(self._upsampled(grid, image.shape[1:]), {"grid": grid.float()})
+        grid = torch.zeros(len(tops), len(lefts), dtype=log_p.dtype)
+        grid.view(-1)[order] = ((log_p[0] - log_p[1:]) * moved).clamp(min=0)
+        return xaibench.Attribution(self._upsampled(grid, size), {"grid": grid.float()})
 
     def passes(self, size: tuple[int, int]) -> float:
         return 1 + len(self._starts(size[0])) * len(self._starts(size[1]))

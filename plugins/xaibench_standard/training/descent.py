@@ -22,7 +22,9 @@ class Descent(xaibench.Trainer):
     patience: PositiveInt
     """Stop after this many epochs without a lower validation loss."""
     learning_rate: PositiveFloat = 1e-3
+    """AdamW's, at its peak."""
     weight_decay: NonNegativeFloat = 0.01
+    """AdamW's."""
     batch: PositiveInt = 32
     """Photos per step."""
     balance: bool = False

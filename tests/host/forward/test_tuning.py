@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import xaibench
-from support import livened, small_net, smooth_images
+from support import livened, small_net, smooth_images, write_spec
 from xaibench.forward import incremental
 from xaibench.forward.convolution import FastConv
 from xaibench.forward.devices import full_float32
@@ -112,7 +112,7 @@ def test_random_small_architectures(layers, height, width):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(incremental, "LEAST_WORK", 0)
         assert_matches_plain(model)
-    assert model.path_names == {"forward": "fused, incremental", "gradients": "fused"}
+    assert model.path_names == dict.fromkeys(["forward", "gradients"], "fused, incremental")
 
 
 @needs_onednn
@@ -242,3 +242,13 @@ def test_a_plugins_own_autocast_sees_its_new_weights():
             with torch.autocast("cpu"):
                 found.append(layer(torch.ones(1, 1)).item())
     assert found == [1, 2]
+
+
+def test_reduced_precision_is_explicit_keyed_and_reported(tmp_path):
+    spec = write_spec(tmp_path, explainers=["gradient"], metrics=["hoyer"])
+    exact = xaibench.run(spec, "out")
+    reduced = xaibench.run(spec, "out", overrides=["precision=bfloat16"])
+    difference = (exact.predictions["confidence"] - reduced.predictions["confidence"]).abs().max()
+    assert 1e-5 < difference < 0.02
+    assert reduced.manifest["computed"] == 12
+    assert "bfloat16 (logits off by" in reduced.manifest["forward_paths"]["net"]["forward"]
