@@ -1,0 +1,33 @@
+"""On the real photos, with the published weights."""
+
+import xaibench
+
+
+def test_a_head_on_efficientnet_learns_the_solar_panels_and_is_explained_on_the_tuned_path(
+    real_data,
+):
+    run = xaibench.run(
+        {
+            "dataset": {"use": "folder", "root": real_data / "pv"},
+            "models": [{"use": "timm", "arch": "efficientnet_b0.ra_in1k", "train": "head"}],
+            "explainers": [{"use": "lime", "samples": 200}, "occlusion", "integrated-gradients"],
+            "metrics": ["faithfulness", "complexity"],
+            "sample": {"total": 1},
+        }
+    )
+    images = run.images
+    assert (len(images), images["label"].nunique(), images["skipped"].count()) == (878, 6, 0)
+    assert images.groupby("group")["split"].nunique().max() == 1
+    assert run.accuracy()["accuracy"].item() >= 0.8
+    assert set(run.scores["status"]) == {"ok"}
+    assert "plain" not in run.manifest["forward_paths"]["timm"].values()
+
+
+def test_every_magnetic_tile_defect_survives_shrinking(real_data):
+    root = real_data / "magnetic-tile"
+    dataset = xaibench.resolve(
+        "dataset", {"use": "folder", "root": root / "images", "masks": root / "masks"}
+    )
+    small = xaibench.Preprocessing(size=64, mean=0, std=1)
+    empty = [item.label for item in dataset.items() if not small.fit(dataset.read(item)).mask.any()]
+    assert sorted(empty) == ["Free"] * 119 + ["Uneven"] * 4
