@@ -119,11 +119,11 @@ class _Trial:
             self._bench, explainers=only, postponed=frozenset(self._bench.metrics) - {metric}
         )
         timings: list[float] = []
-        # A first call also pays for imports and set-up, so a quick one is repeated.
+        # A first call also pays for imports and set-up.
         before = dict(self._shelf.records)
-        while len(timings) < 2 and sum(timings) < _LONGEST_TRIAL / 2:
+        while len(timings) < 2 and sum(timings) < 2 * _LONGEST_TRIAL:
             self._shelf.records = dict(before)
             examination = Examination(bench, self._task, self._shelf, lambda: self._photo)
             timings.append(_seconds(examination.rows))
-        self._spare -= sum(timings)
+        self._spare -= min(timings) * len(timings)
         return None if examination.failures else min(timings)

@@ -88,13 +88,9 @@ class Evidence(Run):
 def analyse(run: Run, setting: Setting, host_code: str) -> Iterable[dict[str, Any]]:
     """One section of the report per analysis."""
     plan, photos = setting.plan, setting.photos
-    data = [
-        (item.name, item.label, item.group, photos.facts[item.name])
-        for item in photos.items.values()
-    ]
     models = {name: bench.model_key for name, bench in setting.benches.items()}
     given = digest(
-        host_code, data, setting.split, models, plan.settings.seed, run.index["synthetic"]
+        host_code, photos.digest, setting.split, models, plan.settings.seed, run.index["synthetic"]
     )
     spec = {
         key: value for key, value in plan.written().items() if key not in ("analyses", "require")

@@ -97,9 +97,15 @@ class _Loop:
         return run
 
     def _groups(self) -> Iterable[Iterable[str]]:
+        hook, photos = self.plan.resolver.registry.hook.xaibench_groups, self.photos
+        code = [code_digest(implementation.function) for implementation in hook.get_hookimpls()]
+
+        def find() -> list[list[str]]:
+            return [list(group) for group in itertools.chain(*hook(photos=photos))]
+
         try:
-            found = self.plan.resolver.registry.hook.xaibench_groups(photos=self.photos)
-            return [list(group) for group in itertools.chain(*found)]
+            base = digest("groups", code, photos.digest)
+            return list(self.store.get(base, find, self.plan.resolver.current).load())
         except PLUGIN_ERRORS as error:
             # The one failure of a plugin that ends a run, as a split made without it could leak.
             raise InputError(

@@ -31,10 +31,9 @@ def describe_start(plan: Plan) -> dict[str, Any]:
 def describe_results(
     photos: Photos, split: Split, models: dict[str, ReadyModel], skipped: dict[str, str]
 ) -> dict[str, Any]:
-    data = [(n, photos.items[n].label, f.pixels, f.masks) for n, f in photos.facts.items()]
     weights = {n: digest(m.classifier.network.module.state_dict()) for n, m in models.items()}
     return {
-        "hashes": {"data": digest(data), "weights": weights},
+        "hashes": {"data": photos.digest, "weights": weights},
         "split": split.method,
         "training": {name: model.training for name, model in models.items() if model.training},
         "forward_paths": {name: model.classifier.path_names for name, model in models.items()},

@@ -49,6 +49,13 @@ class Photos:
     def __len__(self) -> int:
         return len(self.items)
 
+    @property
+    def digest(self) -> str:
+        """Of the names, labels, groups, pixels and masks."""
+        return digest(
+            [(n, item.label, item.group, self.facts[n]) for n, item in self.items.items()]
+        )
+
     def read(self, name: str, preprocessing: Preprocessing | None = None) -> Photo:
         """The photo as it is, or fitted to a model."""
         photo = self.dataset.read(self.items[name])

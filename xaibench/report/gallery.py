@@ -21,7 +21,9 @@ from xaibench.split import shuffled
 from xaibench.usercode import code_digest
 
 MAX_TILES = 700
-"""Photos and maps together; at about 12 kB each, they keep the page small."""
+"""Photos and maps together."""
+MAX_BYTES = 11_000_000
+_MARKUP_BYTES = 100  # per score
 _TILE_SIDE = 192
 
 
@@ -54,7 +56,7 @@ def _spread(rows: list[Row], count: int) -> list[str]:
         row = by_name[name]
         piles[row["label"] or row["predicted"], row["label"] == row["predicted"]].append(name)
     turns = itertools.chain(*itertools.zip_longest(*piles.values()))
-    return sorted(itertools.islice(filter(None, turns), count))
+    return list(itertools.islice(filter(None, turns), count))
 
 
 def _tile_size(height: int, width: int) -> tuple[int, int]:
@@ -84,15 +86,20 @@ def cards(run: Run) -> list[dict[str, Any]]:
     for table in ("maps", "scores"):
         for row in run.index[table]:
             rows[table, row["model"], row["image"]].append(row)
-    made = []
-    for prediction in run.index["predictions"]:
-        model, image = prediction["model"], prediction["image"]
-        if key := run.index["thumbnails"][model].get(image):
-            scores = [row for row in rows["scores", model, image] if row["status"] == "ok"]
-            tiles = [_tile(run, row, scores) for row in rows["maps", model, image]]
-            layers = {name: data_address(content) for name, content in run.load(key).items()}
-            made.append({**prediction, **layers, "tiles": tiles})
-    return made
+    predictions = {(row["model"], row["image"]): row for row in run.index["predictions"]}
+    thumbnails = run.index["thumbnails"]
+    queues = [[(model, image) for image in images] for model, images in thumbnails.items()]
+    made, room = {}, MAX_BYTES
+    # In the order of selection, so that a page that fills up early is still balanced.
+    for model, image in filter(None, itertools.chain(*itertools.zip_longest(*queues))):
+        scores = [row for row in rows["scores", model, image] if row["status"] == "ok"]
+        tiles = [_tile(run, row, scores) for row in rows["maps", model, image]]
+        files = run.load(thumbnails[model][image])
+        card = {name: data_address(content) for name, content in files.items()} | {"tiles": tiles}
+        if (room := room - len(str(card)) - _MARKUP_BYTES * len(scores)) < 0:
+            break
+        made[model, image] = card
+    return [row | made[place] for place, row in predictions.items() if place in made]
 
 
 def _tile(run: Run, row: Row, scores: list[Row]) -> dict[str, Any]:

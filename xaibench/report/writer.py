@@ -15,7 +15,7 @@ from xaibench.results import Run
 from xaibench.terminal import duration, number
 
 MAX_TABLE_ROWS = 60
-MAX_FIGURE_BYTES = 9_000_000
+MAX_FIGURE_BYTES = 7_500_000
 """For all figures together. Those past it are linked instead."""
 
 

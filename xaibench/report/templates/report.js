@@ -49,6 +49,7 @@ function makeBrowser(form) {
   const more = document.getElementById("more");
   const controls = form.elements;
   const cards = [...holder.children].map((node, place) => ({ node, place, scores: scoresOf(node) }));
+  for (const { node } of cards) node.style.setProperty("--photo", `url(${node.querySelector(".photo").src})`);
   const names = new Set(cards.flatMap((card) => [...card.scores.keys()].slice(1)));
   for (const name of [...names].sort()) controls.sort.add(new Option(name, name));
   let limit = pageSize;
