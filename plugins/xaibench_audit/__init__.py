@@ -2,12 +2,24 @@
 
 import xaibench
 from xaibench_audit.dataset_audit import DatasetAudit
+from xaibench_audit.planted import CueMask, Planted, PlantedEffect
+from xaibench_audit.shortcuts.analysis import Shortcuts
 from xaibench_audit.twins import find_twins, twin_groups
 
 
 @xaibench.hookimpl
 def xaibench_analyses() -> list[type[xaibench.Analysis]]:
-    return [DatasetAudit]
+    return [DatasetAudit, Shortcuts, PlantedEffect]
+
+
+@xaibench.hookimpl
+def xaibench_datasets() -> list[type[xaibench.Dataset]]:
+    return [Planted]
+
+
+@xaibench.hookimpl
+def xaibench_masks() -> list[type[xaibench.Mask]]:
+    return [CueMask]
 
 
 @xaibench.hookimpl

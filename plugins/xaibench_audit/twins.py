@@ -4,6 +4,7 @@ A coarse descriptor proposes a few neighbours for each photo. Each pair is then 
 by its fine detail, which different parts of one design don't share.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable
@@ -52,8 +53,15 @@ def find_twins(photos: xaibench.Photos, least: float = TWIN) -> list[Pair]:
             pairs.append(Pair(original, name, 1.0))
         photos.report("Looking for twins", done, len(photos))
     names = list(originals.values())
-    found = match(torch.stack(thumbnails), least)
-    return pairs + [Pair(names[first], names[second], alike) for first, second, alike in found]
+    found = _related(torch.stack(thumbnails).numpy().tobytes())
+    return pairs + [Pair(names[a], names[b], alike) for a, b, alike in found if alike >= least]
+
+
+@functools.lru_cache(maxsize=1)
+def _related(thumbnails: bytes) -> list[tuple[int, int, float]]:
+    """Remembered, as the split and both audits ask about the same photos."""
+    pixels = torch.frombuffer(bytearray(thumbnails), dtype=torch.uint8)
+    return match(pixels.view(-1, _SIDE, _SIDE), RELATED)
 
 
 def connected(links: Iterable[Iterable[str]]) -> list[list[str]]:

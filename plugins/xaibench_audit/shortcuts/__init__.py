@@ -1,0 +1,1 @@
+"""The shortcut audit. `patterns`, `looks` and `regions` propose cues, and `trial` tests them."""

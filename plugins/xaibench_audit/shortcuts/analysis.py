@@ -1,0 +1,214 @@
+"""Whether a model is right for the wrong reasons."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from pydantic import Field
+
+import xaibench
+from xaibench_audit.shortcuts import regions, reporting, trial
+from xaibench_audit.shortcuts.cue import Cue
+from xaibench_audit.shortcuts.looks import Looks
+from xaibench_audit.shortcuts.patterns import pattern_cue
+from xaibench_audit.shortcuts.pool import LEAST_PHOTOS, Pool, Target, owners_of
+from xaibench_audit.shortcuts.sightings import Search, at_one_place
+from xaibench_audit.twins import RELATED, connected, find_twins
+from xaibench_audit.wording import counted
+
+_MOST_CLASSES = 12
+_SHOWN_FIGURES = 4
+_FEW_PHOTOS = 30
+
+
+class Shortcuts(xaibench.Analysis):
+    """Cues other than the fault that drive a class, each tested by adding and removing it.
+
+    It needs no masks, explainers, gradients or hint of the cue. Masks sharpen its verdicts.
+    """
+
+    name = "shortcuts"
+    title = "Shortcuts"
+    findings = ("shortcut",)
+    classes: list[str] = []
+    """The classes to audit; by default the twelve with most photos."""
+    per_class: int = Field(120, ge=LEAST_PHOTOS)
+    """The most photos of one class that are looked at."""
+    trials: int = Field(100, ge=10, le=150)
+    """The most photos of other classes that a cue is added to."""
+    least_effect: float = Field(0.1, gt=0, lt=1)
+    """The share of predictions that a cue must flip, beyond its control, to be confirmed."""
+    explainer: xaibench.Explainer | None = None
+    """What shows where the model looks; by default a coarse occlusion."""
+
+    def check(self, plan: xaibench.Plan) -> None:
+        for model in plan.built.values():
+            known = model.classifier.classes
+            for name in set(self.classes) - set(known):
+                message = f"'{name}' is no class of the model. {xaibench.nearest(name, known)}"
+                raise xaibench.InputError(message.strip(), ("classes",))
+
+    def passes(self, plan: xaibench.Plan) -> float:
+        classes = len(self.classes) or min(len(plan.classes) or 4, _MOST_CLASSES)
+        photos = min(len(plan.items), self.per_class * (classes + 1))
+        size = max(model.classifier.preprocessing.size for model in plan.built.values())
+        explaining = regions.EXPLAINED * xaibench.resolve(
+            "explainer", self._explainer(size)
+        ).passes(size)
+        return photos + classes * (
+            explaining + 15 * trial.SCREENING + 3 * min(self.trials, photos / 2)
+        )
+
+    def _explainer(self, size: tuple[int, int]) -> dict[str, Any]:
+        stride = max(1, round((size[0] * size[1]) ** 0.5 / 8))
+        default = {"use": "occlusion", "patch": 2 * stride, "stride": stride}
+        return self.explainer.entry() if self.explainer else default
+
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
+        links = [(pair.first, pair.second) for pair in find_twins(evidence.photos, RELATED)]
+        groups = _groups(evidence, links)
+        rows: list[list[Any]] = []
+        outputs: list[xaibench.Output] = []
+        answers = []
+        for model_id, model in evidence.models.items():
+            owners = owners_of(evidence, model_id)
+            audited, left_out = self._audited(owners, groups)
+            if not audited:
+                answers.append(
+                    f"{model_id} could not be tested for shortcuts, as the photos are too few: it "
+                    f"takes {LEAST_PHOTOS} unrelated photos of a class and {2 * LEAST_PHOTOS} of "
+                    "other classes."
+                )
+                continue
+            pool = Pool(evidence, model_id, owners, groups, audited, self.per_class)
+            screened = list(self._screened(pool, audited))
+            tested = [trial.try_out(pool, one, self.trials) for one in trial.shortlist(screened)]
+            results = trial.judge(tested, self.least_effect)
+            answers.append(_answer(pool, results, len(screened), audited, left_out))
+            rows += _rows(pool, screened, results)
+            outputs += _outputs(pool, results)
+            model.release()
+        yield xaibench.Text(" ".join(answers), headline=True)
+        yield from outputs
+        if rows:
+            yield from _tables(rows)
+
+    def _audited(
+        self, owners: dict[str, str], groups: dict[str, str]
+    ) -> tuple[list[str], list[str]]:
+        """The classes that are audited, and those that are left out."""
+        families = {(owner, groups.get(name, name)) for name, owner in owners.items()}
+        sizes, total = (
+            Counter(owner for owner, _ in sorted(families)),
+            len({g for _, g in families}),
+        )
+        wanted = self.classes or [name for name, _ in sizes.most_common()]
+        able = [name for name in wanted if LEAST_PHOTOS <= sizes[name] <= total - 2 * LEAST_PHOTOS]
+        audited = sorted(set(able if self.classes else able[:_MOST_CLASSES]))
+        return audited, [name for name in wanted if name not in audited]
+
+    def _screened(self, pool: Pool, audited: list[str]) -> Iterator[trial.Screened]:
+        looks, step = Looks(pool), f"{pool.model_id}: looking for shortcuts"
+        for done, name in enumerate(audited):
+            pool.evidence.photos.report(step, done, len(audited))
+            target = pool.target(pool.model.classes.index(name))
+            if min(len(target.proposing.others), len(pool.unrelated(target.proposing.own))) >= 3:
+                cues = [*self._local_cues(pool, target), *looks.cues(target)]
+                yield from (trial.screen(pool, target, cue) for cue in cues)
+        pool.evidence.photos.report(step, len(audited), len(audited))
+
+    def _local_cues(self, pool: Pool, target: Target) -> Iterator[Cue]:
+        palette = regions.Palette(pool, target.proposing.others)
+        spots = regions.hot_spots(pool, target, palette, self._explainer(pool.size))
+        moving = Search(pool, target).sightings(regions.seeds(target, palette, spots))
+        for sighting in (*at_one_place(pool, target), *moving):
+            if cue := pattern_cue(pool, target, sighting):
+                yield cue
+        yield from regions.spot_cues(pool, target, spots)
+        yield from regions.border_cues(pool, target)
+        yield from regions.background_cues(pool, target)
+
+
+def _groups(evidence: xaibench.Evidence, links: list[tuple[str, str]]) -> dict[str, str]:
+    """For each photo that has a relative, a name that they share."""
+    firsts: dict[str, str] = {}
+    given = [
+        (name, firsts.setdefault(group, name)) for name, group in evidence.split.groups.items()
+    ]
+    return {name: group[0] for group in connected(links + given) for name in group}
+
+
+def _answer(
+    pool: Pool, results: list[trial.Result], proposed: int, audited: list[str], left_out: list[str]
+) -> str:
+    counts = Counter(result.verdict for result in results)
+    tally = (
+        f"{counted(proposed, 'possible cue')} in {len(audited)} of its classes: "
+        f"{counts['confirmed'] or 'none'} confirmed, {counts['suspected'] or 'none'} suspected."
+    )
+    if counts["confirmed"] or counts["suspected"]:
+        sentences = [reporting.claim(pool, results[0]), f"It was tried on {tally}"]
+    else:
+        sentences = [f"{pool.model_id} was tried on {tally} Cues of other kinds may remain."]
+    if left_out:
+        sentences.append(
+            f"Not audited, as they have too few photos or the classes are too many: "
+            f"{xaibench.listing(left_out, 4)}."
+        )
+    fewest = min(
+        len(pool.target(pool.model.classes.index(name)).testing.others) for name in audited
+    )
+    if fewest < _FEW_PHOTOS:
+        sentences.append(
+            f"With as few as {fewest} photos to test on, only a strong cue can be found."
+        )
+    return " ".join(sentences)
+
+
+def _outputs(pool: Pool, results: list[trial.Result]) -> Iterator[xaibench.Output]:
+    for rank, result in enumerate(results, 1):
+        yield (finding := reporting.finding(pool, result))
+        if result.added.photos and result.verdict != "cleared":
+            yield xaibench.Figure(
+                f"shortcuts/{pool.model_id}-{rank}-{result.verdict}",
+                reporting.pictures(pool, result),
+                f"{result.verdict.capitalize()}: {finding.summary}",
+                in_report=rank <= _SHOWN_FIGURES,
+                photographic=True,
+            )
+
+
+def _rows(
+    pool: Pool, screened: list[trial.Screened], results: list[trial.Result]
+) -> list[list[Any]]:
+    def named(cue: Cue) -> list[Any]:
+        return [pool.model_id, pool.model.classes[cue.label], cue.description]
+
+    rows = [
+        [*named(r.cue), r.verdict, len(r.added.photos), r.added.effect, *r.added.interval, r.p]
+        for r in results
+    ]
+    others = [one.cue for one in screened if all(one.cue is not result.cue for result in results)]
+    return rows + [[*named(cue), "set aside", *[None] * 5] for cue in others]
+
+
+def _tables(rows: list[list[Any]]) -> Iterator[xaibench.Output]:
+    table = pd.DataFrame(
+        rows, columns=["model", "class", "cue", "verdict", "n", "effect", "low", "high", "p"]
+    ).astype({"n": "Int64"})
+    caption = (
+        "The cues that were tested. The effect is the share of n photos that a cue draws to the "
+        "class, less its control's share, with a 95% interval. p is corrected for the number of "
+        "tests."
+    )
+    tested = table[table["verdict"] != "set aside"]
+    yield xaibench.Table("shortcuts", tested, caption, in_report=not tested.empty)
+    yield xaibench.Table("shortcut-candidates", table.iloc[:, :4], in_report=False)
+    yield xaibench.Text(
+        "The audit looks for patterns that recur at one place or anywhere, the spots that the "
+        "model looks at, corners and borders, the background where there are masks, and colour, "
+        "brightness, contrast, vignetting, blur, noise and compression. Cues that did less than "
+        "others on a first try, or that repeat a finding, were set aside; "
+        "tables/shortcut-candidates.csv lists them all."
+    )
