@@ -57,6 +57,8 @@ from .images import read_photo as read_photo
 from .images import resize as resize
 from .images import resize_mask as resize_mask
 from .keys import seed_from as seed_from
+from .names import composed as composed
+from .names import existing as existing
 from .photos import Photos as Photos
 from .pictures import overlay as overlay
 from .pictures import stretched as stretched

@@ -177,3 +177,13 @@ def schema(plugins: Plugins = None) -> None:
         from xaibench.spec.json_schema import json_schema
 
         print(json.dumps(json_schema(_registry(plugins)), indent=1))
+
+
+@app.command()
+def new_plugin(name: str) -> None:
+    """Write a plugin package, with tests, in the current folder."""
+    with _plain_errors():
+        from xaibench import scaffold
+
+        path = scaffold.new_plugin(name, Path.cwd()).name
+        terminal.say(f"Wrote {path}. Try it: pip install -e ./{path} && pytest {path}")

@@ -18,6 +18,7 @@ from xaibench.errors import PLUGIN_ERRORS, InputError, NotApplicable, listing, n
 from xaibench.forward.classifier import Classifier
 from xaibench.forward.devices import choose_device
 from xaibench.keys import digest, recording_reads, seed_from
+from xaibench.names import existing
 from xaibench.registry import Registry, kind_of
 from xaibench.spec.document import Document
 from xaibench.spec.overrides import apply_override
@@ -25,7 +26,7 @@ from xaibench.spec.resolver import Entry, Resolver
 from xaibench.spec.schema import SECTIONS, Settings
 from xaibench.spec.validation import Inside, validate
 from xaibench.split import Split, choose_sample, divide
-from xaibench.usercode import code_digest, existing
+from xaibench.usercode import code_digest
 
 SpecSource = str | Path | dict[str, Any]
 

@@ -19,6 +19,7 @@ from pydantic_core import core_schema
 
 from xaibench.errors import PLUGIN_ERRORS, InputError, nearest, reason
 from xaibench.keys import digest
+from xaibench.names import existing
 
 _SITE_FOLDERS = {Path(folder) for folder in (*site.getsitepackages(), site.getusersitepackages())}
 
@@ -194,14 +195,3 @@ class Factory(str):
         source, _, name = self.rpartition(":")
         file = self.file or Path(inspect.getfile(importlib.import_module(source)))
         return digest(name, _file_digest(file))
-
-
-def existing(path: Path) -> Path:
-    """`path`, made absolute, or an error that offers the nearest name in the folder above."""
-    path = path.absolute()
-    if path.exists():
-        return path
-    missing = next(part for part in (path, *path.parents) if part.parent.exists())
-    siblings = [sibling.name for sibling in missing.parent.glob("[!.]*")]
-    hint = nearest(missing.name, siblings)
-    raise InputError(f"{path} does not exist. {hint if hint.endswith('?') else ''}".strip())

@@ -85,13 +85,14 @@ def test_a_run_writes_the_output_folder():
         ("std: 0.25", "std: 0.25\n    train: haed", ["line 8", "Did you mean 'head'"]),
         ("small_net", "smal_net", ["line 4", "Did you mean 'small_net'"]),
         ("support:", "net.py:", ["line 4", "net.py does not exist"]),
-        ("  - gradient", "\t- gradient", ["line 9", "not valid YAML"]),
+        ("  - gradient", "\t- gradient", ["line 9", "not valid YAML", "not tabs"]),
+        ("dataset: ", "dataset:\xa0", ["line 1", "no-break space"]),
         ("sample:", "plugins: [mine.py]\nsample:", ["line 13", "mine.py does not exist"]),
     ],
 )
 @pytest.mark.parametrize("command", ["run", "check"])
 def test_bad_input_gives_exit_2_and_one_message_before_any_work(command, old, new, expected):
-    Path("spec.yaml").write_text(SPEC.replace(old, new, 1))
+    Path("spec.yaml").write_text(SPEC.replace(old, new, 1), "utf-8")
     result = cli(command, "spec.yaml")
     assert result.exit_code == 2
     assert len(result.output.splitlines()) == 1

@@ -99,3 +99,10 @@ def test_classes_give_the_output_order_and_target_picks_what_is_explained(tmp_pa
     )
     maps = xaibench.run(spec).maps
     assert maps["target"].tolist() == [classes.index(name[0]) for name in maps["image"]]
+
+
+def test_a_class_folder_from_macos_matches_its_typed_name(tmp_path):
+    photo_folder(tmp_path / "photos", ["Pru\u0308fung", "b"])
+    model = model_entry(2) | {"classes": ["Pr\u00fcfung", "b"]}
+    run = xaibench.run(write_spec(tmp_path, models=[model]))
+    assert set(run.predictions["label"]) == {"Pr\u00fcfung", "b"}

@@ -8,6 +8,7 @@ from typing import Literal
 
 from xaibench.contracts.component import Component
 from xaibench.images import Photo, read_photo
+from xaibench.names import composed
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Item:
     """Items of one group, such as photos of one part, stay on one side of a split."""
     recipe: object = None
     """Anything else that `read` needs. Its `repr` is part of the photo's key."""
+
+    def __post_init__(self) -> None:
+        for field in ("name", "label", "group"):
+            if (value := getattr(self, field)) is not None:
+                object.__setattr__(self, field, composed(str(value)))
 
 
 class Dataset(Component):

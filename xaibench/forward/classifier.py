@@ -16,6 +16,7 @@ from xaibench.forward.devices import Precision, describe_hardware, return_freed_
 from xaibench.forward.gradients import ClassOutput, class_gradient
 from xaibench.forward.logits import LogitModule, Reading, find_reading
 from xaibench.forward.tuning import gradients_agree, refer_to, tune
+from xaibench.names import composed
 
 # On a CPU small batches win, because their activations stay in the cache.
 _CPU_PIXELS = 8 * 224 * 224
@@ -52,7 +53,7 @@ class Classifier:
         self.precision = precision
         self._tuned = tuned or precision != "float32"
         self._plain = LogitModule(self.network.module, self.preprocessing, Reading()).to(device)
-        names = None if network.classes is None else list(network.classes)
+        names = None if network.classes is None else list(map(composed, network.classes))
         with _LargestActivation() as largest:
             count = self._probe_outputs(names)
         pixels = self.preprocessing.size[0] * self.preprocessing.size[1]

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from xaibench.errors import InputError, Where
+from xaibench.names import composed
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
@@ -17,6 +18,11 @@ MAX_VALUES = 200_000
 """After aliases are expanded."""
 
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_UNSEEN = {
+    "\t": "Indent with spaces, not tabs.",
+    "\xa0": "There is a no-break space here, as in text copied from a web page; type a plain one.",
+    "```": "Remove the ``` lines.",
+}
 _INTEGER = re.compile(r"[-+]?\d{1,3}(_\d{3})+|[-+]?\d{1,100}")
 _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -64,7 +70,16 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problem = " ".join(filter(None, [error.context, error.problem]))
-            raise InputError(f"{name}, line {line}: not valid YAML: {problem}.") from None
+            # The cause may be invisible, and on the line before the one that fails.
+            near = (
+                (error.problem_mark.buffer or "").split("\n")[max(0, line - 2) : line]
+                if error.problem_mark
+                else []
+            )
+            hints = [hint for mark, hint in _UNSEEN.items() if mark in "".join(near)]
+            raise InputError(
+                " ".join([f"{name}, line {line}: not valid YAML: {problem}.", *hints])
+            ) from None
         except yaml.YAMLError as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"{name} is not UTF-8 text ({cause}). Save it as UTF-8.") from None
@@ -99,7 +114,7 @@ class Document:
         if node.tag.endswith(":null"):
             return None
         quoted = isinstance(node, yaml.ScalarNode) and node.style
-        return node.value if quoted else Unquoted(node.value)
+        return composed(node.value) if quoted else Unquoted(composed(node.value))
 
     def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
         merged: dict[str, Any] = {}

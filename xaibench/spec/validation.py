@@ -11,8 +11,8 @@ from pydantic_core import ErrorDetails
 
 from xaibench.contracts.component import Component
 from xaibench.errors import InputError, Where, nearest
+from xaibench.names import existing
 from xaibench.spec.document import Unquoted, settled
-from xaibench.usercode import existing
 
 Built = TypeVar("Built", bound=BaseModel)
 ComponentMaker = Callable[[type[Component], Any], Component]
@@ -49,7 +49,7 @@ def validate(
             if key not in fields:
                 owner = f" for '{cls.name}'" if issubclass(cls, Component) else ""
                 hint = nearest(key, [*fields, *other_keys])
-                raise InputError(f"Unknown key '{key}'{owner}. {hint}")
+                raise InputError(f"Unknown key {key!r}{owner}. {hint}")
             values[key] = _prepared(value, fields[key].annotation, base, make_component)
     try:
         return cls.model_validate(values, context=base)

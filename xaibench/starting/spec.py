@@ -13,6 +13,7 @@ from xaibench.case import plain_torch, seeded
 from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.errors import PLUGIN_ERRORS, InputError, Unreadable, listing, reason
 from xaibench.folder import write_json
+from xaibench.names import existing
 from xaibench.plan import make_plan
 from xaibench.registry import Registry
 from xaibench.spec.document import Document
@@ -21,7 +22,6 @@ from xaibench.spec.resolver import Resolver
 from xaibench.spec.schema import Sample
 from xaibench.split import choose_sample
 from xaibench.starting.preprocessing import Trial, best_preprocessing
-from xaibench.usercode import existing
 
 SPEC, SCHEMA = Path("spec.yaml"), Path("xaibench.schema.json")
 _TRIAL_PHOTOS = 24

@@ -60,7 +60,7 @@ class Folder(xaibench.Dataset):
 
 
 def _stem(path: PurePosixPath) -> str:
-    return str(path.with_suffix("")).casefold()
+    return xaibench.composed(str(path.with_suffix(""))).casefold()
 
 
 def _has_splits(folders: set[str]) -> bool:

@@ -31,7 +31,7 @@ class LabelTable(xaibench.Dataset):
     def items(self) -> Iterator[xaibench.Item]:
         root = self.root or self.file.parent
         first_lines: dict[str, int] = {}
-        spellings: dict[str, str] = {}
+        spellings: dict[tuple[str, str], str] = {}
         for line, row in self._rows():
             if not row.get("image"):
                 raise self._error(line, "the image is empty")
@@ -40,8 +40,11 @@ class LabelTable(xaibench.Dataset):
             if first_lines.setdefault(name, line) != line:
                 raise self._error(line, f"{name} is already listed on line {first_lines[name]}")
             label, split = row.get("label", ""), row.get("split", "").lower()
-            if (usual := spellings.setdefault(label.casefold(), label)) != label:
-                raise self._error(line, f"the labels '{label}' and '{usual}' differ only in case")
+            for column in ("label", "group"):
+                cell = xaibench.composed(row.get(column, ""))
+                usual = spellings.setdefault((column, " ".join(cell.casefold().split())), cell)
+                if usual != cell:
+                    raise self._error(line, f"{cell!r} and {usual!r} differ only in case or spaces")
             if split and split not in SPLIT_NAMES:
                 raise self._error(line, f"the split '{split}' is none of train, val and test")
             mask = self._existing(root, row["mask"], line) if row.get("mask") else None
@@ -79,13 +82,10 @@ class LabelTable(xaibench.Dataset):
                 yield line, dict(zip(header, cells, strict=False))
 
     def _existing(self, root: Path, cell: str, line: int) -> Path:
-        path = root / cell.replace("\\", "/")
-        if not path.is_file():
-            hint = xaibench.nearest(path.name, [file.name for file in path.parent.glob("*")])
-            raise self._error(line, f"{path} does not exist", hint if hint.endswith("?") else "")
-        return path
+        try:
+            return xaibench.existing(root / cell.replace("\\", "/"))
+        except xaibench.InputError as error:
+            raise xaibench.InputError(f"{self.file}, line {line}: {error}", ("file",)) from None
 
-    def _error(self, line: int, problem: str, hint: str = "") -> xaibench.InputError:
-        return xaibench.InputError(
-            f"{self.file}, line {line}: {problem}. {hint}".strip(), ("file",)
-        )
+    def _error(self, line: int, problem: str) -> xaibench.InputError:
+        return xaibench.InputError(f"{self.file}, line {line}: {problem}.", ("file",))

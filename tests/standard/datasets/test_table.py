@@ -66,3 +66,11 @@ def test_masks_and_another_root(tmp_path):
     ).items()
     assert (first.mask, first.label) == (tmp_path / "photos/b/0.png", "x")
     assert (second.mask, second.label) == (None, None)
+
+
+def test_accents_match_however_they_are_stored(tmp_path):
+    photo_folder(tmp_path, ["Pru\u0308fung"])
+    text = "image,label\nPr\u00fcfung/0.png,Pr\u00fcfung\nPru\u0308fung/1.png,Pru\u0308fung\n"
+    assert [row[:2] for row in listed(tmp_path, text)] == [
+        (f"Prüfung/{n}.png", "Prüfung") for n in (0, 1)
+    ]

@@ -1,0 +1,24 @@
+"""Names and paths as people type them. macOS stores an accent apart from its letter."""
+
+import unicodedata
+from pathlib import Path
+
+from xaibench.errors import InputError, nearest
+
+
+def composed(text: str) -> str:
+    """Equal for texts that differ only in how their accents are stored."""
+    return unicodedata.normalize("NFC", text)
+
+
+def existing(path: Path) -> Path:
+    """`path` as it is on disk and absolute, or an error that offers the nearest name."""
+    path = path.absolute()
+    if path.exists():
+        return path
+    missing = next(part for part in (path, *path.parents) if part.parent.exists())
+    siblings = {composed(sibling.name): sibling for sibling in missing.parent.glob("[!.]*")}
+    if (same := siblings.get(composed(missing.name), missing)) != missing:
+        return existing(same / path.relative_to(missing))
+    hint = nearest(missing.name, siblings)
+    raise InputError(f"{path} does not exist. {hint if hint.endswith('?') else ''}".strip())
