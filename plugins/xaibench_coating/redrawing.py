@@ -61,8 +61,9 @@ def random_layers(
 
     def place(name: str) -> int:
         """A layer that is never called itself, as in attention, goes with its parent."""
-        layer = module.get_submodule(name)
-        return started.get(layer, 0) if layer in started or not name else place(_parent(name))
+        while name and module.get_submodule(name) not in started:
+            name = name.rpartition(".")[0]
+        return started.get(module.get_submodule(name), 0)
 
     return {name: learned(layers[name]) for name in sorted(layers, key=place)[::-1]}
 
@@ -101,7 +102,3 @@ def _run(
 def _size(tensor: Tensor) -> float:
     """The root mean square."""
     return float(tensor.norm()) / max(1, tensor.numel()) ** 0.5
-
-
-def _parent(name: str) -> str:
-    return name.rpartition(".")[0]

@@ -45,8 +45,8 @@ class Verdict(xaibench.Analysis):
     findings = ("dominated-explainer",)
     margins: Margins = Margins()
     """Ties for sensitivity, noise, speed and randomisation, as in {speed: 0.2}."""
-    model_blind: float = Field(0.5, gt=0, le=1)
-    """The `model-randomisation` from which a map is said to largely ignore the model."""
+    model_blind: float = Field(0.3, gt=0, le=1)
+    """The `model-randomisation` from which a map is said to partly ignore the model."""
 
     def check(self, plan: xaibench.Plan) -> None:
         if missing := [metric for metric in _VIRTUES if not plan.scored(metric)]:
@@ -121,7 +121,7 @@ class Verdict(xaibench.Analysis):
             if named := _joined([f"{name} ({value:.2f})" for name, value in blind.items()]):
                 sentences.append(
                     f"The maps of {named} stay similar when the network's weights are randomised, "
-                    "so they show the photo more than what the model has learned."
+                    "so much of what they show doesn't come from what the model has learned."
                 )
         return " ".join(filter(None, sentences))
 

@@ -2,10 +2,11 @@ import math
 
 import pandas as pd
 import pytest
+import timm
 import torch
 
 import xaibench
-from support import cli, model_entry, photo_folder, save_image
+from support import cli, livened, model_entry, photo_folder, save_image
 from xaibench_coating.comparison import class_balanced, dominated_by
 
 PAPER = ["gradient", "deconvnet", "guided-backprop"]
@@ -157,6 +158,18 @@ def test_the_added_pooling_averages_windows_of_four():
     assert torch.allclose(seen[1], torch.nn.functional.avg_pool2d(seen[0], 4))
     with pytest.raises(xaibench.InputError, match="no ResNet"):
         xaibench.resolve("model", entry | {"arch": "test_convnext"}).build(["a", "b"])
+
+
+@pytest.mark.parametrize("arch", ["test_resnet", "resnet10t", "seresnext26d_32x4d"])
+def test_folding_and_pooling_leave_the_network_s_function(tmp_path, arch):
+    usual = livened(timm.create_model(arch, num_classes=2))
+    torch.save(usual.state_dict(), tmp_path / "weights.pt")
+    entry = {"use": "pooled-resnet", "arch": arch, "weights": "weights.pt", "size": 224}
+    images = torch.rand(1, 3, 224, 224)
+    for train in ("head", "full"):
+        module = xaibench.resolve("model", entry | {"train": train}).build(["a", "b"]).module
+        assert torch.allclose(module.eval()(images), usual(images), atol=1e-4)
+        assert any("running_var" in key for key in module.layer4.state_dict()) == (train == "full")
 
 
 def test_the_quick_study_differs_in_size_alone():
