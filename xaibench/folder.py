@@ -1,6 +1,7 @@
 """The run folder: recognising it, claiming it, and replacing its files safely."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,12 +19,18 @@ _LOCK = ".xaibench.lock"
 _UNFINISHED = ".xaibench-part"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """A reader, or a run that is killed, sees the old file or the new one, never half of one."""
+def write_atomically(path: Path, content: bytes, durable: bool = False) -> None:
+    """A reader, or a run that is killed, sees the old file or the new one, never half of one.
+
+    A durable file also survives a power cut. Stored arrays needn't, as they have checksums.
+    """
     part = path.with_name(_UNFINISHED)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         part.write_bytes(content)
+        if durable:
+            with part.open("ab") as stream:
+                os.fsync(stream.fileno())
         part.replace(path)
     except OSError as error:
         with suppress(OSError):
@@ -32,7 +39,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
-    write_atomically(path, json.dumps(value, indent=indent).encode() + b"\n")
+    write_atomically(path, json.dumps(value, indent=indent).encode() + b"\n", durable=True)
 
 
 def write_manifest(folder: Path, content: dict[str, Any]) -> None:

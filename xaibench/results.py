@@ -82,7 +82,7 @@ class Run:
             for row in failed
             if row["status"] == "failed" and not row["note"].startswith("no map: ")
         )
-        counted = [f"{cause} ({n} results)" for cause, n in causes.value_counts().items()]
+        counted = [f"{cause} ({n}×)" for cause, n in causes.value_counts().items()]
         missed = [f"Missed: {r['summary']}" for r in self.index["requirements"] if not r["met"]]
         return [*self.index["failures"], *counted, *missed]
 

@@ -4,37 +4,18 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from xaibench.contracts.model import Network
-from xaibench.errors import PLUGIN_ERRORS, InputError, reason
 from xaibench.forward.devices import Precision, describe_hardware, return_freed_memory
 from xaibench.forward.gradients import ClassOutput, class_gradient
-from xaibench.forward.logits import LogitModule, Reading, find_reading
+from xaibench.forward.logits import LogitModule
+from xaibench.forward.probing import probe_images, settle
 from xaibench.forward.tuning import gradients_agree, refer_to, tune
 from xaibench.names import composed
-
-# On a CPU small batches win, because their activations stay in the cache.
-_CPU_PIXELS = 8 * 224 * 224
-_CPU_ACTIVATION_BYTES = 40_000_000
-_ACCELERATOR_PIXELS = 128 * 224 * 224
-_LARGEST_BATCH = 256
-
-
-class _LargestActivation(TorchFunctionMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.size = 1
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        if isinstance(result, Tensor) and result._base is None:
-            self.size = max(self.size, result.nbytes)
-        return result
 
 
 class Classifier:
@@ -52,17 +33,11 @@ class Classifier:
         self.device = device
         self.precision = precision
         self._tuned = tuned or precision != "float32"
-        self._plain = LogitModule(self.network.module, self.preprocessing, Reading()).to(device)
+        self._plain = LogitModule(self.network.module, self.preprocessing).to(device)
         names = None if network.classes is None else list(map(composed, network.classes))
-        with _LargestActivation() as largest:
-            count = self._probe_outputs(names)
-        pixels = self.preprocessing.size[0] * self.preprocessing.size[1]
-        fitting = _CPU_ACTIVATION_BYTES * len(self._probe()) // largest.size
-        on_cpu = min(fitting, max(8, _CPU_PIXELS // pixels))
-        self._batch = min(
-            _LARGEST_BATCH, on_cpu if device.type == "cpu" else _ACCELERATOR_PIXELS // pixels
-        )
-        self.classes = names or [str(index) for index in range(count)]
+        traits = settle(self._plain, self.preprocessing.size, names)
+        self._batch = traits.batch
+        self.classes = names or [str(index) for index in range(traits.class_count)]
         self.hardware = describe_hardware(device)
         self.path_names: dict[str, str] = {}
         """Which form has served forward passes, and which gradients."""
@@ -74,16 +49,19 @@ class Classifier:
 
     def __call__(self, images: Tensor) -> Tensor:
         gradients = images.requires_grad and torch.is_grad_enabled()
-        return self._in_batches(len(images), lambda rows: images[rows], gradients)
+        return self._in_batches(len(images), gradients, lambda module, rows: module(images[rows]))
 
     def predict(self, count: int, make: Callable[[slice], Tensor]) -> Tensor:
         """Logits, on the CPU, for `count` images that `make(rows)` builds a batch at a time."""
-        return self._in_batches(count, make, gradients=False).cpu()
+        return self._in_batches(count, False, lambda module, rows: module(make(rows))).cpu()
 
     def gradient(self, images: Tensor, target: int, output: ClassOutput = "logit") -> Tensor:
         """The gradient of a class's logit or probability for each image, in flat memory."""
-        batches = self.batches(len(images), gradients=True)
-        return torch.cat([class_gradient(self, images[rows], target, output) for rows in batches])
+
+        def slopes(module: LogitModule, rows: slice) -> Tensor:
+            return class_gradient(module, images[rows], target, output)
+
+        return self._in_batches(len(images), True, slopes)
 
     def batches(self, count: int, gradients: bool = False) -> Iterator[slice]:
         """Slices of `range(count)`, sized to the device and the image."""
@@ -102,7 +80,13 @@ class Classifier:
     def with_module(self, module: nn.Module) -> "Classifier":
         """A classifier around a changed copy of `self.module`."""
         if isinstance(module, LogitModule):
-            return Classifier(replace(self.network, module=module.network), self.device, False)
+            # It is read as this one is, so it needs no probing.
+            twin = copy.copy(self)
+            twin._plain, twin._tuned = _evaluation_copy(module).to(self.device), False  # type: ignore[assignment]
+            twin.network = replace(self.network, module=twin._plain.network)
+            twin._paths, twin.path_names, twin._lent = {}, {}, None
+            twin._borrowed, twin._image = False, None
+            return twin
         bare = self.preprocessing.model_copy(update={"mean": (0,), "std": (1,), "channels": "rgb"})
         return Classifier(Network(module, bare, self.classes), self.device, False)
 
@@ -126,15 +110,17 @@ class Classifier:
         self._lent = None
         return_freed_memory()
 
-    def _in_batches(self, count: int, make: Callable[[slice], Tensor], gradients: bool) -> Tensor:
+    def _in_batches(
+        self, count: int, gradients: bool, work: Callable[[LogitModule, slice], Tensor]
+    ) -> Tensor:
         module = self._path(gradients)
         refer_to(module, self._image)
         while True:
             batches = list(self.batches(count, gradients))
             try:
                 with torch.set_grad_enabled(gradients):
-                    logits = [module(make(rows)) for rows in batches]
-                return torch.cat(logits) if logits else torch.empty(0, len(self.classes))
+                    parts = [work(module, rows) for rows in batches]
+                return torch.cat(parts) if parts else torch.empty(0, len(self.classes))
             except torch.OutOfMemoryError:
                 if batches[0].stop == 1:
                     raise
@@ -148,41 +134,15 @@ class Classifier:
     def _path(self, gradients: bool) -> LogitModule:
         if not self._tuned:
             return self._plain
+        probe = partial(probe_images, size=self.preprocessing.size)
         if not self._paths:
-            tuned = tune(self._plain, self._probe(), self.precision)
+            tuned = tune(self._plain, probe(min(2, self._batch)), self.precision)
             self._paths[False], self.path_names["forward"] = tuned
         if gradients not in self._paths:
-            agree = gradients_agree(self._paths[False], self._plain, self._probe()[:1])
+            agree = gradients_agree(self._paths[False], self._plain, probe(1))
             self._paths[True] = self._paths[False] if agree else self._plain
             self.path_names["gradients"] = self.path_names["forward"] if agree else "plain"
         return self._paths[gradients]
-
-    def _probe(self) -> Tensor:
-        """Two smooth images with some grain, the same every time."""
-        size, generator = self.preprocessing.size, torch.Generator().manual_seed(0)
-        count = 2 if size[0] * size[1] <= _CPU_PIXELS // 2 else 1
-        shapes = nn.functional.interpolate(
-            torch.rand(count, 3, 6, 6, generator=generator), size, mode="bilinear"
-        )
-        return 0.8 * shapes + 0.2 * torch.rand(shapes.shape, generator=generator)
-
-    def _probe_outputs(self, classes: list[str] | None) -> int:
-        probe = self._probe()
-        try:
-            self._plain.reading, count = find_reading(self._plain, probe, classes)
-        except InputError:
-            raise
-        except PLUGIN_ERRORS as error:
-            layers = (layer for layer in self._plain.modules() if hasattr(layer, "in_channels"))
-            takes_one = getattr(next(layers, None), "in_channels", 3) == 1
-            if takes_one and self.preprocessing.channels != "grey":
-                raise InputError("The network takes one channel: set `channels: grey`.") from error
-            shape = "×".join(map(str, self._plain.normalise(probe).shape[1:]))
-            raise InputError(
-                f"The network fails on a {shape} image; check `size` and `channels`. "
-                f"{reason(error)}"
-            ) from error
-        return count
 
 
 def _evaluation_copy(module: nn.Module) -> nn.Module:
@@ -199,9 +159,6 @@ def _evaluation_copy(module: nn.Module) -> nn.Module:
     private = copy.deepcopy(getattr(module, "_orig_mod", module), computed).float().eval()
     for parameter in private.parameters():
         parameter.detach_().grad = None
-    for layer in private.modules():
-        if getattr(layer, "inplace", False) is True:
-            layer.inplace = False
     return private
 
 

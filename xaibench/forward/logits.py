@@ -1,6 +1,7 @@
 """Wrapping any classifier as one function: RGB images in [0, 1] to N×classes logits."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -47,11 +48,12 @@ class LogitModule(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, preprocessing: Preprocessing, reading: Reading) -> None:
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.network = network
         self.channels = preprocessing.channels
-        self.reading = reading
+        self.reading = Reading()
+        self.needs_pairs = False
         self.training = network.training
         for name in ("mean", "std"):
             values = torch.tensor(getattr(preprocessing, name)).view(-1, 1, 1)
@@ -67,27 +69,29 @@ class LogitModule(nn.Module):
         return (images - self.mean) / self.std
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = self._raw_logits(self.normalise(images)).reshape(len(images), -1)
-        if logits.shape[1] == 1:
-            # Half to each side, so that both classes have a gradient.
-            logits = torch.cat([-logits, logits], dim=1) / 2
-        return logits.to(images.device, self.mean.dtype)
+        if self.needs_pairs and len(images) == 1:
+            return self.forward(images.repeat(2, 1, 1, 1))[:1]
+        squash = _LastSquash()
+        with squash if self.reading.undo == "squash" else nullcontext():
+            returned = self.network(self.normalise(images))
+        return self.read(returned, squash, len(images)).to(images.device, self.mean.dtype)
 
-    def _raw_logits(self, inputs: Tensor) -> Tensor:
-        if self.reading.undo == "squash":
-            # The squash's own input is exact even where the probabilities have saturated.
-            with _LastSquash() as squash:
-                self.network(inputs)
-            assert squash.before is not None
-            return squash.before
-        outputs = _outputs(self.network(inputs))
+    def read(self, returned: Any, squash: _LastSquash, count: int) -> Tensor:
+        outputs = _outputs(returned)
         # In train mode, a network with an auxiliary head returns more, with the main output first.
-        output = outputs.get(self.reading.place, next(iter(outputs.values())))
-        if self.reading.undo == "nothing":
-            return output
-        if output.numel() == len(inputs):
-            return output.logit(eps=torch.finfo(output.dtype).eps)
-        return output.clamp(min=torch.finfo(output.dtype).tiny).log()
+        logits = outputs.get(self.reading.place, next(iter(outputs.values()))).reshape(count, -1)
+        if self.reading.undo == "squash" and squash.before is not None:
+            # The squash's own input is exact even where the probabilities have saturated.
+            logits = squash.before.reshape(count, -1)
+        elif self.reading.undo == "probabilities":
+            limits = torch.finfo(logits.dtype)
+            logits = (
+                logits.clamp(min=limits.tiny).log()
+                if logits.shape[1] > 1
+                else logits.logit(limits.eps)
+            )
+        # One output gives half to each side, so that both classes have a gradient.
+        return logits if logits.shape[1] > 1 else torch.cat([-logits, logits], dim=1) / 2
 
 
 def _outputs(returned: Any) -> dict[str | int | None, Tensor]:
@@ -102,24 +106,22 @@ def _outputs(returned: Any) -> dict[str | int | None, Tensor]:
     return {place: value for place, value in pairs if isinstance(value, Tensor)}
 
 
-def find_reading(
-    module: LogitModule, probe: Tensor, classes: list[str] | None
-) -> tuple[Reading, int]:
-    """Run the network once to see where its logits are, and how many classes they tell apart."""
+def find_reading(module: LogitModule, probe: Tensor, classes: list[str] | None) -> Tensor:
+    """Run the network once and set where its logits are read. Gives those of the probe."""
     with torch.no_grad(), _LastSquash() as squash:
-        outputs = _outputs(module.network(module.normalise(probe)))
+        returned = module.network(module.normalise(probe))
+    outputs = _outputs(returned)
     place = _fitting_output(outputs, len(probe), classes)
     rows = outputs[place].reshape(len(probe), -1)
-    count = max(2, rows.shape[1])
-    if squash.after is not None and torch.equal(squash.after.flatten(), rows.flatten()):
-        return Reading(place, "squash"), count
-    if count == rows.shape[1]:
+    if rows.shape[1] > 1:
         hidden = bool((rows >= 0).all() and ((rows.sum(1) - 1).abs() < 1e-4).all())
     else:
         # One value in [0, 1] could be either, but only TorchScript hides its sigmoid.
         graph = getattr(module.network, "inlined_graph", None)
         hidden = graph is not None and "sigmoid" in list(graph.nodes())[-1].kind()
-    return Reading(place, "probabilities" if hidden else "nothing"), count
+    seen = squash.after is not None and torch.equal(squash.after.flatten(), rows.flatten())
+    module.reading = Reading(place, "squash" if seen else "probabilities" if hidden else "nothing")
+    return module.read(returned, squash, len(probe)).cpu()
 
 
 def _fitting_output(

@@ -99,3 +99,35 @@ def test_what_a_component_does_to_the_module_ends_with_it():
             damage(model.module)
             torch.testing.assert_close(model(images), expected)
         torch.testing.assert_close(model.module(images), expected)
+
+
+class Peculiar(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.conv, self.relu, self.last = nn.Conv2d(3, 4, 3), nn.ReLU(inplace=True), nn.Linear(4, 3)
+        self.norm, self.how = nn.BatchNorm2d(4, track_running_stats=False), how
+
+    def forward(self, images):
+        x = self.conv(images)
+        if self.how == "relies on in-place":
+            self.relu(x)
+        if self.how == "normalises over the batch":
+            x = self.relu(self.norm(x))
+        x = x.mean((2, 3))
+        if self.how == "squeezes":
+            return self.last(x.squeeze()).flip(1)
+        return self.last(x.view(1, -1) if self.how == "takes one image" else x)
+
+
+@pytest.mark.parametrize(
+    "how", ["relies on in-place", "normalises over the batch", "takes one image", "squeezes"]
+)
+def test_each_image_gets_the_result_that_the_network_gives_it_alone(how):
+    net, images = Peculiar(how), smooth_images(3)
+    expected = (
+        net(images) if how == "squeezes" else torch.cat([net(image[None]) for image in images])
+    )
+    model = classifier(net)
+    torch.testing.assert_close(model(images), expected)
+    torch.testing.assert_close(model(images[2:]), expected[2:])
+    torch.testing.assert_close(model.module(images[:1]), expected[:1])

@@ -224,6 +224,9 @@ def test_batches_shrink_when_memory_runs_out():
             return x.mean((2, 3))
 
     images = smooth_images(10)
+    assert classifier(Hungry(), 24).gradient(images, 0)[:, 0].unique().tolist() == pytest.approx(
+        [4 / 576]
+    )
     torch.testing.assert_close(classifier(Hungry(), 24)(images), (images.mean((2, 3)) - 0.5) / 0.25)
 
 
