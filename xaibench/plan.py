@@ -231,7 +231,10 @@ def _build(model: Model, plan: Plan) -> ReadyModel:
     if twice := [name for name, count in Counter(classifier.classes).items() if count > 1]:
         raise InputError(f"The model lists a class twice: {listing(twice)}.", ("classes",))
     if unknown := [name for name in plan.classes if name not in classifier.classes]:
-        hint = nearest(unknown[0], classifier.classes)
+        # A near name helps only where the other classes match.
+        hint = nearest(unknown[0], classifier.classes) * (
+            len(classifier.classes) < 2 * len(plan.classes)
+        )
         raise InputError(
             f"The dataset's classes ({listing(plan.classes)}) are not all among the model's "
             f"({listing(classifier.classes)}): it lacks {listing(unknown)}. "

@@ -94,7 +94,9 @@ class Interception(TorchFunctionMode):
         """`layer(given)`, with a zennit rule for its backward pass."""
         # zennit refers to its rules weakly, and the layer's hooks keep them alive.
         self._handles.append((layer, rule.register(layer)))
-        return layer(given).clone()
+        output = layer(given)
+        # A copy may be changed in place. Autograd forbids that for a ReLU anyway, so it needs none.
+        return output if isinstance(layer, nn.ReLU) else output.clone()
 
     def close(self) -> None:
         for _, handle in self._handles:

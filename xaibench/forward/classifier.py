@@ -1,6 +1,7 @@
 """`case.model`: a network as a batched function from images in [0, 1] to logits."""
 
 import copy
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from xaibench.contracts.model import Network
-from xaibench.forward.devices import Precision, describe_hardware, return_freed_memory
+from xaibench.forward import heap
+from xaibench.forward.devices import Precision, describe_hardware
 from xaibench.forward.gradients import ClassOutput, class_gradient
 from xaibench.forward.logits import LogitModule
 from xaibench.forward.probing import probe_images, settle
@@ -103,12 +105,14 @@ class Classifier:
                 if _state(self._lent) != self._lent_state:
                     self._lent = None
             self._borrowed, self._image = outer, outer_image
+            heap.trim()
 
     def release(self) -> None:
         """Free the copies, which are made again when needed."""
         self._paths.clear()
         self._lent = None
-        return_freed_memory()
+        gc.collect()  # traced graphs are full of cycles
+        heap.trim(always=True)
 
     def _in_batches(
         self, count: int, gradients: bool, work: Callable[[LogitModule, slice], Tensor]

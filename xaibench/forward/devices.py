@@ -1,8 +1,5 @@
 """Choosing a device, and making it compute in real float32."""
 
-import ctypes
-import functools
-import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,23 +57,3 @@ def full_float32() -> Iterator[None]:
             backend.fp32_precision = precision
         for device, enabled in casting.items():
             torch.set_autocast_enabled(device, enabled)
-
-
-@functools.cache
-def _glibc() -> Any:
-    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-
-
-def keep_freed_memory() -> None:
-    """Otherwise glibc returns each batch's activations to the kernel and faults them in again."""
-    trim_threshold, mmap_threshold = -1, -3
-    if _glibc():
-        _glibc().mallopt(trim_threshold, 1 << 29)
-        _glibc().mallopt(mmap_threshold, 1 << 25)  # the most that versions before 2.35 accept
-        _glibc().mallopt(mmap_threshold, 1 << 26)
-
-
-def return_freed_memory() -> None:
-    gc.collect()  # traced graphs are full of cycles
-    if _glibc():
-        _glibc().malloc_trim(0)

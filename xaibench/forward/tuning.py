@@ -9,9 +9,10 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
-from xaibench.forward.devices import Precision, keep_freed_memory
+from xaibench.forward.devices import Precision
 from xaibench.forward.fusing import fuse, speed_up_layers, trace
 from xaibench.forward.gradients import class_gradient
+from xaibench.forward.heap import keep_freed_memory
 from xaibench.forward.incremental import Incremental
 from xaibench.forward.logits import LogitModule
 
@@ -19,6 +20,8 @@ from xaibench.forward.logits import LogitModule
 _LOGIT_TOLERANCE = 5e-5
 # Rounding flips a few ReLUs, each of which moves the gradient by a visible step.
 _GRADIENT_TOLERANCE = 2e-2
+# On larger images, memory matters more than what packed weights and a kept heap gain.
+_LARGEST_FUSED_PIXELS = 640 * 640
 
 
 class ChannelsLast(nn.Module):
@@ -65,7 +68,7 @@ _FORMS: dict[str, Rewrite] = {
 
 def tune(plain: LogitModule, probe: Tensor, precision: Precision) -> tuple[LogitModule, str]:
     """The fastest form that gives the plain module's logits, and its name."""
-    on_cpu = plain.mean.device.type == "cpu"
+    on_cpu = plain.mean.device.type == "cpu" and probe[0, 0].numel() <= _LARGEST_FUSED_PIXELS
     if on_cpu:
         keep_freed_memory()
     expected = _logits(plain, probe)

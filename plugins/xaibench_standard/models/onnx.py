@@ -59,10 +59,14 @@ class _Session:
         # Spinning threads would slow torch's, which make the next batch in between.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
+        self._graph = graph
         self.runtime = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Session, (self._graph,)  # a worker opens its own
 
 
 class OnnxModule(nn.Module):
