@@ -82,7 +82,10 @@ class Verdict(xaibench.Analysis):
         yield xaibench.Text(_method(judged, subject))
         table = pd.concat(tables).reset_index()
         yield xaibench.Table("verdict", table[["model", *table.columns.drop("model")]], self._key())
-        caption = f"The same means on {subject}, with 95% intervals. Diamonds are published values."
+        caption = (
+            f"The same means over the {subject}, with 95% intervals; speed is one ratio of "
+            "medians, whose spread is in the next table. Diamonds are published values."
+        )
         published = {
             name: _published(evidence, name).get(SENSITIVITY) for name in table["explainer"]
         }
