@@ -7,6 +7,7 @@ import xaibench
 from benchmarks.bench_ranking import simulate
 from xaibench_standard.analyses.ranking import inference
 from xaibench_standard.analyses.ranking.contest import by_metric, together
+from xaibench_standard.analyses.ranking.verdict import Verdict
 
 
 def contest(columns, higher=True, groups=None):
@@ -90,6 +91,15 @@ def test_a_missing_value_loses_but_a_metric_that_does_not_apply_is_no_loss():
     other = contest({"b": [0] * 4, "c": [1] * 4})
     means = together("overall", [[patchy, other]], ["a", "b", "c"]).values.mean()
     assert means[["a", "c"]].tolist() == pytest.approx([1 / 3, 1])
+
+
+def test_a_leader_that_does_not_beat_the_control_is_not_recommended():
+    erratic = [9] * 10 + [-1] * 4
+    scores = contest({"erratic": erratic, "steady": [1] * 14, "control": [0] * 14})
+    overall = together("faithfulness", [[scores]], list(scores.values))
+    finding = Verdict("net", [scores], [overall], overall, ["control"]).recommendation()
+    assert finding.details == {"explainers": ["steady"]}
+    assert finding.summary.startswith("Use steady on net: erratic leads on faithfulness")
 
 
 @pytest.mark.parametrize("shape", ["normal", "skewed"])

@@ -101,6 +101,12 @@ class Verdict:
             if tied and len(chosen) == len(order):
                 reason = f"none stands out from the other {len(order) - 1} {basis}"
                 return "inconclusive", f"{unknown}: {reason}. {check}", []
+        if leader != order[0]:
+            sentence = (
+                f"Use {_joined(chosen, 'or')} on {self.model}: {order[0]} leads {basis}, but isn't "
+                f"shown to beat {_controls(overall.unbeaten(order[0], controls))}. {check}"
+            )
+            return "tied", sentence, chosen
         if not tied:
             claim = "beats every other explainer" if order[1:] else "is the only explainer scored"
             return "confirmed", f"Use {leader} on {self.model}: it {claim} {basis}. {check}", chosen
