@@ -22,7 +22,8 @@ class Ranking(xaibench.Analysis):
     """
 
     name = "ranking"
-    title = "Which explainer to use"
+    title = "Ranking of the explainers"
+    question = "Which explainer can be trusted?"
     findings = (BEST, WEAK, DISAGREEMENT)
     by: list[str] = []
     """The metrics or categories that decide. By default faithfulness, localisation, randomisation
