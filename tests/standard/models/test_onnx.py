@@ -1,4 +1,5 @@
 import os
+import pickle
 from pathlib import Path
 
 import pytest
@@ -105,3 +106,10 @@ def test_each_explainer_gives_the_torch_networks_map_or_is_not_applicable():
             run.attribution(model, name, "a/0.png").values for model in ("onnx", "net")
         )
         assert (found - expected).norm() <= 0.01 * expected.norm() + 1e-6
+
+
+def test_it_can_be_sent_to_a_worker():
+    export(small_net())
+    sent = pickle.loads(pickle.dumps(classifier().network))
+    found = xaibench.Classifier(sent, torch.device("cpu"))(IMAGES)
+    torch.testing.assert_close(found, small_net()((IMAGES - 0.5) / 0.25))
