@@ -1,5 +1,12 @@
 title: "Demo: faults on metal plates"
-dataset: {use: synthetic, per_class: 150, size: 64}
+# Nine in ten scratched plates also carry a sticker. The audit isn't told, and has to find it.
+dataset:
+  use: planted
+  source: {use: synthetic, per_class: 150, size: 64}
+  cue: sticker
+  class: scratch
+  share: 0.9
+  scale: 1.5
 models:
   - use: python
     id: small-cnn
@@ -8,7 +15,7 @@ models:
     size: [64, 64]
     mean: 0.5
     std: 0.25
-    train: {use: full, epochs: 12, learning_rate: 0.005, flips: true}
+    train: {use: full, epochs: 8, learning_rate: 0.005}
 explainers:
   - gradient
   - guided-backprop
@@ -20,5 +27,5 @@ metrics:
   - {use: faithfulness, fill: mean}
   - {use: iou, fraction: 0.04}
   - hoyer
-analyses: [classification]
-sample: {per_class: 8, classes: [dent, rust, scratch]}
+analyses: [shortcuts, dataset-audit, ranking, classification]
+sample: {per_class: 8, skip_classes: [clean]}
