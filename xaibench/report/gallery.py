@@ -41,7 +41,7 @@ def store_thumbnails(run: Run, setting: Setting) -> dict[str, dict[str, str]]:
         keys[model] = {}
         for name in _spread(rows, count if index["explainers"] else min(count, 60)):
             facts, preprocessing = setting.photos.facts[name], bench.model.preprocessing
-            base = digest(code_digest(pictures.overlay), facts.pixels, facts.masks, preprocessing)
+            base = digest(code_digest(_thumbnail), facts.pixels, facts.masks, preprocessing)
             work = partial(_thumbnail, partial(setting.photos.read, name, preprocessing))
             with suppress(*PLUGIN_ERRORS):  # a photo that has gone bad since the survey isn't shown
                 keys[model][name] = setting.store.get(base, work, setting.plan.resolver.current).key
@@ -59,8 +59,8 @@ def _spread(rows: list[Row], count: int) -> list[str]:
     return list(itertools.islice(filter(None, turns), count))
 
 
-def _tile_size(height: int, width: int) -> tuple[int, int]:
-    scale = min(1, _TILE_SIDE / max(height, width))
+def _tile_size(height: int, width: int, most: float = 1) -> tuple[int, int]:
+    scale = min(most, _TILE_SIDE / max(height, width))
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
@@ -69,6 +69,7 @@ def _thumbnail(read: "partial[Photo]") -> dict[str, bytes]:
     size = _tile_size(*photo.image.shape[1:])
     files = {"photo": pictures.encoded(pictures.to_picture(resize(photo.image, size)), "JPEG")}
     if photo.mask is not None and photo.mask.any():
+        size = _tile_size(*size, most=_TILE_SIDE)  # a thin line, however small the photo
         line = Image.new("RGB", size[::-1], pictures.OUTLINE_COLOUR)
         line.putalpha(Image.fromarray(pictures.outline(resize_mask(photo.mask, size)).numpy()))
         files["outline"] = pictures.encoded(line, "PNG")
