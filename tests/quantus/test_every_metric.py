@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from torch import nn
 
 import xaibench
 from support import linear_net, model_entry, save_image, small_net, smooth_images
-from xaibench.forward import classifier
 from xaibench.registry import Registry, kind_of
 
 SIZE = (16, 20)
@@ -45,6 +45,10 @@ def scored(name, net, images, maps, **options):
     return xaibench.score(
         net, images, maps, name, **{"masks": masks(len(images))} | fewer | options
     )
+
+
+def in_threes(self, count, gradients=False):
+    return (slice(start, min(start + 3, count)) for start in range(0, count, 3))
 
 
 def gradients(net, images, **options):
@@ -87,7 +91,7 @@ def test_one_value_per_image_whatever_the_company_batch_size_or_final_softmax(na
 
     np.random.seed(5)
     torch.manual_seed(5)
-    monkeypatch.setattr(classifier, "_LARGEST_BATCH", 3)
+    monkeypatch.setattr(xaibench.Classifier, "batches", in_threes)
     (alone,) = scored(name, nn.Sequential(*net, nn.Softmax(1)), images[1:], maps[1:])
     assert alone == pytest.approx(together[1], rel=1e-3, abs=1e-5)
 
@@ -136,9 +140,15 @@ class Watched(nn.Module):
 
 
 def shown_to_the_model(name, image, values, **options):
-    Watched.seen.clear()
-    scored(name, Watched(), image, values, target=0, **options)
-    return torch.cat(Watched.seen[1:])  # The first call only probes the network.
+    prepare = xaibench.Classifier.__init__
+
+    def forgetting_probes(*arguments, **settings):
+        prepare(*arguments, **settings)
+        Watched.seen.clear()
+
+    with patch.object(xaibench.Classifier, "__init__", forgetting_probes):
+        scored(name, Watched(), image, values, target=0, **options)
+    return torch.cat(Watched.seen)
 
 
 @pytest.mark.parametrize("name", REMOVING)
