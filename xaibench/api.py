@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -28,7 +29,9 @@ from xaibench.spec.validation import validate
 Images = Tensor | np.ndarray | Sequence[Tensor]
 Targets = int | Sequence[int] | Tensor | np.ndarray | None
 # Tracing and checking a network costs about as much as this many passes save.
-_PASSES_THAT_REPAY_TUNING = 40
+_PASSES_THAT_REPAY_TUNING = 80
+# So that explaining and then scoring tunes once. An entry ends with the caller's module.
+_last_tuned: WeakKeyDictionary[nn.Module, Classifier] = WeakKeyDictionary()
 
 
 def run(
@@ -142,6 +145,11 @@ def _subjects(
     model = Classifier(
         Network(module, preprocessing, classes), choose_device(device), worth_tuning, precision
     )
+    if worth_tuning:
+        if module in _last_tuned:
+            model.adopt_tuning(_last_tuned[module])
+        _last_tuned.clear()
+        _last_tuned[module] = model
     references = pixels if background is None else _checked(background)
     photos = [Photo(image) for image in pixels]
     if masks is not None:

@@ -104,3 +104,27 @@ def test_a_score_is_of_the_class_that_the_map_explains():
 def test_bad_arguments(images, options, message):
     with pytest.raises(xaibench.InputError, match=message):
         xaibench.explain(small_net(), images, "gradient", **options)
+
+
+def test_a_second_call_reuses_the_tuned_path_unless_the_module_has_changed(monkeypatch):
+    from xaibench.forward import classifier
+
+    class Scaled(torch.nn.Sequential):
+        scale = 1
+
+        def forward(self, images):
+            return self.scale * super().forward(images)
+
+    net, images, tunings, tune = Scaled(*small_net()), smooth_images(1), [], classifier.tune
+    monkeypatch.setattr(classifier, "tune", lambda *given: tunings.append(1) or tune(*given))
+
+    def made():
+        return xaibench.explain(net, images, "integrated-gradients", target=0)[0].values
+
+    first = made()
+    assert torch.equal(made(), first)
+    assert len(tunings) == 1
+    net.scale = 2
+    torch.testing.assert_close(made(), 2 * first)
+    net[-1].weight.data *= 3
+    torch.testing.assert_close(made(), 6 * first)

@@ -16,7 +16,8 @@ from xaibench.forward.devices import Precision, describe_hardware
 from xaibench.forward.gradients import ClassOutput, class_gradient
 from xaibench.forward.logits import LogitModule
 from xaibench.forward.probing import probe_images, settle
-from xaibench.forward.tuning import gradients_agree, refer_to, tune
+from xaibench.forward.tuning import gradients_agree, logits_agree, refer_to, tune
+from xaibench.keys import digest
 from xaibench.names import composed
 
 
@@ -106,6 +107,29 @@ class Classifier:
                     self._lent = None
             self._borrowed, self._image = outer, outer_image
             heap.trim()
+
+    def adopt_tuning(self, earlier: "Classifier") -> None:
+        """Take over another's tuned path, if it is of the same network and still matches."""
+        ours, theirs = (
+            digest(
+                repr(one._plain),
+                one._plain.state_dict(),
+                one.preprocessing,
+                one.device,
+                one.precision,
+            )
+            for one in (self, earlier)
+        )
+        tuned, probe = (
+            earlier._paths.get(False, earlier._plain),
+            probe_images(1, self.preprocessing.size),
+        )
+        if (
+            ours == theirs
+            and tuned is not earlier._plain
+            and logits_agree(tuned, self._plain, probe)
+        ):
+            self._paths[False], self.path_names["forward"] = tuned, earlier.path_names["forward"]
 
     def release(self) -> None:
         """Free the copies, which are made again when needed."""

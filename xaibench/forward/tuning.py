@@ -91,6 +91,10 @@ def tune(plain: LogitModule, probe: Tensor, precision: Precision) -> tuple[Logit
     return plain, "plain"
 
 
+def logits_agree(tuned: LogitModule, plain: LogitModule, probe: Tensor) -> bool:
+    return _error(_logits(tuned, probe), _logits(plain, probe)) <= _LOGIT_TOLERANCE
+
+
 def gradients_agree(tuned: LogitModule, plain: LogitModule, image: Tensor) -> bool:
     if isinstance(tuned.network, Reduced):
         return True  # its error is the user's choice
