@@ -1,0 +1,107 @@
+"""The docs' commands and examples run, and their specs and links are valid."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+from safetensors.torch import save_file
+
+import make_reference
+import xaibench
+from support import cli, photo_folder
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def follow(page, *extra_run_options):
+    """Save each block that starts with a file's name, and run the other commands and code."""
+    names = {}
+    for language, text in blocks(page):
+        if file := re.match(r"# (\w+\.(py|yaml))\n", text):
+            Path(file[1]).write_text(text)
+        elif language == "python":
+            exec(text, names)
+        elif language == "sh":
+            for words in (shlex.split(line, comments=True) for line in text.splitlines()):
+                if words[0] == "xaibench":
+                    result = cli(*words[1:], *extra_run_options * (words[1] == "run"))
+                    assert result.exit_code == 0, result.output
+    return names
+
+
+def test_auditing_an_own_model(tmp_path, monkeypatch):
+    page, network = ROOT / "docs/own-model.md", {}
+    exec(blocks(page)[0][1], network)
+    for name in ("net", "retrained"):
+        save_file(network["build"]().state_dict(), f"{name}.safetensors")
+    photo_folder(tmp_path / "photos", size=(48, 48))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert follow(page)["scores"][0].status in ("ok", "undefined")
+    assert (
+        xaibench.open_run("runs/second")
+        .manifest["spec"]["models"][0]["weights"]
+        .endswith("retrained.safetensors")
+    )
+
+
+def test_writing_a_plugin():
+    smaller = (
+        "--set",
+        "dataset={use: synthetic, per_class: 5}",
+        "--set",
+        "models.0.train.epochs=1",
+    )
+    follow(ROOT / "docs/plugins.md", *smaller)
+    assert len(xaibench.open_run("runs/demo").tables["confidence"]) == 1
+    assert Path("my-methods/pyproject.toml").is_file()
+
+
+def test_the_readmes_spec_and_plugin(tmp_path):
+    photo_folder(tmp_path / "photos", ["Clean", "Dusty"], per_class=1)
+    source = "from support import small_net\ndef build(): return small_net(2)\n"
+    Path("net.py").write_text(source)
+    exec(source, network := {})
+    save_file(network["build"]().state_dict(), "net.safetensors")
+    follow(ROOT / "README.md")
+    assert set(xaibench.open_run("runs/spec").scores["metric"]) == {"peak"}
+
+
+def test_every_spec_in_the_docs_fits_the_schema():
+    validator = jsonschema.Draft202012Validator(json.loads(cli("schema").stdout))
+    specs = [
+        yaml.safe_load(text)
+        for page in PAGES
+        for language, text in blocks(page)
+        if language == "yaml"
+    ]
+    specs = [spec for spec in specs if isinstance(spec, dict) and "presets" not in spec]
+    assert len(specs) > 2
+    for spec in specs:
+        validator.validate({"dataset": "synthetic", "models": []} | spec)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+    ):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
+
+
+def test_the_reference_is_current():
+    assert make_reference.PAGE.read_text("utf-8") == make_reference.reference()
