@@ -30,6 +30,7 @@ class DatasetAudit(xaibench.Analysis):
 
     name = "dataset-audit"
     title = "Dataset audit"
+    question = "Can the photos and their labels be trusted?"
     findings = ("duplicate", "label-conflict", "leak", "file-property")
     similarity: float = Field(TWIN, ge=0.5, le=1)
     """The least correlation of fine detail between two aligned photos that makes them twins."""

@@ -156,11 +156,12 @@ def test_what_may_be_legitimate_is_only_suspected(cue, name, tmp_path):
     assert ("bad", name) in suspected
 
 
-def test_too_few_photos_are_said_to_be(tmp_path):
+def test_too_few_photos_are_said_to_be_and_pass_no_gate(tmp_path):
     photo_folder(tmp_path / "photos", ("bad", "good"), per_class=3)
-    run = audit()
+    run = audit(require=[{"findings": "shortcut"}])
     assert not run.findings
-    assert "too few" in headline(run)
+    assert "too few" in (tmp_path / "out/report.html").read_text()
+    assert "could not be measured" in run.failures[0]
 
 
 def test_few_photos_give_a_warning(tmp_path):

@@ -20,6 +20,10 @@ from xaibench_audit.wording import counted
 _MOST_CLASSES = 12
 _SHOWN_FIGURES = 4
 _FEW_PHOTOS = 30
+_TOO_FEW = (
+    f"the photos are too few to test for shortcuts: it takes {LEAST_PHOTOS} unrelated photos of "
+    f"one class and {2 * LEAST_PHOTOS} of the others"
+)
 
 
 class Shortcuts(xaibench.Analysis):
@@ -30,6 +34,7 @@ class Shortcuts(xaibench.Analysis):
 
     name = "shortcuts"
     title = "Shortcuts"
+    question = "Is the model right for the right reasons?"
     findings = ("shortcut",)
     classes: list[str] = []
     """The classes to audit; by default the twelve with most photos."""
@@ -53,12 +58,10 @@ class Shortcuts(xaibench.Analysis):
         classes = len(self.classes) or min(len(plan.classes) or 4, _MOST_CLASSES)
         photos = min(len(plan.items), self.per_class * (classes + 1))
         size = max(model.classifier.preprocessing.size for model in plan.built.values())
-        explaining = regions.EXPLAINED * xaibench.resolve(
-            "explainer", self._explainer(size)
-        ).passes(size)
-        return photos + classes * (
-            explaining + 15 * trial.SCREENING + 3 * min(self.trials, photos / 2)
-        )
+        one_map = xaibench.resolve("explainer", self._explainer(size)).passes(size)
+        # Per class, some ten cues are screened and one or two tested, most with their controls.
+        trying = 15 * min(trial.SCREENING, photos / 4) + 3 * min(self.trials, photos / 2)
+        return photos + classes * (regions.EXPLAINED * one_map + trying)
 
     def _explainer(self, size: tuple[int, int]) -> dict[str, Any]:
         stride = max(1, round((size[0] * size[1]) ** 0.5 / 8))
@@ -70,16 +73,12 @@ class Shortcuts(xaibench.Analysis):
         groups = _groups(evidence, links)
         rows: list[list[Any]] = []
         outputs: list[xaibench.Output] = []
-        answers = []
+        answers, untested = [], []
         for model_id, model in evidence.models.items():
             owners = owners_of(evidence, model_id)
             audited, left_out = self._audited(owners, groups)
             if not audited:
-                answers.append(
-                    f"{model_id} could not be tested for shortcuts, as the photos are too few: it "
-                    f"takes {LEAST_PHOTOS} unrelated photos of a class and {2 * LEAST_PHOTOS} of "
-                    "other classes."
-                )
+                untested.append(model_id)
                 continue
             pool = Pool(evidence, model_id, owners, groups, audited, self.per_class)
             screened = list(self._screened(pool, audited))
@@ -89,6 +88,10 @@ class Shortcuts(xaibench.Analysis):
             rows += _rows(pool, screened, results)
             outputs += _outputs(pool, results)
             model.release()
+        if not answers:  # So that a limit on shortcuts is missed, and not met by default.
+            raise xaibench.NotApplicable(_TOO_FEW)
+        if untested:
+            answers.append(f"{xaibench.listing(untested)} could not be tested, as {_TOO_FEW}.")
         yield xaibench.Text(" ".join(answers), headline=True)
         yield from outputs
         if rows:
@@ -99,10 +102,8 @@ class Shortcuts(xaibench.Analysis):
     ) -> tuple[list[str], list[str]]:
         """The classes that are audited, and those that are left out."""
         families = {(owner, groups.get(name, name)) for name, owner in owners.items()}
-        sizes, total = (
-            Counter(owner for owner, _ in sorted(families)),
-            len({g for _, g in families}),
-        )
+        sizes = Counter(owner for owner, _ in sorted(families))
+        total = len({group for _, group in families})
         wanted = self.classes or [name for name, _ in sizes.most_common()]
         able = [name for name in wanted if LEAST_PHOTOS <= sizes[name] <= total - 2 * LEAST_PHOTOS]
         audited = sorted(set(able if self.classes else able[:_MOST_CLASSES]))
@@ -169,12 +170,14 @@ def _answer(
 def _outputs(pool: Pool, results: list[trial.Result]) -> Iterator[xaibench.Output]:
     for rank, result in enumerate(results, 1):
         yield (finding := reporting.finding(pool, result))
-        if result.added.photos and result.verdict != "cleared":
+        is_open = result.verdict != "cleared"
+        # What was taken for the fault gets a picture too, so that a person can check that.
+        if result.added.photos and (is_open or result.added.effect >= 0.3):
             yield xaibench.Figure(
                 f"shortcuts/{pool.model_id}-{rank}-{result.verdict}",
                 reporting.pictures(pool, result),
                 f"{result.verdict.capitalize()}: {finding.summary}",
-                in_report=rank <= _SHOWN_FIGURES,
+                in_report=is_open and rank <= _SHOWN_FIGURES,
                 photographic=True,
             )
 

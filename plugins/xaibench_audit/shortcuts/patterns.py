@@ -123,7 +123,11 @@ def _nature(
     if sighting.fixture and share > 0.9 and not (is_intricate or at_border or masks):
         return "unclear", "The photos are aligned. Look at whether that is the fault's place."
 
-    is_crisp = is_opaque or (is_closed and clearance > 0.4) or clearance > 0.65
+    is_grey = (mark.layer - mark.layer.mean(0)).abs().max() < 0.15
+    if place is None and share > 0.95 and is_grey and not (is_intricate or masks) and is_opaque:
+        return "unclear", "It is a plain shape on the whole class. Look at whether it is the fault."
+
+    is_crisp = is_opaque or clearance > (0.53 if is_closed else 0.65)
     is_stencilled = is_round and is_closed and match > 0.7 and _has_one_size(sighting)
     recurs = f"The same pixels recur in {len(carriers)} unrelated photos"
     if masks == "off" and (is_crisp or (is_intricate and clearance > 0.25)):

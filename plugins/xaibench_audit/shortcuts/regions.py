@@ -115,11 +115,9 @@ def _transplant(pool: Pool, target: Target, areas: dict[int, Tensor]) -> Change:
     return Change(pasting(torch.clone), pasting(elsewhere), target.testing.others, donor_of)
 
 
-def _on_fault(pool: Pool, areas: dict[int, Tensor]) -> float | None:
-    """The share of areas that touch their photo's fault, if enough photos have masks."""
-    faults = [(pool.fault(index), area) for index, area in areas.items()]
-    touching = [bool((fault & area).any()) for fault, area in faults if fault is not None]
-    return sum(touching) / len(touching) if len(touching) >= 3 else None
+def _misses_fault(pool: Pool, index: int, area: Tensor) -> bool:
+    fault = pool.fault(index)
+    return fault is None or not (fault & area).any()
 
 
 def spot_cues(pool: Pool, target: Target, spots: list[Spot]) -> Iterator[Cue]:
@@ -127,17 +125,17 @@ def spot_cues(pool: Pool, target: Target, spots: list[Spot]) -> Iterator[Cue]:
         return
     boxes = {s.index: box_around(s.centre.clamp(_SPOT / 2, 1 - _SPOT / 2), _SPOT) for s in spots}
     areas = {index: _area(box, pool.size) for index, box in boxes.items()}
-    on_fault = _on_fault(pool, areas)
+    has_masks = sum(pool.fault(index) is not None for index in areas) >= 3
     # Where some spots are on the fault, the others are tested alone.
-    stray = {i: a for i, a in areas.items() if (f := pool.fault(i)) is None or not (f & a).any()}
+    stray = {index: area for index, area in areas.items() if _misses_fault(pool, index, area)}
     centres = torch.stack([spot.centre for spot in spots])
     near = (centres[:, None] - centres).abs().amax(2) < 0.13
     crowd = near[best := int(near.sum(1).argmax())]
     nature: Nature = "subject"
     where, reason = "", "They move about, as a fault does. Masks would show whether they are it."
-    if on_fault is not None and len(stray) < len(areas) / 2:
+    if has_masks and len(stray) < len(areas) / 2:
         reason = "They lie on the masks, so they are the fault."
-    elif on_fault is not None:
+    elif has_masks:
         areas, nature = stray, "unclear"
         reason = "They miss the masks. Look at whether they show a fault that isn't marked."
     elif crowd.float().mean() > 0.6 and (centres[best] - 0.5).abs().max() > 0.3:
@@ -171,14 +169,11 @@ def border_cues(pool: Pool, target: Target) -> Iterator[Cue]:
     inside = _area(box_around(centre_of(WHOLE), 0.84), pool.size)
     sides = [pool.surest(side.own, target.label) for side in (target.testing, target.proposing)]
     for name, description, box, area in [*parts, ("border", "the border", WHOLE, ~inside)]:
-        clear = [
-            [i for i in side if (f := pool.fault(i)) is None or not (f & area).any()]
-            for side in sides
-        ]
+        clear = [[index for index in side if _misses_fault(pool, index, area)] for side in sides]
         if min(map(len, clear)) >= 3:
             donors = [index for side in clear for index in side[: max(EXPLAINED, len(side) // 2)]]
             adding = [_transplant(pool, target, dict.fromkeys(donors, area))]
-            reason = "No pixels recur there. Look at the framing and the surroundings."
+            reason = "Look at how the class's photos are framed, and at their surroundings."
             boxes = dict.fromkeys(donors, box)
             yield Cue(
                 target.label,

@@ -71,7 +71,8 @@ def at_one_place(pool: Pool, target: Target) -> Iterator[Sighting]:
             template = common(own[shown] * free, pool.weights(carriers), groups, usual)
         if not template.any():
             return
-        scores = torch.cat([matches(own, template), matches(fields(testing), template)])
+        held = [matches(fields([index]), template) for index in testing]
+        scores = torch.cat([matches(own, template), *held])
         least = cutoff(scores[: len(own)], matches(others, template))
         found = dict(zip(side.own + testing, scores.tolist(), strict=True))
         around = grown(strength(template) > 0, max(size) // 16)

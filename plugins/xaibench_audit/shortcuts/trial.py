@@ -209,18 +209,14 @@ def _judged(result: Result, least: float) -> Result:
     nature, added = result.cue.nature, result.added
     removal = result.removed.effect if result.removed and _removal_counts(result) else 0
     # What may be legitimate has to do more before it takes a person's time.
-    is_large = max(added.effect, removal) >= least * (1 if nature == "foreign" else 1.5)
+    needed = least * (1 if nature == "foreign" else 1.5)
+    is_large = max(added.effect, removal) >= needed - 1e-9
     if nature == "subject":
         return result
     if is_large and result.p <= _LEVEL:
         return replace(result, verdict="confirmed" if nature == "foreign" else "suspected")
     if is_large and nature == "foreign" and _p(result) < 4 * _LEVEL:
-        return replace(
-            result, verdict="suspected", why="The photos are too few to rule out chance."
-        )
-    if added.interval[1] > 2 * least:
-        return replace(
-            result,
-            why=f"Not shown to matter, but an effect of {added.interval[1]:.0%} isn't ruled out.",
-        )
-    return replace(result, why="That is too little to matter.")
+        why = "The photos are too few to rule out chance."
+        return replace(result, verdict="suspected", why=why)
+    why = "That could be chance" if is_large else f"That is under the {needed:.0%} that counts"
+    return replace(result, why=f"{why}; an effect over {added.interval[1]:.0%} is unlikely.")
