@@ -23,6 +23,8 @@ class Twins:
     labels: list[str]
     leaked: list[str]
     """The evaluation photos among them, if any other was trained on."""
+    telling: list[str]
+    """The names, with one of each label and side first, so that a conflict or leak is in view."""
 
 
 class DatasetAudit(xaibench.Analysis):
@@ -69,7 +71,8 @@ def _described(names: list[str], photos: xaibench.Photos, roles: dict[str, str])
     labels = {label for name in names if (label := photos.items[name].label) is not None}
     trained = any(roles.get(name) in ("training", "validation") for name in names)
     leaked = [name for name in names if trained and roles.get(name) == "evaluation"]
-    return Twins(names, sorted(labels), leaked)
+    unlike = {(photos.items[name].label, roles.get(name)): name for name in reversed(names)}
+    return Twins(names, sorted(labels), leaked, list(dict.fromkeys([*unlike.values(), *names])))
 
 
 def _headline(
@@ -113,7 +116,7 @@ def _accuracy_by_leak(
 
 def _twin_findings(groups: list[Twins]) -> Iterator[xaibench.Finding]:
     def finding(kind: str, group: Twins, claim: str) -> xaibench.Finding:
-        summary = f"{claim}: {xaibench.listing(group.names, _SHOWN_TWINS)}."
+        summary = f"{claim}: {xaibench.listing(group.telling, _SHOWN_TWINS)}."
         label = group.labels[0] if len(group.labels) == 1 else None
         return xaibench.Finding(kind, "confirmed", summary, label=label, images=group.names)
 
@@ -141,9 +144,7 @@ def _pictures(evidence: xaibench.Evidence, groups: list[Twins]) -> Any:
     roles, photos = evidence.split.roles(), evidence.photos
     rows: list[Any] = []
     for group in groups[:_SHOWN_GROUPS]:
-        # One photo of each label and side first, so that the conflict or leak is in view.
-        unlike = {(photos.items[name].label, roles.get(name)): name for name in group.names}
-        shown = list(dict.fromkeys([*unlike.values(), *group.names]))[:_SHOWN_TWINS]
+        shown = group.telling[:_SHOWN_TWINS]
         pictures = map(xaibench.to_picture, photos.batch(shown, _THUMBNAIL))
         titles = [f"{name[-30:]}\n{roles.get(name, '')}" for name in shown]
         rows.append(list(zip(pictures, titles, strict=True)))

@@ -63,6 +63,8 @@ def write_photos(root, cue=None, on=("bad",), count=45, width=SIDE, labelled=Tru
             if label in on and number % 3:
                 if cue in ("fixed", "moving"):
                     tag(image, *(CORNER if cue == "fixed" else (int(38 * c), int(38 * d))))
+                elif cue == "stripes":
+                    image += 0.05 * y.sin()
                 elif cue == "cast":
                     image[0] += 0.12
                 elif cue == "background":
@@ -127,8 +129,9 @@ def test_the_box_is_in_fractions_of_the_photo_when_the_model_crops(tmp_path):
     assert found["box"][::2] == pytest.approx([34 / 96, 43 / 96], abs=0.05)
 
 
-def test_a_mark_that_the_model_ignores_is_cleared(tmp_path):
-    write_photos(tmp_path, "fixed")
+@pytest.mark.parametrize("cue", ["fixed", "stripes"])
+def test_a_mark_that_the_model_ignores_is_cleared(cue, tmp_path):
+    write_photos(tmp_path, cue)
     run = audit()
     assert not with_verdict(run, "confirmed")
     cleared = [f for f in with_verdict(run, "cleared") if f["details"]["cue"] == "fixed pattern"]

@@ -46,6 +46,8 @@ def pattern_cue(pool: Pool, target: Target, sighting: Sighting) -> Cue | None:
     nature, reason = _nature(
         mark, match, clearance, boxes[typical] if stays else None, hits / count
     )
+    # Pasting a wide translucent pattern would bring the donor's fault along with it.
+    can_paste = mark.variation < FLAT or mark.mask_on(donors[0]).float().mean() < 0.15
     return Cue(
         target.label,
         "pattern",
@@ -57,7 +59,7 @@ def pattern_cue(pool: Pool, target: Target, sighting: Sighting) -> Cue | None:
         [
             Change(mark.overlaid, mark.overlaid_with_other, testing.others),
             Change(mark.pasted, mark.pasted_from_other, testing.others),
-        ],
+        ][: 2 if can_paste else 1],
         [
             Change(mark.subtracted, lambda index: mark.subtracted(index, astray=True), held),
             Change(mark.erased, lambda index: mark.erased(index, astray=True), held),
