@@ -131,6 +131,9 @@ def draw_bars(panel: Any, summary: pd.DataFrame, along: str, series: str | None 
     panel.set_xticks(
         list(places.values()), map(str, places), rotation=25, ha="right", rotation_mode="anchor"
     )
+    # With two or three values an interval can dwarf every bar; it then runs off the chart.
+    if (reach := 3 * summary["mean"].abs().max()) > 0:
+        panel.set_ylim(np.clip(panel.get_ylim(), -reach, reach))
     panel.axhline(0, color="black", linewidth=0.6)
     panel.grid(axis="y", color="#e5e5e5")
     if series:
