@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 def _seeded_and_elsewhere(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # a spec's files add their folders
 
 
 @pytest.fixture(scope="session")

@@ -91,6 +91,7 @@ def test_a_broken_entry_point_is_reported_and_a_repeated_name_still_loads(tmp_pa
     monkeypatch.syspath_prepend(tmp_path / "site")
     monkeypatch.syspath_prepend(ROOT / "plugins/example")
     result = cli("list", "explainers", "--json")
+    del sys.modules["my_plugin"]
     assert "'aaa' failed to load" in result.stderr
     assert {"brightness", "gradient"} <= {row["name"] for row in json.loads(result.stdout)}
 
