@@ -50,6 +50,7 @@ from .folder import is_run_folder as is_run_folder
 from .forward.classifier import Classifier as Classifier
 from .forward.gradients import ClassOutput as ClassOutput
 from .forward.gradients import class_gradient as class_gradient
+from .forward.gradients import log_odds as log_odds
 from .hooks import hookimpl as hookimpl
 from .images import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from .images import Photo as Photo

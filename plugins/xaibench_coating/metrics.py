@@ -56,8 +56,7 @@ def _log_odds(case: xaibench.Case) -> tuple[Tensor, Tensor]:
     logits = case.model(image)[0].double()
     if not logits.requires_grad:
         raise xaibench.NotApplicable("the model gives no gradient")
-    others = logits[torch.arange(len(logits)) != case.target]
-    log_odds = logits[case.target] - others.logsumexp(0)
+    log_odds = xaibench.log_odds(logits[None], case.target)[0]
     return log_odds.detach(), torch.autograd.grad(log_odds, image)[0][0].double()
 
 

@@ -13,6 +13,12 @@ ClassOutput = Literal["logit", "probability"]
 _SMALLEST_SLOPE = 1e-24
 
 
+def log_odds(logits: Tensor, target: int) -> Tensor:
+    """ln(p / (1 − p)) of one class, from N×classes logits."""
+    others = torch.cat([logits[:, :target], logits[:, target + 1 :]], dim=1)
+    return logits[:, target] - others.logsumexp(dim=1)
+
+
 def class_gradient(
     model: Callable[[Tensor], Tensor], images: Tensor, target: int, output: ClassOutput = "logit"
 ) -> Tensor:
@@ -25,8 +31,7 @@ def class_gradient(
         if output == "logit":
             return torch.autograd.grad(logits[:, target].sum(), images)[0]
         # p saturates in float32 but its log-odds don't, and dp = p (1 − p) d(log-odds).
-        others = torch.cat([logits[:, :target], logits[:, target + 1 :]], dim=1)
-        log_odds = logits[:, target] - others.logsumexp(dim=1)
-        (gradient,) = torch.autograd.grad(log_odds.sum(), images)
-    slope = (log_odds.sigmoid() * (-log_odds).sigmoid()).detach().clamp(min=_SMALLEST_SLOPE)
+        odds = log_odds(logits, target)
+        (gradient,) = torch.autograd.grad(odds.sum(), images)
+    slope = (odds.sigmoid() * (-odds).sigmoid()).detach().clamp(min=_SMALLEST_SLOPE)
     return gradient * slope.to(gradient).view(-1, 1, 1, 1)

@@ -7,14 +7,15 @@ from pathlib import Path
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_TOLERATED_GROWTH = 500_000_000
+# Trimmed pages must be faulted in again, so a process is left alone below these.
+_TOLERATED_SIZE, _TOLERATED_GROWTH = 2_000_000_000, 500_000_000
 _size_when_trimmed = 0
 
 
 def keep_freed_memory() -> None:
     """Otherwise each batch's activations go back to the kernel and are faulted in again."""
     if _GLIBC:
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 29)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 1 << 25)  # the most that versions before 2.35 accept
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 1 << 26)
 
@@ -22,7 +23,8 @@ def keep_freed_memory() -> None:
 def trim(always: bool = False) -> None:
     """Give back the holes that aligned tensors leave in the heap, once they have added up."""
     global _size_when_trimmed
-    if _GLIBC and (always or _resident() > _size_when_trimmed + _TOLERATED_GROWTH):
+    limit = max(_TOLERATED_SIZE, _size_when_trimmed + _TOLERATED_GROWTH)
+    if _GLIBC and (always or _resident() > limit):
         _GLIBC.malloc_trim(0)
         _size_when_trimmed = _resident()
 
