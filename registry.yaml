@@ -28,7 +28,7 @@ init: |
     {% endif %}
     {% if classes %}
       classes: {{ classes | yaml }}  # in the network's output order
-      # Check these against your training script. Of the usual settings they did best, with
+      # Check these against your training script. No other usual setting did clearly better than
       # {{ "%.0f" | format(100 * trial.accuracy) }}% right on {{ tried }} photos.
     {% else %}
       # Set these from your training script: without labels they can't be measured.

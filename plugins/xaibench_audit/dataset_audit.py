@@ -32,7 +32,6 @@ class DatasetAudit(xaibench.Analysis):
 
     name = "dataset-audit"
     title = "Dataset audit"
-    question = "Is there a leak?"
     question = "Can the photos and their labels be trusted?"
     findings = ("duplicate", "label-conflict", "leak", "file-property")
     similarity: float = Field(TWIN, ge=0.5, le=1)

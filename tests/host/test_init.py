@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 
 import xaibench
 from support import cli, photo_folder, save_image
+from xaibench.starting.preprocessing import Trial
 
 NET = """
 from torch import nn
@@ -69,3 +70,10 @@ def test_the_schema_accepts_the_studies_and_rejects_mistakes():
         validator.validate(spec)
     for mistake in ["oclusion", {"use": "occlusion", "pach": 3}, {"use": "occlusion", "patch": 0}]:
         assert not validator.is_valid(specs["demo"] | {"explainers": [mistake]})
+
+
+def test_a_lucky_setting_does_not_replace_the_usual_one():
+    usual = Trial(None, 0.75, torch.tensor([0.1, 0.2, 0.1, 2.0] * 6))
+    assert not Trial(None, 0.83, torch.tensor([0.3, 0.4, 0.3, 1.0] * 6)).clearly_beats(usual)
+    assert Trial(None, 0.75, usual.losses - 0.05).clearly_beats(usual)
+    assert Trial(None, 1, usual.losses).clearly_beats(usual)

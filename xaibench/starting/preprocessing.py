@@ -19,13 +19,22 @@ _SIDES = (224, 256, 299, 128, 96, 64, 48, 32, 28, 160, 192, 384, 512)
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _UNIFORM = [(0, 1), (0.5, 0.5), (0.5, 0.25), (0, round(1 / 255, 8))]
 _LARGEST_NATIVE_PIXELS = 1024 * 1024
+_STANDARD_ERRORS, _CLEAR_LEAD = 3, 0.25
 
 
 @dataclass(frozen=True)
 class Trial:
     preprocessing: Preprocessing
     accuracy: float
-    loss: float
+    losses: torch.Tensor
+    """One per photo."""
+
+    def clearly_beats(self, other: "Trial") -> bool:
+        """On a few photos, the best of many settings is often best by luck."""
+        gains = other.losses - self.losses
+        steady = gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5
+        lead = self.accuracy - other.accuracy
+        return lead >= _CLEAR_LEAD or (bool(steady) and lead >= 0)
 
 
 def best_preprocessing(network: Network, photos: list[Photo], labels: list[int]) -> Trial:
@@ -48,18 +57,19 @@ def best_preprocessing(network: Network, photos: list[Photo], labels: list[int])
             )
             logits = model(torch.stack([preprocessing.fit(photo).image for photo in photos]))
             truth = torch.tensor(labels) if labels else logits.argmax(1)
-            loss = float(torch.nn.functional.cross_entropy(logits, truth))
+            loss = torch.nn.functional.cross_entropy(logits, truth, reduction="none")
             trials[preprocessing] = Trial(
                 preprocessing, float((logits.argmax(1) == truth).double().mean()), loss
             )
         return trials[preprocessing]
 
     def improved(best: Trial, changes: Iterable[dict[str, Any]]) -> Trial:
-        found = [best]
+        found = []
         for change in changes:
             with suppress(InputError):
                 found.append(tried(Preprocessing(**dict(best.preprocessing) | change)))
-        return min(found, key=lambda trial: (-trial.accuracy, trial.loss))
+        better = [trial for trial in found if trial.clearly_beats(best)]
+        return min(better, key=lambda one: (-one.accuracy, float(one.losses.mean())), default=best)
 
     first = _first_that_runs(tried, sizes)
     if not labels:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import torch
 
 from xaibench.case import plain_torch, seeded
 from xaibench.contracts.preprocessing import Preprocessing
@@ -38,7 +39,7 @@ def write_starting_spec(folder: Path, factory: str | None, weights: Path | None)
     )
     environment.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=False)
     template = environment.from_string(resolver.registry.catalogue.starting_spec)
-    unknown = Trial(Preprocessing(size=(1, 1), mean=(0,), std=(1,)), 0, 0)
+    unknown = Trial(Preprocessing(size=(1, 1), mean=(0,), std=(1,)), 0, torch.zeros(0))
     facts: dict[str, Any] = {"schema": SCHEMA, "factory": factory, "classes": [], "trial": unknown}
     facts |= {"weights": weights and _shown(existing(weights)), **_layout(existing(folder))}
 

@@ -34,7 +34,6 @@ class Shortcuts(xaibench.Analysis):
 
     name = "shortcuts"
     title = "Shortcuts"
-    question = "Is there a shortcut?"
     question = "Is the model right for the right reasons?"
     findings = ("shortcut",)
     classes: list[str] = []
