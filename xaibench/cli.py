@@ -183,7 +183,7 @@ def schema(plugins: Plugins = None) -> None:
 def new_plugin(name: str) -> None:
     """Write a plugin package, with tests, in the current folder."""
     with _plain_errors():
-        from xaibench import scaffold
+        from xaibench.scaffold import new_plugin as write_package
 
-        path = scaffold.new_plugin(name, Path.cwd()).name
+        path = write_package(name, Path.cwd()).name
         terminal.say(f"Wrote {path}. Try it: pip install -e ./{path} && pytest {path}")

@@ -29,10 +29,12 @@ def run_until_killed(spec, out, step, delay):
 
 if __name__ == "__main__":
     spec, out, *steps = sys.argv[1:]
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)
     make_plan(spec)  # reads and caches all sources; with one thread, forking after it is safe
     for number, step in enumerate(steps):
         if not (child := os.fork()):
+            torch.set_num_threads(threads)  # training rounds differently with another count
             run_until_killed(spec, out, step, random.Random(number).uniform(0, 0.15))
             os._exit(0)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
