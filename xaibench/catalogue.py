@@ -40,10 +40,12 @@ class Catalogue:
         own = [beside / FILE_NAME] if beside and (beside / FILE_NAME).is_file() else []
         for path in dict.fromkeys(path.resolve() for path in [BUILT_IN, *own]):
             document = Document.read(path)
-            with document.locating_errors():
-                catalogue._add(document, path.parent, kinds)
             if path == BUILT_IN.resolve():
                 catalogue.starting_spec = document.content["init"]
+            elif isinstance(document.content, dict) and "init" in document.content:
+                continue  # a clone's copy of our own file, beside which the installed one counts
+            with document.locating_errors():
+                catalogue._add(document, path.parent, kinds)
         return catalogue
 
     def _add(self, document: Document, base: Path, kinds: list[str]) -> None:

@@ -130,3 +130,9 @@ def test_the_host_names_no_component():
     names -= {"table", "python", "synthetic", "folder", "head", "full"}
     for file in (ROOT / "xaibench").rglob("*.py"):
         assert not [name for name in names if f'"{name}"' in file.read_text()], file
+
+
+def test_a_run_inside_a_clone_does_not_load_our_registry_twice(tmp_path):
+    (tmp_path / "registry.yaml").write_bytes((ROOT / "registry.yaml").read_bytes())
+    run = xaibench.run(write_spec(tmp_path, explainers=["controls"]))
+    assert set(run.maps["explainer"]) == {"random", "edges"}
