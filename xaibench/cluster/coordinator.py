@@ -101,17 +101,13 @@ class Coordinator:
         import cloudpickle
         from distributed import WorkerPlugin
 
-        plan, kept = (
-            self._plan,
-            ("model_id", "model_key", "explainers", "metrics", "seed", "postponed"),
-        )
+        plan, network = self._plan, bench.model.network
         entries = [*bench.explainers.values(), *bench.metrics.values()]
         components = [entry.component for entry in entries]
         factories = _parameters([plan.models[bench.model_id].component, *components], Factory)
-        network = bench.model.network
-        fields = {"network": replace(network, module=copy.deepcopy(network.module).cpu())} | {
-            n: getattr(bench, n) for n in kept
-        }
+        kept = ("model_id", "model_key", "explainers", "metrics", "seed", "postponed")
+        fields = {name: getattr(bench, name) for name in kept}
+        fields["network"] = replace(network, module=copy.deepcopy(network.module).cpu())
         fields["precision"] = bench.model.precision
         try:
             pickled = cloudpickle.dumps(fields)
