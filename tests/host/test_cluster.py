@@ -82,7 +82,9 @@ def assert_like_one_process(spec, **where):
 
 
 def test_two_workers_give_the_same_scores_though_one_is_killed(spec):
+    environment = dict(os.environ)
     facts = assert_like_one_process(spec, workers=2)
+    assert dict(os.environ) == environment
     assert 2 * facts["threads"].max() <= max(2, os.cpu_count())
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 import platform
 import uuid
 from collections import deque
@@ -10,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from xaibench.cluster.worker import Answer, Kit, Parcel, code_digests, examine
 from xaibench.contracts.component import Component
@@ -23,6 +25,7 @@ from xaibench.usercode import Factory, source_tree, versions_in_use
 
 _PHOTOS_PER_WORKER = 2
 _HOST = "127.0.0.1"
+_THREAD_POOLS = ("OMP", "MKL", "OPENBLAS")
 
 
 class _Rehearsal:
@@ -146,6 +149,10 @@ def connected(plan: Plan, workers: int | None, address: str | None) -> Iterator[
         threads = None
         if workers:
             threads = max(1, dask.system.CPU_COUNT // workers)
+            # Dask configures each new worker by writing to this process's environment.
+            cleanup.enter_context(mock.patch.dict(os.environ))
+            cleanup.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ": {}}))
+            os.environ |= {f"{pool}_NUM_THREADS": str(threads) for pool in _THREAD_POOLS}
             # By default Dask's HTTP servers listen on every interface.
             local = LocalCluster(
                 n_workers=workers,
@@ -155,7 +162,6 @@ def connected(plan: Plan, workers: int | None, address: str | None) -> Iterator[
                 dashboard_address=f"{_HOST}:0",
                 worker_dashboard_address=f"{_HOST}:0",
                 scheduler_kwargs={"dashboard": False},
-                env={"OMP_NUM_THREADS": str(threads), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)},
                 silence_logs=logging.CRITICAL,
             )
             cleanup.callback(_quietly, local.close)
