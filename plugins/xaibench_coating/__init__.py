@@ -1,10 +1,9 @@
-"""The coating-failure study: ring unrolling, synthetic parts, four metrics and the verdict."""
+"""The coating-failure study: ring unrolling, synthetic parts, three metrics and the verdict."""
 
 import xaibench
 from xaibench_coating.dataset import Rings
 from xaibench_coating.metrics import FeatureSensitivity, NoiseSusceptibility, Speed
 from xaibench_coating.model import PooledResnet
-from xaibench_coating.randomisation import ModelRandomisation
 from xaibench_coating.ring import Ring as Ring
 from xaibench_coating.ring import find_ring as find_ring
 from xaibench_coating.studies import Coating, CoatingQuick
@@ -24,7 +23,7 @@ def xaibench_models() -> list[type[xaibench.Model]]:
 
 @xaibench.hookimpl
 def xaibench_metrics() -> list[type[xaibench.Metric]]:
-    return [FeatureSensitivity, NoiseSusceptibility, Speed, ModelRandomisation]
+    return [FeatureSensitivity, NoiseSusceptibility, Speed]
 
 
 @xaibench.hookimpl

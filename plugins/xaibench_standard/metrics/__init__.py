@@ -18,6 +18,7 @@ from xaibench_standard.metrics.pointing import (
 )
 from xaibench_standard.metrics.randomisation import EfficientMprt, RandomLogit, SmoothMprt
 from xaibench_standard.metrics.regions import Irof, Monotonicity, RegionPerturbation, Selectivity
+from xaibench_standard.metrics.weight_test import ModelRandomisation
 
 
 @xaibench.hookimpl
@@ -29,6 +30,6 @@ def xaibench_metrics() -> list[type[xaibench.Metric]]:
         *(Infidelity, MonotonicityCorrelation),
         *(Iou, PointingGame, RelevanceMass, RelevanceRank, TopKIntersection),
         *(Entropy, Hoyer),
-        *(RandomLogit, SmoothMprt, EfficientMprt),
+        *(ModelRandomisation, RandomLogit, SmoothMprt, EfficientMprt),
         *(Completeness, NonSensitivity, InputInvariance),
     ]

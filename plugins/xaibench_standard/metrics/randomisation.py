@@ -12,6 +12,7 @@ from torch import nn
 
 import xaibench
 from xaibench_standard.metrics.cells import correlation
+from xaibench_standard.metrics.weight_test import ModelRandomisation
 
 
 class RandomLogit(xaibench.Metric):
@@ -34,10 +35,6 @@ class RandomLogit(xaibench.Metric):
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
         return explaining
-
-
-def _weight_test(steps: int) -> Any:
-    return xaibench.resolve("metric", {"use": "model-randomisation", "steps": steps})
 
 
 def _explained_by(case: xaibench.Case, explain: Callable[..., Any]) -> xaibench.Case:
@@ -77,11 +74,11 @@ class SmoothMprt(xaibench.Metric):
 
         if (original := smoothed()).is_flat:
             raise xaibench.Undefined("the smoothed heat map is constant")
-        return _weight_test(self.steps).score(_explained_by(case, smoothed), original)
+        return ModelRandomisation(steps=self.steps).score(_explained_by(case, smoothed), original)
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
         smoothing = self.samples * explaining
-        return smoothing + _weight_test(self.steps).passes(size, smoothing)
+        return smoothing + ModelRandomisation(steps=self.steps).passes(size, smoothing)
 
 
 class EfficientMprt(xaibench.Metric):
@@ -103,10 +100,10 @@ class EfficientMprt(xaibench.Metric):
             maps.append(case.explain(model=model))
             return maps[-1]
 
-        _weight_test(1).score(_explained_by(case, kept), attribution)
+        ModelRandomisation(steps=1).score(_explained_by(case, kept), attribution)
         counts = (np.histogram(one.values.double().numpy(), self.bins)[0] for one in maps)
         before, after = (float(entropy(count)) for count in counts)
         return xaibench.Score(after / before - 1, {"before": before, "after": after})
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
-        return _weight_test(1).passes(size, explaining)
+        return ModelRandomisation(steps=1).passes(size, explaining)

@@ -9,8 +9,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench_coating.memory import latest
-from xaibench_coating.redrawing import learned, random_layers
+from xaibench_standard.metrics.redrawing import learned, random_layers
 
 
 class ModelRandomisation(xaibench.Metric):
@@ -30,12 +29,7 @@ class ModelRandomisation(xaibench.Metric):
     """How two heat maps are compared. SSIM finds any two sparse maps alike."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
-        layers = latest(
-            case.model,
-            self.name,
-            xaibench.seed_from(case.seed, case.image),
-            lambda: random_layers(case.model.module, case.image, case.generator),
-        )
+        layers = random_layers(case.model.module, case.image, case.generator)
         module = copy.deepcopy(case.model.module)
         counts = sorted({math.ceil(len(layers) * (k + 1) / self.steps) for k in range(self.steps)})
         similarities = []
