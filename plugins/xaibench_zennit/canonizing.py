@@ -126,8 +126,8 @@ class Canonized(Interception):
         if layer.bounds is None or isinstance(layer.prototype, nn.Linear):
             # A composite gives its rule for pixels to the first convolution that it is asked about.
             composite.module_map(context, "", nn.Conv2d(1, 1, 1, device="meta"))
-        rule = composite.module_map(context, "", layer.prototype)
-        return self.ruled(layer, rule.copy(), layer.given), _Origin(layer=layer)
+        rule = _shortened(composite.module_map(context, "", layer.prototype), layer.given)
+        return self.ruled(layer, rule, layer.given), _Origin(layer=layer)
 
     def _shared(self, step: Step, given: Tensor, origin: _Origin) -> Tensor:
         """In proportion to the values; but among pixels evenly, as black has relevance too."""
@@ -147,6 +147,16 @@ class Canonized(Interception):
         for tensor in tensors_in(result):
             refused(tensor, f"there is no rule for {what}, which the network uses")
         return result
+
+
+def _shortened(rule: Any, given: Tensor) -> Any:
+    """A copy of the rule. Half of z⁺ is for negative inputs, and after a ReLU there are none."""
+    from zennit.core import BasicHook
+    from zennit.rules import ZPlus
+
+    if isinstance(rule, ZPlus) and given.min() >= 0:
+        return BasicHook(param_modifiers=rule.param_modifiers[:1])
+    return rule.copy()
 
 
 def _is_affine(call: Call, signal: Tensor) -> bool:

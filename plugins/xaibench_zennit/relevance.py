@@ -12,6 +12,9 @@ import xaibench
 from xaibench_zennit.calls import ACTIVATIONS, RECTIFIERS
 from xaibench_zennit.canonizing import Canonized
 
+# A map this many times the logit's size sums to it only by cancellation that float32 can't hold.
+_DIVERGED = 1e5
+
 
 class Propagation(xaibench.Explainer):
     def propagate(
@@ -60,7 +63,13 @@ class Lrp(Propagation):
     """Whether biases keep their share. Without them, the map sums to about the logit."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        return self.propagate(case, self._composite, ACTIVATIONS, lambda logit: logit)
+        made = self.propagate(case, self._composite, ACTIVATIONS, lambda logit: logit)
+        if not self.biases and made.values.abs().sum() > _DIVERGED * abs(made.details["start"]):
+            raise xaibench.Undefined(
+                "without biases the rule divides by nearly 0, and the relevance diverges: "
+                "keep `biases`, or use an epsilon-plus composite"
+            )
+        return made
 
     def passes(self, size: tuple[int, int]) -> float:
         return 60 if "gamma" in self.composite or "alpha" in self.composite else 30

@@ -133,6 +133,28 @@ def test_the_epsilon_rule_is_input_times_gradient_under_relu(network):
     assert_same(found.values, explained(net, "input-x-gradient", mean=0, std=1).values, 0.01)
 
 
+def test_relevance_that_diverges_without_biases_is_undefined():
+    # The unit's inputs cancel, so it is active through its bias alone.
+    net = nn.Sequential(nn.Flatten(), nn.Linear(3, 1), nn.ReLU(), nn.Linear(1, 2, bias=False))
+    net[1].load_state_dict({"weight": torch.tensor([[1.0, -1, 0]]), "bias": torch.ones(1)})
+    net[3].weight.data.fill_(2)
+    options = {"image": torch.ones(3, 1, 1), "composite": "epsilon", "mean": 0, "std": 1}
+    assert explained(net, **options).values.flatten() == pytest.approx([2, -2, 0], abs=1e-4)
+    with pytest.raises(xaibench.Undefined, match="diverges"):
+        explained(net, biases=False, **options)
+
+
+@pytest.mark.parametrize(("activation", "arriving"), [(nn.ReLU, 1), (nn.SiLU, 0.731)])
+def test_z_plus_loses_what_reaches_a_unit_that_nothing_excites(activation, arriving):
+    # The second unit is only inhibited. SiLU leaves it at −0.269, which the last layer turns round.
+    first, last = nn.Conv2d(3, 2, 1, bias=False), nn.Linear(2, 2, bias=False)
+    first.weight.data = torch.tensor([[1.0, 0, 0], [-1, 0, 0]]).view(2, 3, 1, 1)
+    last.weight.data = torch.tensor([[0.0, 0], [1, -1]])
+    net = nn.Sequential(first, activation(), nn.Flatten(), last)
+    found = explained(net, image=torch.ones(3, 1, 1), composite="epsilon-plus", mean=0, std=1)
+    assert found.details == pytest.approx({"start": 1, "arrived": arriving}, abs=1e-3)
+
+
 def test_a_dense_layer_written_as_a_convolution_gets_the_dense_rule():
     net, twin = small_net(), small_net()
     twin.insert(7, nn.Conv2d(8, 3, 2))
