@@ -13,6 +13,8 @@ from xaibench_captum.rescaling import Rescaled
 
 # The share of the map's mass by which float32 rounding may move its sum.
 _ROUNDING = 1e-3
+# Captum holds several copies of all the points that it is asked for.
+_PIXELS_AT_ONCE = 50 * 224 * 224
 
 
 def deep_lift(case: xaibench.Case, references: Tensor) -> xaibench.Attribution:
@@ -26,8 +28,8 @@ def deep_lift(case: xaibench.Case, references: Tensor) -> xaibench.Attribution:
         method = attr.DeepLift(network)
         maps = (method.attribute(images, one[None], case.target).detach() for one in references)
         values = sum(maps, torch.zeros_like(images))[0] / len(references)
-    logits = case.model(torch.cat([case.image[None], references])).double()[:, case.target]
-    change = float(logits[0] - logits[1:].mean())
+    logits = torch.stack(network.logits[1:]).double()[..., case.target]
+    change = -float(logits.diff().mean())
     error = abs(float(values.double().sum()) - change)
     # Captum passes the plain gradient through whatever it doesn't know, and this is what shows it.
     if error > _ROUNDING * (abs(change) + 0.01 * (values.abs().sum() + logits.abs().max())):
@@ -100,8 +102,12 @@ class GradientShap(Shap):
 
         method = attr.GradientShap(case.model)
         method.gradient_func = gradient  # Captum's own takes all points in one batch
-        references = self.reference_images(case)
-        return method.attribute(case.image[None], references, self.samples, float(self.noise))[0]
+        image, references = case.image[None], self.reference_images(case)
+        portions = torch.arange(self.samples).split(_PIXELS_AT_ONCE // image[0, 0].numel() or 1)
+        total = torch.zeros_like(image)
+        for count in map(len, portions):
+            total += count * method.attribute(image, references, count, float(self.noise))
+        return total[0] / self.samples
 
     def passes(self, size: tuple[int, int]) -> float:
         return 3 * self.samples

@@ -34,12 +34,16 @@ class Rescaled(nn.Module):
         # Not a submodule, so that Captum hooks none of the network's own layers.
         self._network = network.__call__
         self.steps = nn.ModuleList()
-        if not self(image.repeat(2, 1, 1, 1).requires_grad_()).requires_grad:
+        self.logits: list[Tensor] = []
+        """Of each pass."""
+        if not self(image[None].clone().requires_grad_()).requires_grad:
             raise xaibench.NotApplicable("the model gives no gradient")
 
     def forward(self, pair: Tensor) -> Tensor:
         with _Rerouting(self.steps):
-            return self._network(pair)
+            logits: Tensor = self._network(pair)
+        self.logits.append(logits.detach())
+        return logits
 
 
 class _Rerouting(TorchFunctionMode):

@@ -84,6 +84,20 @@ def test_gradient_shap_agrees_with_captum():
     assert_same(found.values, explained(net, Direct).values)
 
 
+def test_gradient_shap_in_unequal_portions(monkeypatch):
+    monkeypatch.setattr("xaibench_captum.references._PIXELS_AT_ONCE", 4 * 32 * 32)
+    weights = torch.randn(2, 3, 32, 32)
+    options = {"samples": 9, "references": 1, "background": OTHERS}
+    found = explained(linear_net(weights), "gradient-shap", **options)
+    assert_same(found.values, weights[1] * (IMAGE[0] - OTHERS[0]))
+
+
+@pytest.mark.parametrize("name", ["deeplift", "deep-shap"])
+def test_reduced_precision_is_not_taken_for_a_missing_rule(name):
+    reduced = explained(small_net(), name, precision="bfloat16")
+    assert_same(reduced.values, explained(small_net(), name).values)
+
+
 def test_the_image_is_no_reference_for_itself():
     with pytest.raises(xaibench.Undefined, match="image itself"):
         explained(small_net(), "gradient-shap", references=2)
