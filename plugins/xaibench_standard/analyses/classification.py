@@ -31,14 +31,15 @@ class Classification(xaibench.Analysis):
         )
         figures = ", ".join(f"{value:.3f} for {model}" for model, value in macro.items())
         yield xaibench.Text(f"Macro-F1, the unweighted mean of the classes' F1, is {figures}.")
-        caption = "Per class. Precision is 0 for a class that is never predicted."
+        never = " Precision is 0 for a class that is never predicted."
+        caption = "Per class." + (never if (classes["precision"] == 0).any() else "")
         yield xaibench.Table("classification-by-class", classes, caption)
 
         counts = predictions.groupby(["model", "label", "predicted"]).size().rename("photos")
         yield xaibench.Table("confusion", counts.reset_index(), in_report=False)
         names = sorted({*predictions["label"], *predictions["predicted"]})
         if len(names) <= _MOST_DRAWN_CLASSES:
-            caption = "Confusion matrices: counts, shaded by their share of the true class."
+            caption = "Confusion: photos per true and predicted class, shaded by their row's share."
             yield xaibench.Figure("confusion", _matrices(predictions, names), caption)
 
 

@@ -28,13 +28,16 @@ class Grade(xaibench.Metric):
 class Contrary(Grade):
     name, better, category = "contrary", "lower", "complexity"
 
+class Toy(Contrary):
+    name, category = "toy", None
+
 @xaibench.hookimpl
 def xaibench_explainers():
     return [Graded, Chance]
 
 @xaibench.hookimpl
 def xaibench_metrics():
-    return [Grade, Contrary]
+    return [Grade, Contrary, Toy]
 """
 
 
@@ -125,6 +128,11 @@ def test_a_winner_without_controls_comes_with_a_warning():
     sentence = answer(ranked({"a": 0, "b": 2}, control=False))[1]
     assert sentence.startswith("Use b on net")
     assert "No control was scored" in sentence
+
+
+@pytest.mark.parametrize(("metrics", "best"), [(["grade", "toy"], "a"), (["toy"], "b")])
+def test_a_metric_without_a_category_decides_only_alone(metrics, best):
+    assert answer(ranked({"a": 2, "b": -2}, metrics=metrics))[1].startswith(f"Use {best} on net")
 
 
 def test_by_chooses_what_decides():

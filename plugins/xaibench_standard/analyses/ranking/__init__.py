@@ -11,7 +11,7 @@ from xaibench_standard.analyses.ranking.contest import Contest, by_metric, toget
 from xaibench_standard.analyses.ranking.verdict import BEST, DISAGREEMENT, WEAK, Verdict
 
 # A map that is merely sparse, stable or quick wins the other categories.
-_DECIDING = ("faithfulness", "localisation", "randomisation", None)
+_DECIDING = ("faithfulness", "localisation", "randomisation")
 _FEWEST_TO_CORRELATE = 3
 
 
@@ -26,8 +26,8 @@ class Ranking(xaibench.Analysis):
     question = "Which explainer can be trusted?"
     findings = (BEST, WEAK, DISAGREEMENT)
     by: list[str] = []
-    """The metrics or categories that decide. By default faithfulness, localisation, randomisation
-    and metrics without a category; or all metrics, if the run has none of these."""
+    """The metrics or categories that decide. By default faithfulness, localisation and
+    randomisation; or all metrics, if the run has none of these."""
     level: float = Field(0.05, ge=0.001, le=0.2)
     """The accepted chance of calling any two equal explainers different, per model and metric."""
 
@@ -52,9 +52,10 @@ class Ranking(xaibench.Analysis):
             yield from (finding, *verdict.weak_explainers(), *verdict.disagreement())
         verdicts = [verdict for verdict in verdicts if verdict.metrics]
         caption = (
-            "Means with 95% intervals. The number is the rank: 1 plus how many are shown to be "
-            "better by paired tests with Holm's correction; = marks a tie. In “overall”, two "
-            "explainers are compared on each photo and deciding metric; categories count equally."
+            "Means with 95% bootstrap intervals, which allow for skew and so can be wider than the "
+            "score table's. The number is the rank: 1 plus how many are shown to be better by "
+            "paired tests with Holm's correction; = marks a tie. In “overall”, two explainers are "
+            "compared on each photo and deciding metric; categories count equally."
         )
         for verdict in verdicts:
             yield xaibench.Figure(f"ranking/{verdict.model}", charts.intervals(verdict), caption)
@@ -85,11 +86,8 @@ class Ranking(xaibench.Analysis):
     def _deciding(self, plan: xaibench.Plan, contests: list[Contest]) -> list[Contest]:
         if self.by:
             return [contest for contest in contests if _names(plan, contest.name) & set(self.by)]
-        metrics = [plan.metrics[contest.name].component for contest in contests]
-        telling = [metric.category in _DECIDING and not metric.timing for metric in metrics]
-        return [
-            contest for contest, tells in zip(contests, telling, strict=True) if tells
-        ] or contests
+        telling = [c for c in contests if plan.metrics[c.name].component.category in _DECIDING]
+        return telling or contests
 
 
 def _names(plan: xaibench.Plan, metric: str) -> set[str]:
@@ -113,11 +111,10 @@ def _tables(verdicts: list[Verdict]) -> Iterator[xaibench.Table]:
             pairs.append(_placed(contest.pairs, verdict, contest))
     ranking = pd.concat(standings)
     overall = ranking[ranking["metric"] == "overall"].drop(columns=["metric", "left_out"])
+    if overall["groups"].equals(overall["n"]):
+        overall = overall.drop(columns="groups")
     if len(overall):
-        caption = (
-            "Overall: the share of comparisons won, with its 95% interval. Each metric's ranking "
-            "is in tables/ranking.csv; tests and effect sizes are in tables/ranking-pairs.csv."
-        )
+        caption = "Overall: the share of comparisons won, with its 95% interval."
         yield xaibench.Table("ranking-overall", overall, caption)
     yield xaibench.Table("ranking", ranking, in_report=False)
     yield xaibench.Table("ranking-pairs", pd.concat(pairs), in_report=False)
@@ -132,8 +129,7 @@ def _agreement(verdicts: list[Verdict]) -> Iterator[xaibench.Output]:
     yield xaibench.Table("ranking-disagreements", reversals, in_report=False)
     caption = (
         "Do the metrics agree? Kendall's τ between their orders of the explainers, controls left "
-        "out: 1 is the same order, −1 the opposite. It describes the means and is no test; the "
-        "reversals that pass both metrics' tests are in tables/ranking-disagreements.csv."
+        "out: 1 is the same order, −1 the opposite. It describes the means and is no test."
     )
     for verdict in verdicts:
         means = {
@@ -143,4 +139,5 @@ def _agreement(verdicts: list[Verdict]) -> Iterator[xaibench.Output]:
         table = table.loc[:, (table.count() >= _FEWEST_TO_CORRELATE) & (table.nunique() > 1)]
         if table.shape[1] > 1:
             figure = charts.agreement(verdict.model, table.corr("kendall", _FEWEST_TO_CORRELATE))
-            yield xaibench.Figure(f"ranking/{verdict.model}-agreement", figure, caption)
+            telling = len(table) > _FEWEST_TO_CORRELATE  # three allow only ±1 and ±⅓
+            yield xaibench.Figure(f"ranking/{verdict.model}-agreement", figure, caption, telling)

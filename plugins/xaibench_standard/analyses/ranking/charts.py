@@ -55,7 +55,6 @@ def intervals(verdict: Verdict) -> Any:
 def agreement(model: str, correlations: pd.DataFrame) -> Any:
     side = 2 + 0.36 * len(correlations)
     figure, axes = xaibench.subplots(cell=(side + 0.4, side))
-    limits = (-1 if (correlations < 0).any(axis=None) else 0, 1)
-    xaibench.draw_matrix(axes[0, 0], correlations, "{:.1f}", limits=limits)
+    xaibench.draw_matrix(axes[0, 0], correlations, "{:.1f}", limits=(-1, 1))
     axes[0, 0].set_title(model)
     return figure
