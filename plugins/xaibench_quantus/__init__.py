@@ -3,7 +3,6 @@
 import xaibench
 from xaibench_quantus.complexity import EffectiveComplexity, Sparseness
 from xaibench_quantus.localisation import AttributionLocalisation, Auc
-from xaibench_quantus.road import Road
 from xaibench_quantus.robustness import AvgSensitivity, Continuity, LocalLipschitz, MaxSensitivity
 from xaibench_quantus.stability import (
     RelativeInputStability,
@@ -15,7 +14,6 @@ from xaibench_quantus.stability import (
 @xaibench.hookimpl
 def xaibench_metrics() -> list[type[xaibench.Metric]]:
     return [
-        Road,
         *(Auc, AttributionLocalisation),
         *(Sparseness, EffectiveComplexity),
         *(MaxSensitivity, AvgSensitivity, LocalLipschitz, Continuity),

@@ -3,9 +3,8 @@
 import xaibench
 from xaibench_zennit.relevance import ExcitationBackprop, Lrp
 from xaibench_zennit.relu_rules import Deconvnet, GuidedBackprop, GuidedGradCam
-from xaibench_zennit.smoothgrad import SmoothGrad
 
 
 @xaibench.hookimpl
 def xaibench_explainers() -> list[type[xaibench.Explainer]]:
-    return [GuidedBackprop, Deconvnet, GuidedGradCam, Lrp, ExcitationBackprop, SmoothGrad]
+    return [GuidedBackprop, Deconvnet, GuidedGradCam, Lrp, ExcitationBackprop]

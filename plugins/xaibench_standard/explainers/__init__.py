@@ -4,6 +4,7 @@ from xaibench_standard.explainers.controls import Edges, Random
 from xaibench_standard.explainers.gradient_variants import (
     BlurIntegratedGradients,
     InputXGradient,
+    SmoothGrad,
     VarGrad,
 )
 from xaibench_standard.explainers.gradients import Gradient, IntegratedGradients
@@ -17,7 +18,8 @@ from xaibench_standard.explainers.stored import MapFolder
 @xaibench.hookimpl
 def xaibench_explainers() -> list[type[xaibench.Explainer]]:
     return [
-        *(Gradient, InputXGradient, VarGrad, IntegratedGradients, BlurIntegratedGradients),
+        *(Gradient, InputXGradient, SmoothGrad, VarGrad),
+        *(IntegratedGradients, BlurIntegratedGradients),
         *(GradCam, GradCamPlusPlus, HiResCam, LayerCam, ScoreCam, AttentionRollout),
         *(Occlusion, Lime, Rise, MapFolder, Edges, Random),
     ]

@@ -1,7 +1,9 @@
 """More explainers that read the gradient."""
 
+from collections.abc import Iterator
+
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 import xaibench
@@ -22,7 +24,39 @@ class InputXGradient(GradientVariant):
         return case.image * case.model.gradient(case.image[None], case.target, self.output)[0]
 
 
-class VarGrad(GradientVariant):
+class UnderNoise(GradientVariant):
+    samples: PositiveInt
+    noise: NonNegativeFloat = 0.15
+    """The noise's standard deviation, as a share of the image's range."""
+
+    def gradients(self, case: xaibench.Case, noisy: int) -> Iterator[Tensor]:
+        """One per sample. After the `noisy` copies, the others are the image itself."""
+        spread = self.noise * (case.image.max() - case.image.min())
+        for rows in case.model.batches(self.samples, gradients=True):
+            copies = case.image.repeat(rows.stop - rows.start, 1, 1, 1)
+            # One draw per copy, so that the batch size doesn't change them.
+            for copy in copies[: noisy - rows.start]:
+                copy += spread * torch.randn(copy.shape, generator=case.generator)
+            yield from case.model.gradient(copies, case.target, self.output)
+
+    def passes(self, size: tuple[int, int]) -> float:
+        return 3 * self.samples
+
+
+class SmoothGrad(UnderNoise):
+    """The mean gradient over noisy copies of the image."""
+
+    name = "smoothgrad"
+    kind = "sensitivity"
+    samples: PositiveInt = 50
+    """How many copies. The last is the image itself."""
+
+    def explain(self, case: xaibench.Case) -> Tensor:
+        gradients = self.gradients(case, noisy=self.samples - 1)
+        return sum(gradients, torch.zeros_like(case.image)) / self.samples
+
+
+class VarGrad(UnderNoise):
     """The variance of the gradient over noisy copies of the image."""
 
     name = "vargrad"
@@ -32,24 +66,12 @@ class VarGrad(GradientVariant):
     """The noise's standard deviation, as a share of the image's range."""
 
     def explain(self, case: xaibench.Case) -> Tensor:
-        image = case.image
-        spread = self.noise * (image.max() - image.min())
-        mean, squares = torch.zeros_like(image), torch.zeros_like(image)
-        for rows in case.model.batches(self.samples, gradients=True):
-            counts = range(rows.start + 1, rows.stop + 1)
-            # One draw per copy, so that the batch size doesn't change them.
-            noise = torch.stack(
-                [torch.randn(image.shape, generator=case.generator) for _ in counts]
-            )
-            gradients = case.model.gradient(image + spread * noise, case.target, self.output)
-            for count, gradient in zip(counts, gradients, strict=True):  # Welford's update
-                step = gradient - mean
-                mean += step / count
-                squares += step * (gradient - mean)
+        mean, squares = torch.zeros_like(case.image), torch.zeros_like(case.image)
+        for count, gradient in enumerate(self.gradients(case, self.samples), 1):  # Welford's update
+            step = gradient - mean
+            mean.add_(step, alpha=1 / count)
+            squares.addcmul_(step, gradient - mean)
         return squares / self.samples
-
-    def passes(self, size: tuple[int, int]) -> float:
-        return 3 * self.samples
 
 
 class BlurIntegratedGradients(GradientVariant):
@@ -66,9 +88,9 @@ class BlurIntegratedGradients(GradientVariant):
         widest = self.sigma * min(image.shape[1:])
         # Short steps near the sharp image, where it changes fastest.
         sigmas = widest * torch.linspace(1, 0, self.steps + 1) ** 2
-        total = torch.zeros_like(image)
+        total, path = torch.zeros_like(image), _blurred(image, sigmas[0])[None]
         for rows in case.model.batches(self.steps, gradients=True):
-            path = torch.stack([_blurred(image, s) for s in sigmas[rows.start : rows.stop + 1]])
+            path = torch.stack([path[-1], *(_blurred(image, sigma) for sigma in sigmas[1:][rows])])
             gradients = case.model.gradient((path[1:] + path[:-1]) / 2, case.target, self.output)
             total += (gradients * path.diff(dim=0)).sum(0)
         return total.cpu()

@@ -18,6 +18,7 @@ from xaibench_standard.metrics.pointing import (
 )
 from xaibench_standard.metrics.randomisation import EfficientMprt, RandomLogit, SmoothMprt
 from xaibench_standard.metrics.regions import Irof, Monotonicity, RegionPerturbation, Selectivity
+from xaibench_standard.metrics.road import Road
 from xaibench_standard.metrics.weight_test import ModelRandomisation
 
 
@@ -25,7 +26,7 @@ from xaibench_standard.metrics.weight_test import ModelRandomisation
 def xaibench_metrics() -> list[type[xaibench.Metric]]:
     return [
         *(Deletion, Insertion, FaithfulnessGap),
-        *(Selectivity, RegionPerturbation, Irof, Monotonicity),
+        *(Selectivity, RegionPerturbation, Irof, Road, Monotonicity),
         *(FaithfulnessCorrelation, FaithfulnessEstimate, SensitivityN),
         *(Infidelity, MonotonicityCorrelation),
         *(Iou, PointingGame, RelevanceMass, RelevanceRank, TopKIntersection),

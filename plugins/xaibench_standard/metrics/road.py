@@ -1,16 +1,15 @@
 """Remove and debias."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 import xaibench
-from xaibench_quantus.bridge import batch
 
 # Solving for the removed pixels takes about as long as this many passes of a ResNet50.
-_PASSES_PER_FILLING = 6
+_PASSES_PER_FILLING = 2
 
 
 class Road(xaibench.Metric):
@@ -35,7 +34,9 @@ class Road(xaibench.Metric):
         shuffled = torch.randperm(len(heat), generator=case.generator)
         order = shuffled[heat[shuffled].argsort(descending=True, stable=True)]
         removals = [order[: max(1, int(share * len(order)))] for share in self.fractions]
-        logits = case.model(torch.stack([self._filled_in(case, pixels) for pixels in removals]))
+        laplacian = _laplacian(*case.image.shape[1:])
+        images = [self._filled_in(case, pixels.sort().values, laplacian) for pixels in removals]
+        logits = case.model(torch.stack(images))
         curve = logits.double().softmax(1)[:, case.target]
         kept = logits.argmax(1) == case.target
         details = {"fractions": self.fractions, "curve": curve.tolist(), "kept": kept.tolist()}
@@ -44,12 +45,25 @@ class Road(xaibench.Metric):
     def passes(self, size: tuple[int, int], explaining: float) -> float:
         return (1 + _PASSES_PER_FILLING) * len(self.fractions)
 
-    def _filled_in(self, case: xaibench.Case, pixels: Tensor) -> Tensor:
-        from quantus import noisy_linear_imputation
+    def _filled_in(self, case: xaibench.Case, pixels: Tensor, laplacian: Any) -> Tensor:
+        """Each of the pixels becomes the weighted mean of its neighbours."""
+        from scipy.sparse.linalg import splu
 
-        # In raster order, the sparse system is quicker to build and to solve.
-        pixels = pixels.sort().values
-        smooth = noisy_linear_imputation(batch(case.image)[0], pixels.numpy(), noise=0)
-        image = torch.from_numpy(smooth).float().flatten(1)
-        image[:, pixels] += self.noise * torch.randn(3, len(pixels), generator=case.generator)
-        return image.clamp(0, 1).view_as(case.image)
+        image = case.image.flatten(1).double()
+        image[:, pixels] = 0
+        equations = laplacian[pixels.numpy()]
+        # It is symmetric and positive definite, so it needs no pivoting and factorises sparsely.
+        system = equations[:, pixels.numpy()].tocsc()
+        factors = splu(system, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+        smooth = torch.from_numpy(factors.solve(-equations @ image.T.numpy())).T
+        image[:, pixels] = smooth + self.noise * torch.randn(smooth.shape, generator=case.generator)
+        return image.float().clamp(0, 1).view_as(case.image)
+
+
+def _laplacian(height: int, width: int) -> Any:
+    """Of the grid of pixels, on which a direct neighbour counts twice as much as a diagonal one."""
+    from scipy import sparse
+
+    axes = (sparse.diags([1.0, 2, 1], [-1, 0, 1], (n, n)) for n in (height, width))
+    weights = sparse.kron(*axes, "csr")
+    return sparse.diags(weights.sum(1).A1, format="csr") - weights

@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy.ndimage import gaussian_filter
 from torch import nn
+from zennit.attribution import SmoothGrad
 
 import xaibench
 from explaining import Then, assert_same
@@ -19,6 +20,25 @@ def test_input_x_gradient_agrees_with_captum():
     method = pytest.importorskip("captum.attr").InputXGradient(small_net())
     expected = method.attribute(IMAGE.clone().requires_grad_(), 1)[0]
     assert_same(explained(small_net(), "input-x-gradient"), expected)
+
+
+def test_smoothgrad_agrees_with_zennit():
+    class Direct(xaibench.Explainer):
+        name = "smoothgrad"  # for the same draws
+
+        def explain(self, case):
+            method = SmoothGrad(net, noise_level=0.3, n_iter=8)
+            return method(case.image[None], torch.eye(3)[[1]])[1]
+
+    net = small_net()
+    assert_same(explained(net, "smoothgrad", samples=8, noise=0.3), explained(net, Direct))
+
+
+def test_the_smoothed_gradient_of_a_cube_gains_the_noises_variance():
+    net = nn.Sequential(Then(lambda x: x**3 / 3), linear_net(torch.ones(2, 3, 24, 24)))
+    found = explained(net, "smoothgrad", samples=200, noise=0.5)
+    variance = (0.5 * (IMAGE.max() - IMAGE.min())) ** 2
+    assert (found - IMAGE[0] ** 2).mean().item() == pytest.approx(variance.item(), rel=0.03)
 
 
 def test_vargrad_of_a_square_is_the_noises_variance():
