@@ -69,10 +69,8 @@ class Descent(xaibench.Trainer):
             if lesson.validation:
                 facts = self._validate(module.eval(), inputs, lesson)
                 if facts["validation_loss"] < best.get("validation_loss", math.inf):
-                    best, best_state = (
-                        {"epochs": epoch, **facts},
-                        copy.deepcopy(module.state_dict()),
-                    )
+                    best = {"epochs": epoch, **facts}
+                    best_state = copy.deepcopy(module.state_dict())
                 elif epoch - best["epochs"] >= self.patience:
                     break
         lesson.report(step, epoch, epoch)

@@ -49,13 +49,12 @@ class Head(Descent):
         network = copy.deepcopy(lesson.model.network.module).cpu()
         head = network.get_submodule(layer)
         untrained = copy.deepcopy(head.state_dict())
-        first = next(part for part in head.modules() if list(part.parameters(recurse=False)))
 
         # Centred, scaled features train well at one learning rate, whatever the backbone's scale.
-        foldable = isinstance(first, nn.Linear) and first.bias is not None
         seen = torch.stack([features[name] for name in lesson.training])
-        centre = seen.mean(0) if foldable else torch.zeros(())
-        spread = (seen - centre).std() + 1e-12 if foldable else torch.ones(())
+        first = _first_linear(head, seen - seen.mean(0))
+        centre = seen.mean(0) if first else torch.zeros(())
+        spread = (seen - centre).std() + 1e-12 if first else torch.ones(())
 
         def inputs(names: list[str]) -> Tensor:
             return (torch.stack([features[name] for name in names]) - centre) / spread
@@ -67,7 +66,7 @@ class Head(Descent):
                 lesson, training=lesson.training + lesson.validation, validation=[]
             )
             self.descend(head, inputs, everything, facts["epochs"])
-        if isinstance(first, nn.Linear) and foldable:
+        if first:
             first.weight.data /= spread
             first.bias.data -= first.weight.data @ centre
         return network, facts
@@ -94,6 +93,17 @@ class Head(Descent):
             features[name] = lesson.photos.cached(name, extract, lesson.model_key, layer)
             lesson.report("features", len(features), len(lesson.photos))
         return features
+
+
+def _first_linear(head: nn.Module, features: Tensor) -> nn.Linear | None:
+    """The layer into which a scaling of the features can be folded, as it gets them unchanged."""
+    first = next(part for part in head.modules() if list(part.parameters(recurse=False)))
+    if not isinstance(first, nn.Linear) or first.bias is None:
+        return None
+    given: list[Tensor] = []
+    with first.register_forward_pre_hook(lambda _, inputs: given.extend(inputs)):
+        head(features.clone())
+    return first if len(given) == 1 and given[0].equal(features) else None
 
 
 def _backbone(model: xaibench.Classifier, layer: str, tuned: bool) -> xaibench.Classifier:

@@ -1,8 +1,10 @@
 import pytest
 import torch
+from torch import nn
 
 import xaibench
-from support import model_entry, save_image
+from explaining import Then
+from support import model_entry, save_image, small_net
 
 HEAD = {"use": "head", "epochs": 60, "learning_rate": 0.05}
 FULL = {"use": "full", "epochs": 12, "learning_rate": 0.02}
@@ -54,6 +56,18 @@ def test_features_and_weights_are_computed_once(spec, monkeypatch):
     assert (len(fits), len(fitted)) == (1, 0)
     xaibench.run(spec | {"models": [model_entry(train=HEAD | {"epochs": 2})]}, "out")
     assert (len(fits), len(fitted)) == (2, 9)  # the evaluation photos alone
+
+
+def with_squashing_head(classes):
+    net = small_net(classes)
+    net[-1] = nn.Sequential(Then(lambda features: 20 * features.tanh()), nn.Linear(32, classes))
+    return net
+
+
+def test_a_head_that_starts_with_an_activation_is_used_as_it_was_trained(spec):
+    train = HEAD | {"layer": "9"}
+    entry = model_entry(factory=f"{__file__}:with_squashing_head", train=train)
+    assert xaibench.run(spec | {"models": [entry]}).accuracy()["accuracy"].item() == 1
 
 
 def test_a_head_must_be_the_last_step(spec):
