@@ -1,4 +1,4 @@
-"""What the explainers' tests share."""
+"""What the tests of explainers and metrics share."""
 
 from torch import nn
 
@@ -18,3 +18,8 @@ def assert_same(found, expected, tolerance=1e-3):
     """Relative to the whole map, which must not be constant."""
     assert expected.std() > 0
     assert (found - expected).norm() <= tolerance * expected.norm()
+
+
+def in_threes(self, count, gradients=False):
+    """To stand in for `Classifier.batches`."""
+    return (slice(start, min(start + 3, count)) for start in range(0, count, 3))

@@ -1,60 +1,208 @@
-"""Times our metrics against Quantus's on the same photos, maps and ResNet50, and compares results.
+"""Explainers and metrics against Captum, zennit and Quantus called by hand, on ResNet18 at 224 px.
 
-python tests/benchmarks/bench_metric_speed.py FOLDER_OF_PHOTOS [COUNT]
+python tests/benchmarks/bench_component_peers.py PHOTO... [--only NAME...]
 
-Quantus gets all photos as one batch. Our time includes preparing the network in every call.
+Times are CPU seconds per photo after a warm-up, so run it on one thread. Both sides have the same
+samples, and the peer its fastest batch size. `apart` is the difference of the results over their
+norm, where both make the same draws and remove the same pixels. bench_peers.py has the methods of
+the photovoltaic study.
 """
 
-import sys
+import argparse
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import timm
 import torch
-from torchvision.transforms import Normalize
+import torchvision
+from bench_components import FEWER, SCALING, seconds
+from skimage.segmentation import slic
+from torch import nn
+from zennit.torchvision import ResNetCanonizer
 
 import quantus
 import xaibench
+from captum import attr
+from zennit import attribution, composites
 
-SCALING = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-# Ours with its parameters, Quantus's with the same, and how to get Quantus's curve from ours.
-CONTESTS = [
-    ("deletion", {"steps": 49}, "PixelFlipping", {"features_in_step": 3 * 1024}, lambda c: c[1:]),
-    ("selectivity", {}, "Selectivity", {"patch_size": 28}, lambda c: c[1:]),
-    (
-        *("region-perturbation", {}, "RegionPerturbation"),
-        *({"patch_size": 14, "regions_evaluation": 40}, lambda c: c[0] - c[1:]),
+torch.manual_seed(0)
+RESNET = timm.create_model("resnet18.tv_in1k", pretrained=True).eval().requires_grad_(False)
+for layer in RESNET.modules():
+    layer.inplace = False
+NORMALISE = torchvision.transforms.Normalize(**SCALING)
+NET = nn.Sequential(NORMALISE, RESNET).eval()
+TWIN = torchvision.models.resnet18().eval().requires_grad_(False)  # which zennit can canonize
+TWIN.load_state_dict(RESNET.state_dict())
+GREYS = torch.tensor([0, 0.5, 1]).view(3, 1, 1, 1).expand(3, 3, 224, 224)
+
+
+def fastest(work):
+    def each(count):
+        return min(seconds(work, torch.rand(count, 3, 224, 224)) for _ in range(2)) / count
+
+    return min((1, 2, 4, 8, 16), key=each)
+
+
+BATCH = fastest(NET)
+GRADIENT_BATCH = fastest(lambda images: xaibench.class_gradient(NET, images, 0))
+
+
+def by_zennit(composite, start):
+    def explain(image, target):
+        with attribution.Gradient(TWIN, composite(canonizers=[ResNetCanonizer()])) as method:
+            return method(NORMALISE(image), lambda y: start(y) * (torch.arange(1000) == target))[1]
+
+    return explain
+
+
+def on_superpixels(method, **options):
+    def explain(image, target):
+        found = slic(image[0].permute(1, 2, 0).double().numpy(), 50, slic_zero=True)
+        mask = torch.from_numpy(found).unique(return_inverse=True)[1].expand_as(image)
+        cover = image.mean((2, 3), keepdim=True).expand_as(image)
+        settings = {"feature_mask": mask, "perturbations_per_eval": BATCH, **options}
+        return method(NET).attribute(image, cover, target, **settings)[0, 0]
+
+    return explain
+
+
+def under_noise(kind):
+    def explain(image, target):
+        spread = 0.15 * float(image.max() - image.min())
+        method = attr.NoiseTunnel(attr.Saliency(NET))
+        return method.attribute(image, kind, 50, GRADIENT_BATCH, spread, target=target, abs=False)
+
+    return explain
+
+
+EXPLAINERS = {
+    "gradient": lambda x, y: attr.Saliency(NET).attribute(x, y, abs=False),
+    "input-x-gradient": lambda x, y: attr.InputXGradient(NET).attribute(x, y),
+    "smoothgrad": under_noise("smoothgrad"),
+    "vargrad": under_noise("vargrad"),
+    "gradient-shap": lambda x, y: attr.GradientShap(NET).attribute(x, GREYS, 50, target=y),
+    "guided-backprop": lambda x, y: attr.GuidedBackprop(NET).attribute(x, y),
+    "deconvnet": lambda x, y: attr.Deconvolution(NET).attribute(x, y),
+    "grad-cam": lambda x, y: attr.LayerGradCam(NET, RESNET.layer4).attribute(
+        x.requires_grad_(), y, relu_attributions=True
     ),
-]
+    "deeplift": lambda x, y: attr.DeepLift(NET).attribute(x, 0.0, y),
+    "deep-shap": lambda x, y: attr.DeepLiftShap(NET).attribute(x, GREYS, y),
+    "lrp": by_zennit(composites.EpsilonPlusFlat, torch.detach),
+    "excitation-backprop": by_zennit(
+        lambda **given: composites.ExcitationBackprop(zero_params="bias", **given), torch.ones_like
+    ),
+    "feature-ablation": on_superpixels(attr.FeatureAblation),
+    "kernel-shap": on_superpixels(attr.KernelShap, n_samples=1000),
+    "shapley-sampling": on_superpixels(attr.ShapleyValueSampling, n_samples=20),
+}
+
+
+# Captum has other draws for the first two, and another rule at a max pool for the others.
+OTHERWISE = ("smoothgrad", "vargrad", "deeplift", "deep-shap")
+
+
+def gradients(model, inputs, targets, **_):
+    images = torch.tensor(inputs, dtype=torch.float32)
+    return attr.Saliency(model).attribute(images, targets.tolist(), abs=False).mean(1, True).numpy()
+
+
+def whole_pixels(arr, indices, **_):
+    """Quantus's ROAD crashes on RGB."""
+    return quantus.noisy_linear_imputation(arr, indices[indices < arr[0].size])
+
+
+BLACK = {"perturb_baseline": 0.0}
+# Quantus's class and parameters, and how to get its curve from ours.
+METRICS = {
+    "deletion": ("PixelFlipping", BLACK | {"features_in_step": 3 * 1024}, lambda c: c[1:]),
+    "selectivity": ("Selectivity", BLACK | {"patch_size": 28}, lambda c: c[1:]),
+    "region-perturbation": (
+        "RegionPerturbation",
+        BLACK | {"patch_size": 14, "regions_evaluation": 40},
+        lambda c: c[0] - c[1:],
+    ),
+    "faithfulness-estimate": ("FaithfulnessEstimate", BLACK | {"features_in_step": 3 * 784}, None),
+    "faithfulness-correlation": (
+        "FaithfulnessCorrelation",
+        BLACK | {"nr_runs": 60, "subset_size": 15053},
+        None,
+    ),
+    "road": ("ROAD", {"percentages": [5, 10, 20, 30, 50], "perturb_func": whole_pixels}, None),
+    "max-sensitivity": ("MaxSensitivity", {"nr_samples": 10, "lower_bound": 0.02}, None),
+}
 
 
 def timed(work, *arguments, **options):
-    start = time.perf_counter()
-    return work(*arguments, **options), time.perf_counter() - start
+    start = time.process_time()
+    return work(*arguments, **options), time.process_time() - start
+
+
+def apart(found, expected):
+    return float(np.linalg.norm(np.subtract(found, expected)) / np.linalg.norm(expected))
+
+
+def explainer_row(name, images):
+    times = []
+
+    class Peer(xaibench.Explainer):
+        def explain(self, case):
+            made, spent = timed(EXPLAINERS[name], case.image[None], case.target)
+            times.append(spent)
+            return made
+
+    Peer.name = name  # for the same draws
+    given = dict(xaibench.resolve("explainer", name))
+    fewer = {key: n for key, n in FEWER.items() if given.get(key, 0) > n}
+    xaibench.explain(RESNET, images[:1], name, **SCALING, **fewer)
+    maps, ours = timed(xaibench.explain, RESNET, images, name, **SCALING)
+    theirs = xaibench.explain(RESNET, images, Peer, **SCALING)
+    difference = apart(*([one.values for one in side] for side in (maps, theirs)))
+    return name, sum(times), ours, None if name in OTHERWISE else difference
+
+
+def metric_row(name, images, maps):
+    theirs, settings, as_theirs = METRICS[name]
+    own = SCALING | ({"steps": 49} if name == "deletion" else {})
+    xaibench.score(RESNET, images[:1], maps[:1], name, **own)
+    scores, ours = timed(xaibench.score, RESNET, images, maps, name, **own)
+    results, peer = timed(
+        getattr(quantus, theirs)(disable_warnings=True, **settings),
+        model=NET,
+        x_batch=images.numpy().copy(),
+        y_batch=np.array([made.target for made in maps]),
+        a_batch=torch.stack(
+            [made.heat.expand(3 if name == "road" else 1, -1, -1) for made in maps]
+        ).numpy(),
+        **{"explain_func": gradients, "softmax": True, "device": "cpu", "batch_size": BATCH},
+    )
+    curves = as_theirs and [as_theirs(np.array(score.details["curve"])) for score in scores]
+    return name, peer, ours, curves and apart(curves, results)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", nargs="+", type=Path)
+    parser.add_argument("--only", nargs="+", default=[*EXPLAINERS, *METRICS])
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    # Whole pixels are steps of 3n values, which Quantus's own check refuses at 224×224.
+    quantus.helpers.asserts.assert_features_in_step = lambda **_: None
+    fit = xaibench.Preprocessing(size=224, **SCALING).fit
+    images = torch.stack([fit(xaibench.read_photo(path)).image for path in arguments.photos])
+    maps = xaibench.explain(RESNET, images, "gradient", **SCALING)
+    rows = [
+        explainer_row(name, images) if name in EXPLAINERS else metric_row(name, images, maps)
+        for name in arguments.only
+    ]
+    table = pd.DataFrame(rows, columns=["name", "peer", "ours", "apart"])
+    table[["peer", "ours"]] /= len(images)
+    table["times"] = table["peer"] / table["ours"]
+    print(table.to_string(index=False, float_format="{:.3g}".format))
 
 
 if __name__ == "__main__":
-    files = sorted(Path(sys.argv[1]).rglob("*.jpg"))[: int(sys.argv[2]) if sys.argv[2:] else 8]
-    images = torch.stack([xaibench.resize(xaibench.read_photo(f).image, (224, 224)) for f in files])
-    images = images.clamp(0, 1)
-    network = timm.create_model("resnet50.tv_in1k", pretrained=True).eval()
-    maps = xaibench.explain(network, images, "gradient", **SCALING)
-    given = {
-        "model": torch.nn.Sequential(Normalize(**SCALING), network).eval(),
-        "x_batch": images.numpy(),
-        "y_batch": np.array([made.target for made in maps]),
-        "a_batch": torch.stack([made.heat[None] for made in maps]).numpy(),
-    }
-    # Whole pixels are steps of 3n values, which Quantus's own check refuses at 224×224.
-    quantus.helpers.asserts.assert_features_in_step = lambda **_: None
-    rows = []
-    for metric, parameters, name, settings, as_theirs in CONTESTS:
-        scores, ours = timed(xaibench.score, network, images, maps, metric, **SCALING, **parameters)
-        other = getattr(quantus, name)(perturb_baseline=0.0, disable_warnings=True, **settings)
-        curves, theirs = timed(other, **given, softmax=True, device="cpu")
-        apart = np.abs([as_theirs(np.array(s.details["curve"])) for s in scores] - np.array(curves))
-        rows.append((metric, theirs / len(files), ours / len(files), theirs / ours, apart.max()))
-    columns = ["metric", "Quantus, s", "ours, s", "speed-up", "largest difference"]
-    print(pd.DataFrame(rows, columns=columns).to_string(index=False))
+    main()

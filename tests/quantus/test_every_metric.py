@@ -11,7 +11,8 @@ from PIL import Image
 from torch import nn
 
 import xaibench
-from support import linear_net, model_entry, save_image, small_net, smooth_images
+from explaining import in_threes
+from support import linear_net, model_entry, save_image, small_net, smooth_images, write_plugin
 from xaibench.registry import Registry, kind_of
 
 SIZE = (16, 20)
@@ -45,10 +46,6 @@ def scored(name, net, images, maps, **options):
     return xaibench.score(
         net, images, maps, name, **{"masks": masks(len(images))} | fewer | options
     )
-
-
-def in_threes(self, count, gradients=False):
-    return (slice(start, min(start + 3, count)) for start in range(0, count, 3))
 
 
 def gradients(net, images, **options):
@@ -197,16 +194,13 @@ def test_a_defect_three_pixels_wide_survives_shrinking(tmp_path, form):
     save_image(tmp_path / "photos/a/0.png", np.stack([255 * line] * 3, -1))
     (tmp_path / "masks/a").mkdir(parents=True)
     mask.save(tmp_path / "masks/a/0.png")
-    (tmp_path / "bright.py").write_text(
-        "import xaibench\n"
-        "class Bright(xaibench.Explainer):\n"
-        "    name = 'bright'\n"
-        "    def explain(self, case):\n"
-        "        return case.image\n"
-        "@xaibench.hookimpl\n"
-        "def xaibench_explainers():\n"
-        "    return [Bright]\n"
-    )
+    source = """
+        class Bright(xaibench.Explainer):
+            name = "bright"
+            def explain(self, case):
+                return case.image
+    """
+    write_plugin(tmp_path / "bright.py", source, explainers="Bright")
     spec = {
         "dataset": {"use": "folder", "root": "photos", "masks": "masks"},
         "models": [model_entry(size=SIZE) | {"classes": ["a", "b", "c"]}],

@@ -5,6 +5,7 @@ import math
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 import xaibench
 
@@ -57,6 +58,4 @@ class Rise(xaibench.Explainer):
     def _enlarging(self, cell: int) -> Tensor:
         """The matrix of linear interpolation to one cell more than the image, to shift within."""
         identity = torch.eye(self.cells)[None]
-        return torch.nn.functional.interpolate(identity, (self.cells + 1) * cell, mode="linear")[
-            0
-        ].T
+        return interpolate(identity, (self.cells + 1) * cell, mode="linear")[0].T

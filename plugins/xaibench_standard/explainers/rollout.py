@@ -76,6 +76,3 @@ class AttentionRollout(xaibench.Explainer):
         for block in reversed(attention.blocks):
             drawn = (drawn + drawn @ block[0].detach().cpu()) / 2  # half takes the residual path
         return drawn[-patches:].view(attention.grid)
-
-    def passes(self, size: tuple[int, int]) -> float:
-        return 3

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 import xaibench
+from xaibench_standard.models.own import OwnModel
 
 _SQUASHES = {"Softmax", "LogSoftmax", "Sigmoid"}
 _RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast"}
@@ -22,7 +23,7 @@ _TYPES = {
 }
 
 
-class OnnxModel(xaibench.Preprocessing, xaibench.Model):
+class OnnxModel(OwnModel):
     """An ONNX file. It has no gradient, so only explainers that perturb the image apply.
 
     Its input may be N×C×H×W or N×H×W×C. For one that takes 0 to 255, set std to 0.00392157.
@@ -31,8 +32,6 @@ class OnnxModel(xaibench.Preprocessing, xaibench.Model):
     name = "onnx"
     file: Path
     """The .onnx file, with any external weights beside it."""
-    classes: list[str] | None = None
-    """The network's classes in output order; by default the dataset's, sorted."""
 
     def model_post_init(self, context: Any) -> None:
         xaibench.need_extra("onnx", "onnxruntime", "onnx")
@@ -40,10 +39,7 @@ class OnnxModel(xaibench.Preprocessing, xaibench.Model):
             raise xaibench.InputError("An ONNX file can't be trained.", ("train",))
 
     def build(self, classes: Sequence[str]) -> xaibench.Network:
-        given = {field: getattr(self, field) for field in xaibench.Preprocessing.model_fields}
-        preprocessing = xaibench.Preprocessing(**given)
-        module = OnnxModule(_giving_logits(self.file), preprocessing)
-        return xaibench.Network(module, preprocessing, self.classes or classes or None)
+        return self.network(OnnxModule(_giving_logits(self.file), self), classes)
 
 
 class _Session:

@@ -7,10 +7,11 @@ from typing import Any
 from torch import nn
 
 import xaibench
+from xaibench_standard.models.own import OwnModel
 from xaibench_standard.models.weights import load_weights
 
 
-class PythonModel(xaibench.Preprocessing, xaibench.Model):
+class PythonModel(OwnModel):
     """Your own network, from a function or class that returns a torch module."""
 
     name = "python"
@@ -20,8 +21,6 @@ class PythonModel(xaibench.Preprocessing, xaibench.Model):
     """Keyword arguments for the factory."""
     weights: Path | None = None
     """A safetensors file, or a checkpoint from torch.save."""
-    classes: list[str] | None = None
-    """The network's classes in output order; by default the dataset's, sorted."""
 
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         module = self.factory.load()(**self.args)
@@ -30,7 +29,4 @@ class PythonModel(xaibench.Preprocessing, xaibench.Model):
             raise xaibench.InputError(message, ("factory",))
         if self.weights:
             load_weights(module, self.weights)
-        given = {field: getattr(self, field) for field in xaibench.Preprocessing.model_fields}
-        return xaibench.Network(
-            module, xaibench.Preprocessing(**given), self.classes or classes or None
-        )
+        return self.network(module, classes)

@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 import xaibench
-from explaining import Then, assert_same
+from explaining import Then, assert_same, in_threes
 from support import small_net, smooth_images
 from xaibench.registry import Registry, kind_of
 
@@ -133,14 +133,10 @@ def test_a_network_in_train_mode_is_evaluated_and_left_alone(name):
     torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
 
 
-def threes(self, count, gradients=False):
-    return (slice(start, min(start + 3, count)) for start in range(0, count, 3))
-
-
 @every_explainer
 def test_the_same_map_beside_other_images_and_in_other_batches(name, monkeypatch):
     expected = plain(name)
-    monkeypatch.setattr(xaibench.Classifier, "batches", threes)
+    monkeypatch.setattr(xaibench.Classifier, "batches", in_threes)
     images = torch.cat([smooth_images(1, (16, 16), seed=9), IMAGE])
     assert_same(explained(network(name), name, images)[1:], expected)
 
@@ -207,7 +203,7 @@ def test_memory_stays_flat_over_200_steps(name, monkeypatch):
         most.append(sum(len(one) for one in alive.values()))
         return features
 
-    monkeypatch.setattr(xaibench.Classifier, "batches", threes)
+    monkeypatch.setattr(xaibench.Classifier, "batches", in_threes)
     counts = dict.fromkeys({"samples", "steps"} & set(CHEAP[name]), 200)
     explained(small_net().insert(3, Then(watched)), name, **counts)
     assert len(most) >= 200 / 3
