@@ -1,8 +1,8 @@
 """`run`, `explain` and `score`."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,12 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from xaibench.attribution import Attribution, Score
-from xaibench.case import Subject, as_attribution, call_explainer, call_metric, plain_torch
+from xaibench.case import Subject, as_attribution, call_explainer, plain_torch, score_alone
 from xaibench.contracts.component import Component
 from xaibench.contracts.model import Network
 from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.errors import InputError, NotApplicable, Undefined, reason
 from xaibench.forward.classifier import Classifier
+from xaibench.forward.copies import outline
 from xaibench.forward.devices import Precision, choose_device
 from xaibench.images import Photo, resize_mask
 from xaibench.plan import SpecSource, make_plan
@@ -28,10 +29,10 @@ from xaibench.spec.validation import validate
 
 Images = Tensor | np.ndarray | Sequence[Tensor]
 Targets = int | Sequence[int] | Tensor | np.ndarray | None
-# Tracing and checking a network costs about as much as this many passes save.
-_PASSES_THAT_REPAY_TUNING = 80
-# So that explaining and then scoring tunes once. An entry ends with the caller's module.
-_last_tuned: WeakKeyDictionary[nn.Module, Classifier] = WeakKeyDictionary()
+# Tracing and checking a network costs about what this many passes save.
+_PASSES_THAT_REPAY_TUNING = 50
+# So that a series of calls probes and tunes once. The entry ends with the caller's module.
+_latest: WeakKeyDictionary[nn.Module, tuple[object, Classifier]] = WeakKeyDictionary()
 
 
 def run(
@@ -66,7 +67,7 @@ def explain(
     shared, parameters = _divided(options)
     component = _component("explainer", explainer, parameters)
     with plain_torch():
-        subjects = _subjects(module, images, component.passes, **shared)
+        subjects = _subjects(module, _checked(images), component.passes, **shared)
         return [call_explainer(component, subject) for subject in subjects]
 
 
@@ -84,23 +85,22 @@ def score(
     explained = [one.target if isinstance(one, Attribution) else None for one in maps]
     if shared.get("target") is None and None not in explained:
         shared["target"] = explained
+    makers = [one.explainer for one in maps if isinstance(one, Attribution) and one.explainer]
+
+    def passes(size: tuple[int, int]) -> float:
+        explaining = makers[0].passes(size) if makers else 0
+        return math.inf if component.timing else float(component.passes(size, explaining))
+
     with plain_torch():
-        subjects = _subjects(module, images, partial(component.passes, explaining=3), **shared)
-        _one_each(maps, len(subjects), "maps")
+        pixels = _checked(images)
+        _one_each(maps, len(pixels), "maps")
+        subjects = _subjects(module, pixels, passes, **shared)
         return [_score(component, *pair) for pair in zip(subjects, maps, strict=True)]
 
 
 def _score(metric: Any, subject: Subject, given: Any) -> Score:
-    known: dict[str, Score] = {}
-
-    def scorer(wanted: Any) -> Score:
-        if (key := repr(wanted)) not in known:
-            known[key] = call_metric(resolve("metric", wanted), subject, attribution, scorer)
-        return known[key]
-
     try:
-        attribution = as_attribution(given, subject.model.preprocessing.size)
-        return call_metric(metric, subject, attribution, scorer)
+        return score_alone(metric, subject, as_attribution(given, subject.model.preprocessing.size))
     except (Undefined, NotApplicable) as error:
         return Score(note=reason(error), status=error.status)
 
@@ -121,8 +121,8 @@ def _component(kind: str, given: Any, parameters: dict[str, Any]) -> Any:
 
 def _subjects(
     module: nn.Module,
-    images: Images,
-    passes: Any,
+    pixels: Tensor,
+    passes: Callable[[tuple[int, int]], float],
     *,
     mean: Any = None,
     std: Any = None,
@@ -135,21 +135,14 @@ def _subjects(
     seed: int = 0,
     precision: Precision = "float32",
     device: str | torch.device | None = None,
-) -> list[Subject]:
-    pixels = _checked(images)
+) -> Iterator[Subject]:
     count, size = len(pixels), (pixels.shape[2], pixels.shape[3])
     given = {"size": size, "channels": channels, "mean": 0 if mean is None else mean}
     preprocessing = validate(Preprocessing, given | {"std": 1 if std is None else std}, Path.cwd())
-    worth_tuning = count * passes(size) >= _PASSES_THAT_REPAY_TUNING
     validate(Settings, {"precision": precision, "seed": seed}, Path.cwd())
-    model = Classifier(
-        Network(module, preprocessing, classes), choose_device(device), worth_tuning, precision
-    )
-    if worth_tuning:
-        if module in _last_tuned:
-            model.adopt_tuning(_last_tuned[module])
-        _last_tuned.clear()
-        _last_tuned[module] = model
+    model = _classifier(Network(module, preprocessing, classes), choose_device(device), precision)
+    # The choice ignores earlier calls, so that a call gives the same bits each time.
+    model.paths.restart(tuned=count * passes(size) >= _PASSES_THAT_REPAY_TUNING)
     references = pixels if background is None else _checked(background)
     photos = [Photo(image) for image in pixels]
     if masks is not None:
@@ -163,9 +156,19 @@ def _subjects(
     def first(wanted: int) -> Tensor:
         return references[torch.arange(wanted) % len(references)]
 
-    return [
-        Subject(str(n), photos[n], truths[n], targets[n], model, seed, first) for n in range(count)
-    ]
+    for n in range(count):
+        yield Subject(str(n), photos[n], truths[n], targets[n], model, seed, first)
+
+
+def _classifier(network: Network, device: torch.device, precision: Precision) -> Classifier:
+    module = network.module
+    terms = (outline(module), network.preprocessing, repr(network.classes), device, precision)
+    known, model = _latest.pop(module, (None, None))
+    if not (model and known == terms and model.stands_for(module)):
+        _latest.clear()
+        model = Classifier(network, device, precision=precision)
+    _latest[module] = (terms, model)
+    return model
 
 
 def _checked(images: Images) -> Tensor:

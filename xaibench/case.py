@@ -6,11 +6,11 @@ import copy
 import math
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -24,6 +24,9 @@ from xaibench.forward.classifier import Classifier
 from xaibench.forward.devices import full_float32, synchronise
 from xaibench.images import Photo, resize, resize_mask
 from xaibench.keys import open_reads, seed_from
+from xaibench.spec.resolver import resolve
+
+_Shared = TypeVar("_Shared")
 
 
 class NotFinite(Undefined):
@@ -43,6 +46,8 @@ class Subject:
     background: Callable[[int], Tensor]
     draws_of: Tensor | None = None
     """The image that seeds the draws, if not the photo itself."""
+    shared: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    """See `Case.shared`. A changed copy of the subject starts with nothing."""
 
 
 class Case:
@@ -67,13 +72,27 @@ class Case:
         self._subject, self._scorer, self._reads = subject, scorer, open_reads()
         # Rounded to 8 bits, so that a last-digit difference in resizing gives the same draws.
         seeding = self.image if subject.draws_of is None else subject.draws_of
-        content = (seeding * 255).round().to(torch.uint8)
-        self.seed = seed_from(subject.seed, content, component.name)
+        self._content = (seeding * 255).round().to(torch.uint8)
+        self.seed = seed_from(subject.seed, self._content, component.name)
 
     @cached_property
     def generator(self) -> torch.Generator:
         """Seeded from the run's seed, the image's content and the component."""
         return torch.Generator().manual_seed(self.seed)
+
+    def generator_for(self, name: str) -> torch.Generator:
+        """A new generator with the draws of the component of that name."""
+        return torch.Generator().manual_seed(seed_from(self._subject.seed, self._content, name))
+
+    def shared(self, key: Hashable, make: Callable[[], _Shared]) -> _Shared:
+        """`make()`, computed once for all components on this photo, model and target.
+
+        `key` names all else that it depends on. It must not draw from `generator`, or read a mask,
+        label, name or background.
+        """
+        if key not in self._subject.shared:
+            self._subject.shared[key] = make()
+        return self._subject.shared[key]
 
     @property
     def name(self) -> str:
@@ -222,6 +241,18 @@ def call_metric(
     if not math.isfinite(score):
         raise ValueError(f"the metric returned {score.value}; raise Undefined if no value exists")
     return Score(score, score.details, "; ".join(filter(None, [*notes, score.note])))
+
+
+def score_alone(metric: Metric, subject: Subject, attribution: Attribution) -> Score:
+    """Outside a run, where the scores that a metric asks for are stored nowhere."""
+    known: dict[str, Score] = {}
+
+    def scorer(wanted: Any) -> Score:
+        if (key := repr(wanted)) not in known:
+            known[key] = call_metric(resolve("metric", wanted), subject, attribution, scorer)
+        return known[key]
+
+    return call_metric(metric, subject, attribution, scorer)
 
 
 def _check_needs(metric: Metric, case: Case, attribution: Attribution) -> None:

@@ -36,7 +36,7 @@ def describe_results(
         "hashes": {"data": photos.digest, "weights": weights},
         "split": split.method,
         "training": {name: model.training for name, model in models.items() if model.training},
-        "forward_paths": {name: model.classifier.path_names for name, model in models.items()},
+        "forward_paths": {name: model.classifier.paths.names for name, model in models.items()},
         "skipped": skipped,
         "versions": _versions(),
     }

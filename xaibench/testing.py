@@ -14,14 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xaibench.attribution import Attribution, Score
 from xaibench.case import (
     Case,
     NotFinite,
     Subject,
     call_explainer,
-    call_metric,
     plain_torch,
+    score_alone,
     seeded,
 )
 from xaibench.contracts.explanation import Explainer, Metric
@@ -75,7 +74,7 @@ def check_metric(
         if values is not None:
             values = values.expand_as(attribution.values)
             attribution = replace(attribution, values=values, heat_rule="positive")
-        score = _scored(component, subject, attribution)
+        score = score_alone(component, subject, attribution)
         pack(score.details)
         return torch.tensor(0.0 if component.timing else score.value)
 
@@ -147,13 +146,6 @@ class _Slope(Explainer):
 
 def _made(kind: str, given: Any) -> Any:
     return given() if isinstance(given, type) else resolve(kind, given)
-
-
-def _scored(metric: Metric, subject: Subject, attribution: Attribution) -> Score:
-    def scorer(wanted: Any) -> Score:
-        return _scored(resolve("metric", wanted), subject, attribution)
-
-    return call_metric(metric, subject, attribution, scorer)
 
 
 def _same(got: Tensor, expected: Tensor, advice: str) -> None:

@@ -181,7 +181,7 @@ def test_plain_timing_keeps_every_explainer_off_the_tuned_path(tmp_path, plain):
 
         def explain(self, case):
             gradient = case.model.gradient(case.image[None], 0)
-            paths.append(case.model.path_names.get("gradients", "plain"))
+            paths.append(case.model.paths.names.get("gradients", "plain"))
             return gradient
 
     spec = {

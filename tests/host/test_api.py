@@ -107,7 +107,7 @@ def test_bad_arguments(images, options, message):
 
 
 def test_a_second_call_reuses_the_tuned_path_unless_the_module_has_changed(monkeypatch):
-    from xaibench.forward import classifier
+    from xaibench.forward import paths
 
     class Scaled(torch.nn.Sequential):
         scale = 1
@@ -115,8 +115,8 @@ def test_a_second_call_reuses_the_tuned_path_unless_the_module_has_changed(monke
         def forward(self, images):
             return self.scale * super().forward(images)
 
-    net, images, tunings, tune = Scaled(*small_net()), smooth_images(1), [], classifier.tune
-    monkeypatch.setattr(classifier, "tune", lambda *given: tunings.append(1) or tune(*given))
+    net, images, tunings, tune = Scaled(*small_net()), smooth_images(1), [], paths.tune
+    monkeypatch.setattr(paths, "tune", lambda *given: tunings.append(1) or tune(*given))
 
     def made():
         return xaibench.explain(net, images, "integrated-gradients", target=0)[0].values
@@ -128,3 +128,23 @@ def test_a_second_call_reuses_the_tuned_path_unless_the_module_has_changed(monke
     torch.testing.assert_close(made(), 2 * first)
     net[-1].weight.data *= 3
     torch.testing.assert_close(made(), 6 * first)
+
+
+def test_a_call_gives_the_same_bits_whatever_came_before():
+    net, images = small_net(), smooth_images(1)
+    first = xaibench.explain(net, images, "lime", samples=40)[0].values
+    xaibench.explain(net, images, "lime", samples=400)
+    assert xaibench.explain(net, images, "lime", samples=40)[0].values.equal(first)
+
+
+def test_a_second_call_sees_a_new_backward_hook_and_new_weights():
+    net, images = small_net(), smooth_images(1)
+
+    def gradient():
+        return xaibench.explain(net, images, "gradient", target=0)[0].values
+
+    first = gradient()
+    net[3].register_full_backward_hook(lambda _, slopes, __: (2 * slopes[0],))
+    torch.testing.assert_close(gradient(), 2 * first)
+    net[-1].weight.data *= -1
+    torch.testing.assert_close(gradient(), -2 * first)

@@ -2,27 +2,33 @@
 
 import copy
 import gc
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from xaibench.contracts.model import Network
 from xaibench.forward import heap
+from xaibench.forward.copies import Loan, evaluation_copy, same_weights
 from xaibench.forward.devices import Precision, describe_hardware
 from xaibench.forward.gradients import ClassOutput, class_gradient
 from xaibench.forward.logits import LogitModule
-from xaibench.forward.probing import probe_images, settle
-from xaibench.forward.tuning import gradients_agree, logits_agree, refer_to, tune
-from xaibench.keys import digest
+from xaibench.forward.paths import Paths
+from xaibench.forward.probing import settle
+from xaibench.forward.tuning import gives, refer_to, shared_layers
 from xaibench.names import composed
+
+_Work = Callable[[LogitModule, slice], Tensor]
 
 
 class Classifier:
-    """Call it with N×3×H×W images for N×classes logits, on the images' device."""
+    """Call it with N×3×H×W images for N×classes logits, on the images' device.
+
+    Unless it is `tuned` from the start, it tunes itself once it has had enough work.
+    """
 
     def __init__(
         self,
@@ -31,23 +37,21 @@ class Classifier:
         tuned: bool = True,
         precision: Precision = "float32",
     ) -> None:
-        self.network = replace(network, module=_evaluation_copy(network.module))
         self.preprocessing = network.preprocessing
         self.device = device
         self.precision = precision
-        self._tuned = tuned or precision != "float32"
-        self._plain = LogitModule(self.network.module, self.preprocessing).to(device)
-        names = None if network.classes is None else list(map(composed, network.classes))
-        traits = settle(self._plain, self.preprocessing.size, names)
-        self._batch = traits.batch
-        self.classes = names or [str(index) for index in range(traits.class_count)]
         self.hardware = describe_hardware(device)
-        self.path_names: dict[str, str] = {}
-        """Which form has served forward passes, and which gradients."""
-        self._paths: dict[bool, LogitModule] = {}
-        self._lent: LogitModule | None = None
-        self._lent_state: object = None
-        self._borrowed = False
+        plain = LogitModule(evaluation_copy(network.module), self.preprocessing).to(device)
+        names = None if network.classes is None else list(map(composed, network.classes))
+        self._traits = settle(plain, self.preprocessing.size, names)
+        self._batch = self._traits.batch
+        self.classes = names or [str(index) for index in range(self._traits.logits.shape[1])]
+        self._serve(network, plain, tuned)
+
+    def _serve(self, network: Network, plain: LogitModule, tuned: bool) -> None:
+        self.network, self._plain = replace(network, module=plain.network), plain
+        self.paths = Paths(plain, self._traits, self.precision, tuned)
+        self._loan = Loan(plain)
         self._image: Tensor | None = None
 
     def __call__(self, images: Tensor) -> Tensor:
@@ -57,6 +61,25 @@ class Classifier:
     def predict(self, count: int, make: Callable[[slice], Tensor]) -> Tensor:
         """Logits, on the CPU, for `count` images that `make(rows)` builds a batch at a time."""
         return self._in_batches(count, False, lambda module, rows: module(make(rows))).cpu()
+
+    def mixtures(self, image: Tensor, cover: Tensor, segments: Tensor, kept: Tensor) -> Tensor:
+        """Logits, on the CPU, for images with `image` in some segments and `cover` in the rest.
+
+        `segments` is H×W indices, and `kept` is N×segments, true where the image shows.
+        """
+        given = (image, cover.expand_as(image), segments.long(), kept.bool())
+        image, cover, segments, kept = (tensor.detach().to(self.device) for tensor in given)
+        places = segments.flatten().int()
+
+        def mixed(rows: slice) -> Tensor:
+            # Exact at 0 and 1, and five times as fast as `where`.
+            shown = kept[rows].to(image).index_select(1, places)
+            return torch.lerp(cover, image, shown.view(-1, 1, *segments.shape))
+
+        module = self.paths.serving(len(kept), False)
+        if short_way := shared_layers(module, mixed, image, cover, segments, kept):
+            return torch.cat([short_way(rows) for rows in self.batches(len(kept))])
+        return self._run(module, len(kept), False, lambda module, rows: module(mixed(rows))).cpu()
 
     def gradient(self, images: Tensor, target: int, output: ClassOutput = "logit") -> Tensor:
         """The gradient of a class's logit or probability for each image, in flat memory."""
@@ -68,80 +91,57 @@ class Classifier:
 
     def batches(self, count: int, gradients: bool = False) -> Iterator[slice]:
         """Slices of `range(count)`, sized to the device and the image."""
-        size = max(1, self._batch // 2 if gradients else self._batch)
+        size = math.ceil(self._batch / 3) if gradients else self._batch
         return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
     @property
     def module(self) -> LogitModule:
         """The same function as a plain, unfused module. Hook this one and call it directly."""
-        if self._lent is None:
-            self._lent = copy.deepcopy(self._plain).requires_grad_()
-            self._lent_state = _state(self._lent)
-        self._borrowed = True
-        return self._lent
+        lent: LogitModule = self._loan.lend()
+        return lent
 
     def with_module(self, module: nn.Module) -> "Classifier":
         """A classifier around a changed copy of `self.module`."""
         if isinstance(module, LogitModule):
             # It is read as this one is, so it needs no probing.
-            twin = copy.copy(self)
-            twin._plain, twin._tuned = _evaluation_copy(module).to(self.device), False  # type: ignore[assignment]
-            twin.network = replace(self.network, module=twin._plain.network)
-            twin._paths, twin.path_names, twin._lent = {}, {}, None
-            twin._borrowed, twin._image = False, None
+            twin, plain = copy.copy(self), evaluation_copy(module).to(self.device)
+            twin._serve(self.network, plain, False)  # type: ignore[arg-type]
             return twin
         bare = self.preprocessing.model_copy(update={"mean": (0,), "std": (1,), "channels": "rgb"})
         return Classifier(Network(module, bare, self.classes), self.device, False)
 
+    def stands_for(self, module: nn.Module) -> bool:
+        """Whether `module` has this network's weights and gives its logits."""
+        other = copy.copy(self._plain)
+        other._modules = {"network": evaluation_copy(module).to(self.device)}
+        probe, logits = self._traits.probe[:1], self._traits.logits[:1]
+        return same_weights(other, self._plain) and gives(other, probe, logits)
+
     @contextmanager
     def working_on(self, image: Tensor) -> Iterator[None]:
         """Small changes of this image take a short way. Changes to `module` end with the block."""
-        outer, self._borrowed = self._borrowed and self._image is not None, False
         outer_image, self._image = self._image, image
+        # An outer block may still be using what it borrowed.
+        in_use, self._loan.out = self._loan.out and outer_image is not None, False
         try:
             yield
         finally:
-            if self._borrowed and not outer and self._lent is not None:
-                self._lent.zero_grad()
-                if _state(self._lent) != self._lent_state:
-                    self._lent = None
-            self._borrowed, self._image = outer, outer_image
+            if not in_use:
+                self._loan.take_back()
+            self._loan.out, self._image = in_use, outer_image
             heap.trim()
-
-    def adopt_tuning(self, earlier: "Classifier") -> None:
-        """Take over another's tuned path, if it is of the same network and still matches."""
-        ours, theirs = (
-            digest(
-                repr(one._plain),
-                one._plain.state_dict(),
-                one.preprocessing,
-                one.device,
-                one.precision,
-            )
-            for one in (self, earlier)
-        )
-        tuned, probe = (
-            earlier._paths.get(False, earlier._plain),
-            probe_images(1, self.preprocessing.size),
-        )
-        if (
-            ours == theirs
-            and tuned is not earlier._plain
-            and logits_agree(tuned, self._plain, probe)
-        ):
-            self._paths[False], self.path_names["forward"] = tuned, earlier.path_names["forward"]
 
     def release(self) -> None:
         """Free the copies, which are made again when needed."""
-        self._paths.clear()
-        self._lent = None
+        self.paths.clear()
+        self._loan = Loan(self._plain)
         gc.collect()  # traced graphs are full of cycles
         heap.trim(always=True)
 
-    def _in_batches(
-        self, count: int, gradients: bool, work: Callable[[LogitModule, slice], Tensor]
-    ) -> Tensor:
-        module = self._path(gradients)
+    def _in_batches(self, count: int, gradients: bool, work: _Work) -> Tensor:
+        return self._run(self.paths.serving(count, gradients), count, gradients, work)
+
+    def _run(self, module: LogitModule, count: int, gradients: bool, work: _Work) -> Tensor:
         refer_to(module, self._image)
         while True:
             batches = list(self.batches(count, gradients))
@@ -158,44 +158,3 @@ class Classifier:
                 if module is self._plain:
                     raise
                 module = self._plain
-
-    def _path(self, gradients: bool) -> LogitModule:
-        if not self._tuned:
-            return self._plain
-        probe = partial(probe_images, size=self.preprocessing.size)
-        if not self._paths:
-            tuned = tune(self._plain, probe(min(2, self._batch)), self.precision)
-            self._paths[False], self.path_names["forward"] = tuned
-        if gradients not in self._paths:
-            agree = gradients_agree(self._paths[False], self._plain, probe(1))
-            self._paths[True] = self._paths[False] if agree else self._plain
-            self.path_names["gradients"] = self.path_names["forward"] if agree else "plain"
-        return self._paths[gradients]
-
-
-def _evaluation_copy(module: nn.Module) -> nn.Module:
-    """A private float32 copy in eval mode, so that the caller's module is never touched."""
-    # deepcopy refuses computed tensors, which weight_norm, pruning and saved activations leave.
-    computed = {
-        id(value): value.detach().clone()
-        for layer in module.modules()
-        for value in vars(layer).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    if isinstance(module, nn.DataParallel):
-        module = module.module
-    private = copy.deepcopy(getattr(module, "_orig_mod", module), computed).float().eval()
-    for parameter in private.parameters():
-        parameter.detach_().grad = None
-    return private
-
-
-def _state(module: nn.Module) -> object:
-    """Changes when a layer is swapped, hooked, switched to training or given other weights."""
-    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    layers = [
-        (id(layer), layer.training, *vars(layer), *(len(getattr(layer, name)) for name in hooks))
-        for layer in module.modules()
-    ]
-    tensors = (*module.parameters(), *module.buffers())
-    return layers, [(t.dtype, t.requires_grad, t.detach().sum().item()) for t in tensors]

@@ -1,6 +1,7 @@
 """CPU convolutions on oneDNN, with packed weights, a fused activation and sum, and Winograd."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -11,10 +12,10 @@ from torch import Tensor, nn
 from xaibench.forward import winograd
 
 Pair = tuple[int, int]
-ACTIVATIONS: dict[str, Any] = {
-    "relu": torch.relu_,
-    "swish": torch.ops.aten.silu_,
-    "hardswish": torch.ops.aten.hardswish_,
+_ACTIVATIONS: dict[str, Any] = {
+    "relu": nn.functional.relu,
+    "swish": nn.functional.silu,
+    "hardswish": nn.functional.hardswish,
 }
 # Winograd's intermediate values are made in pieces of about this size, which stay in the cache.
 _PIECE_BYTES = 4_000_000
@@ -82,17 +83,23 @@ class FastConv(nn.Module):
         )
         self.padding: Any = layer.padding
         self.groups = layer.groups
+        plain = (self.stride, self.dilation, self.groups) == ((1, 1), (1, 1), 1)
+        self._scheme: Any = winograd.SCHEMES.get(self.kernel_size) if plain else None
 
     def forward(self, x: Tensor, plus: Tensor | None = None) -> Tensor:
         if not torch.is_grad_enabled():
             return self.run(x, plus, self.padding, self.activation)
         y: Tensor = _Differentiable.apply(x, plus, self)
-        return y if self.activation in (None, "relu") else ACTIVATIONS[str(self.activation)](y)
+        return y if self.activation in (None, "relu") else _ACTIVATIONS[str(self.activation)](y)
 
     def run(self, x: Tensor, plus: Tensor | None, padding: Pair, activation: str | None) -> Tensor:
         x = _channels_last(x)
         size = self.output_size(x, padding)
-        if self._winograd_pays(len(x), *size):
+        if self._sees_everything(x.shape, padding):
+            y = nn.functional.linear(x.flatten(1), self.weight.flatten(1), self.bias)[
+                ..., None, None
+            ]
+        elif self._winograd_pays(len(x), *size):
             y = self._by_winograd(x, padding, size)
         elif plus is None:
             return self._direct(x, padding, activation)
@@ -102,7 +109,7 @@ class FastConv(nn.Module):
             y = self._direct(x, padding)
         if plus is not None:
             y = y.add_(plus) if plus.shape == y.shape else y + plus
-        return y if activation is None else ACTIVATIONS[activation](y)
+        return y if activation is None else _ACTIVATIONS[activation](y, inplace=True)
 
     def output_size(self, x: Tensor, padding: Pair) -> Pair:
         axes = zip(x.shape[2:], padding, self.kernel_size, self.stride, self.dilation, strict=True)
@@ -110,24 +117,60 @@ class FastConv(nn.Module):
         return height, width
 
     def input_gradient(self, upstream: Tensor, shape: torch.Size) -> Tensor:
-        if self._transposed is not None:
-            return self._transposed(upstream)
-        like = torch.empty(shape, memory_format=torch.channels_last)
-        geometry = (self.stride, self.padding, self.dilation, False, [0, 0], self.groups)
-        wanted = [True, False, False]
-        return torch.ops.aten.convolution_backward(
-            upstream, like, self.weight, None, *geometry, wanted
-        )[0]
+        if self._sees_everything(shape, self.padding):
+            return (upstream.flatten(1) @ self.weight.flatten(1)).view(shape)
+        if self._transposed is None:
+            like = torch.empty(shape, memory_format=torch.channels_last)
+            geometry = (self.stride, self.padding, self.dilation, False, [0, 0], self.groups)
+            wanted = [True, False, False]
+            return torch.ops.aten.convolution_backward(
+                upstream, like, self.weight, None, *geometry, wanted
+            )[0]
+        gradient: Tensor = self._transposed(upstream)
+        if self.stride == (1, 1):
+            return gradient
+        (above, beside), (height, width) = self.padding, shape[2:]
+        padded = nn.functional.pixel_shuffle(gradient, self.stride[0])
+        margins = (
+            -beside,
+            beside + width - padded.shape[3],
+            -above,
+            above + height - padded.shape[2],
+        )
+        return nn.functional.pad(padded, margins)
+
+    def _sees_everything(self, shape: torch.Size, padding: Pair) -> bool:
+        """Then it is a linear layer, whose weight may be too large to copy."""
+        return (shape[2:], padding, self.groups) == (self.kernel_size, (0, 0), 1)
+
+    @cached_property
+    def tiled(self) -> "FastConv":
+        """This layer for windows that are cut out and stand side by side."""
+        tiled = FastConv(_bare(self.weight, self.bias, self.groups, stride=self.kernel_size))
+        tiled.activation = self.activation
+        return tiled
 
     @cached_property
     def _transposed(self) -> "FastConv | None":
-        """At stride 1, the backward pass is a convolution too, with the kernel turned round."""
-        axes = zip(self.kernel_size, self.dilation, self.padding, strict=True)
+        """The backward pass as a convolution, with the kernel turned round, where that pays.
+
+        A strided first layer has too few input channels to fill a vector. So each place within a
+        stride gets channels of its own, which `pixel_shuffle` puts back.
+        """
+        weight, stride, padding = self.weight, self.stride[0], self.padding
+        if self.stride != (1, 1):
+            simple = (self.stride, self.dilation, self.groups) == ((stride, stride), (1, 1), 1)
+            if not simple or weight.shape[1] > 3:
+                return None
+            height, width = self.kernel_size
+            weight = nn.functional.pad(weight, (0, -width % stride, 0, -height % stride))
+            weight, padding = nn.functional.pixel_unshuffle(weight, stride), (0, 0)
+        axes = zip(weight.shape[2:], self.dilation, padding, strict=True)
         padding = tuple(d * (k - 1) - p for k, d, p in axes)
-        if self.stride != (1, 1) or min(padding) < 0:
+        if min(padding) < 0:
             return None
-        grouped = self.weight.unflatten(0, (self.groups, -1))
-        turned = grouped.transpose(1, 2).flatten(0, 1).flip(2, 3)
+        turned = weight.unflatten(0, (self.groups, -1)).transpose(1, 2).flatten(0, 1)
+        turned = turned if turned.shape[2:] == (1, 1) else turned.flip(2, 3)
         return FastConv(
             _bare(turned, None, padding=padding, dilation=self.dilation, groups=self.groups)
         )
@@ -138,43 +181,36 @@ class FastConv(nn.Module):
 
     @cached_property
     def _mixer(self) -> _Packed:
-        bias = None if self.bias is None else winograd.transformed_bias(self.bias)
-        return _Packed(
-            partial(winograd.transformed_weight, self.weight), bias, (1, 1), (1, 1), winograd.POINTS
-        )
+        scheme = self._scheme
+        bias = None if self.bias is None else scheme.bias(self.bias)
+        return _Packed(partial(scheme.weight, self.weight), bias, (1, 1), (1, 1), scheme.points)
 
     def _winograd_pays(self, count: int, height: int, width: int) -> bool:
         """It needs enough channels to repay the transforms, and pixels to repay larger weights."""
-        plain = (self.kernel_size, self.stride, self.dilation, self.groups) == (
-            (3, 3),
-            (1, 1),
-            (1, 1),
-            1,
-        )
-        channels = min(self.weight.shape[:2])
-        saves = winograd.POINTS * winograd.tile_count(height, width) < 5 * height * width
-        return (
-            plain
-            and saves
-            and max(self.padding) <= 2
-            and 32 <= channels <= 2 * count * height * width
-        )
+        if self._scheme is None or any(map(operator.ge, self.padding, self.kernel_size)):
+            return False
+        products = self._scheme.points * self._scheme.tiles(height, width)
+        saves = products < 0.56 * math.prod(self.kernel_size) * height * width
+        outputs, inputs = self.weight.shape[:2]
+        wide = outputs * inputs >= 32 * (outputs + inputs)
+        return bool(saves) and wide and min(outputs, inputs) <= 2 * count * height * width
 
     def _by_winograd(self, x: Tensor, padding: Pair, size: Pair) -> Tensor:
-        (height, width), (above, beside) = size, padding
-        tile_bytes = 4 * winograd.POINTS * max(self.weight.shape[:2])
+        (height, width), (above, beside), scheme = size, padding, self._scheme
+        tile_bytes = 4 * scheme.points * max(self.weight.shape[:2])
         tiles = max(_PIECE_BYTES // tile_bytes, min(self.weight.shape[:2]))
 
         def piece(images: Tensor, top: int, bottom: int) -> Tensor:
-            first, last = top - above, bottom + 2 - above
+            first, last = top - above, bottom + self.kernel_size[0] - 1 - above
             margins = ((max(0, -first), max(0, last - x.shape[2])), (beside, beside))
-            points = winograd.to_points(images[:, :, max(0, first) : last], margins)
-            return winograd.from_points(
+            points = scheme.to_points(images[:, :, max(0, first) : last], margins)
+            y: Tensor = scheme.from_points(
                 self._mixer(points, (0, 0)), len(images), bottom - top, width
             )
+            return y
 
-        count = max(1, tiles // winograd.tile_count(height, width))
-        rows = 4 * max(1, tiles // math.ceil(width / 4))
+        count = max(1, tiles // scheme.tiles(height, width))
+        rows = scheme.rows.tile * max(1, tiles // scheme.columns.tiles(width))
         if count >= len(x) and rows >= height:
             return piece(x, 0, height)
         y = torch.empty(len(x), len(self.weight), *size, memory_format=torch.channels_last)
@@ -189,7 +225,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, plus: Tensor | None, layer: FastConv) -> Tensor:
         relu = layer.activation == "relu"
-        y = layer.run(x, plus, layer.padding, "relu" if relu else None)
+        y = layer.run(x, plus, layer.padding, "relu" if relu else None).detach()  # not a view
         ctx.layer, ctx.shape = layer, x.shape
         ctx.save_for_backward(*[y] * relu)
         return y
@@ -222,7 +258,7 @@ def _bare(weight: Tensor, bias: Any, groups: int = 1, **geometry: Any) -> nn.Con
     layer = nn.Conv2d(
         inputs * groups, outputs, (height, width), groups=groups, device="meta", **geometry
     )
-    layer.weight, layer.bias = nn.Parameter(weight), bias
+    layer.weight, layer.bias = nn.Parameter(weight), bias if bias is None else nn.Parameter(bias)
     return layer
 
 

@@ -30,7 +30,7 @@ def describe_hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     capability, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-    return f"{device.type} ({platform.machine()}, {capability}, {threads} threads)"
+    return f"{device.type} ({platform.machine()}, {capability}, threads: {threads})"
 
 
 def synchronise(device: torch.device) -> None:

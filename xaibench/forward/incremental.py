@@ -7,23 +7,16 @@ From a global operation on, such as squeeze-and-excitation, everything is comput
 
 import copy
 import math
-import operator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.nn import functional
 
 from xaibench.forward.convolution import FastConv
-from xaibench.forward.fusing import layer_of, operation
+from xaibench.forward.fusing import layer_of
+from xaibench.forward.local import LocalInterpreter, axes_of, padding_value
 
-_PER_PIXEL = {
-    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.SiLU, nn.GELU, nn.ELU, nn.Hardswish, nn.Mish),
-    *(nn.Sigmoid, nn.Tanh, nn.BatchNorm2d, functional.batch_norm, torch.sigmoid, torch.tanh),
-    *(functional.relu, functional.relu6, functional.silu, functional.gelu, torch.relu, "relu"),
-    *(operator.add, operator.sub, operator.mul, operator.truediv, torch.add, torch.cat),
-}
 _LARGEST_WINDOW = 0.25
 _LARGEST_FOOTPRINT = 0.85
 # Below this many multiplications per convolution, cutting out windows costs more than it saves.
@@ -160,50 +153,36 @@ class _Recorder(fx.Interpreter):
         return value
 
 
-class _Sparse(fx.Interpreter):
+class _Sparse(LocalInterpreter):
+    short = _Patches
+
     def __init__(self, traced: fx.GraphModule, activations: dict[fx.Node, Any]) -> None:
         super().__init__(traced)
-        self.traced, self.activations = traced, activations
+        self.activations = activations
 
     def run_node(self, n: fx.Node) -> Any:
-        inputs = n.all_input_nodes
-        sparse = [source for source in inputs if isinstance(self.env[source], _Patches)]
-        constants = all(source in sparse or self._is_constant(source) for source in inputs)
-        if sparse and constants and n in self.activations:
-            layer = layer_of(self.traced, n)
-            result = self._windowed(n, layer) if _slides(layer) else self._per_pixel(n, sparse)
-            if result is not None:
-                return result
-        for source in sparse:
-            self.env[source] = self.env[source].dense()
+        if n in self.activations and (patches := self.shortened(n)):
+            return patches
+        for source in n.all_input_nodes:
+            if isinstance(self.env[source], _Patches):
+                self.env[source] = self.env[source].dense()
         return super().run_node(n)
 
-    def _is_constant(self, node: fx.Node) -> bool:
-        """Whether it is stored in the network and the same at every pixel."""
-        value = self.env[node]
-        if node.op != "get_attr" or not isinstance(value, Tensor):
-            return False
-        normalises = all(user.target is functional.batch_norm for user in node.users)
-        return normalises or math.prod(value.shape[-2:]) == 1
-
-    def _per_pixel(self, node: fx.Node, sparse: list[fx.Node]) -> _Patches | None:
-        whole, given = self.activations[node], [self.env[source] for source in sparse]
-        same_size = all(patches.whole.shape[2:] == whole.shape[2:] for patches in given)
-        if operation(self.traced, node) not in _PER_PIXEL or not same_size or len(whole) != 1:
-            return None
-        window = _union([patches.window for patches in given], whole)
-        cuts = {source: self.env[source].cut(window) for source in sparse}
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda n: cuts.get(n, self.env[n]))
-        return _Patches(getattr(self, node.op)(node.target, args, kwargs), window, whole)
-
-    def _windowed(self, node: fx.Node, layer: Any) -> _Patches | None:
+    def per_pixel(self, node: fx.Node, given: dict[fx.Node, _Patches]) -> _Patches | None:
         whole = self.activations[node]
-        source, *added = (self.env[argument] for argument in node.args)  # type: ignore[index]
-        if not all(isinstance(x, _Patches) and x.whole.shape == whole.shape for x in added):
+        if len(whole) != 1 or any(x.whole.shape[2:] != whole.shape[2:] for x in given.values()):
             return None
-        names = ("kernel_size", "stride", "padding", "dilation")
-        pairs = [nn.modules.utils._pair(getattr(layer, name, 1)) for name in names]
-        axes = [(d * (k - 1) + 1, s, p) for k, s, p, d in zip(*pairs, strict=True)]
+        window = _union([patches.window for patches in given.values()], whole)
+        cuts = {source: patches.cut(window) for source, patches in given.items()}
+        return _Patches(self.call_with(node, cuts), window, whole)
+
+    def windowed(
+        self, node: fx.Node, layer: Any, source: _Patches, added: list[_Patches]
+    ) -> _Patches | None:
+        whole = self.activations[node]
+        if any(patches.whole.shape != whole.shape for patches in added):
+            return None
+        axes = [(axis.extent, axis.stride, axis.padding) for axis in axes_of(layer)]
         reached = [
             _Span.covering(
                 [math.ceil((start + pad - extent + 1) / stride) for start in span.starts],
@@ -223,20 +202,13 @@ class _Sparse(fx.Interpreter):
             )
             for span, (extent, stride, pad) in zip(window, axes, strict=True)
         )
-        x = source.cut(needed, -math.inf if isinstance(layer, nn.MaxPool2d) else 0)
+        x = source.cut(needed, padding_value(layer))  # type: ignore[arg-type]
         if isinstance(layer, FastConv):
             plus = added[0].cut(window) if added else None
             return _Patches(layer.run(x, plus, (0, 0), layer.activation), window, whole)
         unpadded = copy.copy(layer)
         unpadded.padding = 0
         return _Patches(unpadded(x), window, whole)
-
-
-def _slides(layer: Any) -> bool:
-    """Whether the layer gives the same results on a window that was padded beforehand."""
-    if type(layer) in (nn.MaxPool2d, nn.AvgPool2d):
-        return not layer.ceil_mode and getattr(layer, "count_include_pad", True)
-    return isinstance(layer, FastConv)
 
 
 def _union(windows: list[Any], whole: Tensor) -> _Window:

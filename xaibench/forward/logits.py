@@ -54,6 +54,7 @@ class LogitModule(nn.Module):
         self.channels = preprocessing.channels
         self.reading = Reading()
         self.needs_pairs = False
+        self.layout = torch.preserve_format
         self.training = network.training
         for name in ("mean", "std"):
             values = torch.tensor(getattr(preprocessing, name)).view(-1, 1, 1)
@@ -66,15 +67,19 @@ class LogitModule(nn.Module):
             images = images.flip(1)
         elif self.channels == "grey":
             images = (images * images.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
-        return (images - self.mean) / self.std
+        return (images.to(memory_format=self.layout) - self.mean).div_(self.std)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.needs_pairs and len(images) == 1:
             return self.forward(images.repeat(2, 1, 1, 1))[:1]
+        logits = self.logits_of(lambda: self.network(self.normalise(images)), len(images))
+        return logits.to(images.device, self.mean.dtype)
+
+    def logits_of(self, run_network: Callable[[], Any], count: int) -> Tensor:
         squash = _LastSquash()
         with squash if self.reading.undo == "squash" else nullcontext():
-            returned = self.network(self.normalise(images))
-        return self.read(returned, squash, len(images)).to(images.device, self.mean.dtype)
+            returned = run_network()
+        return self.read(returned, squash, count)
 
     def read(self, returned: Any, squash: _LastSquash, count: int) -> Tensor:
         outputs = _outputs(returned)
@@ -141,8 +146,8 @@ def _fitting_output(
         return fitting[0]
     if classes is not None and len(outputs) == len(widths) == 1:
         raise InputError(
-            f"The network has {next(iter(widths.values()))} outputs, but there are "
-            f"{len(classes)} classes ({listing(classes)}). "
+            f"The network has {next(iter(widths.values()))} outputs, but the classes are "
+            f"{listing(classes)} ({len(classes)} in all). "
             "List the network's own classes, in output order, under `classes`."
         )
     shapes = listing(

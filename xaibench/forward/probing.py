@@ -12,16 +12,20 @@ from xaibench.errors import PLUGIN_ERRORS, InputError, reason
 from xaibench.forward.logits import LogitModule, find_reading
 
 # On a CPU small batches win, because their activations stay in the cache.
-_CPU_PIXELS = 8 * 224 * 224
-_CPU_ACTIVATION_BYTES = 40_000_000
+_CPU_PIXELS = 12 * 224 * 224
+_CPU_ACTIVATION_BYTES = 60_000_000
 _ACCELERATOR_PIXELS = 128 * 224 * 224
 _LARGEST_BATCH = 256
 
 
 @dataclass(frozen=True)
 class Traits:
-    class_count: int
+    probe: Tensor
+    """Two images, or one if the network must take them one at a time."""
+    logits: Tensor
     batch: int
+    channels_last: bool
+    """Whether it gives the same logits in that faster layout."""
 
 
 class _LargestActivation(TorchFunctionMode):
@@ -48,15 +52,9 @@ def settle(plain: LogitModule, size: tuple[int, int], classes: list[str] | None)
     with _LargestActivation() as largest:
         expected = _first_pass(plain, probe, classes)
 
-    def agrees_alone() -> bool:
-        try:
-            with torch.no_grad():
-                found = plain(probe[:1].clone())
-        except (RuntimeError, IndexError, ValueError):
-            if plain.needs_pairs:
-                raise
-            plain.needs_pairs = True  # a bare `squeeze` drops a batch of one
-            return agrees_alone()
+    def agrees_alone(layout: torch.memory_format = torch.contiguous_format) -> bool:
+        with torch.no_grad():
+            found = plain(probe[:1].clone(memory_format=layout))
         return bool((found[0] - expected[0]).norm() <= 1e-4 * expected[0].norm())
 
     # Layers that work in place upset hooks, but a network may rely on the change to their input.
@@ -65,7 +63,15 @@ def settle(plain: LogitModule, size: tuple[int, int], classes: list[str] | None)
     ]
     for layer in in_place:
         layer.inplace = False
-    if not (independent := agrees_alone()):
+    channels_last = False
+    with suppress(*PLUGIN_ERRORS):
+        channels_last = agrees_alone(torch.channels_last)
+    try:
+        independent = channels_last or agrees_alone()
+    except (RuntimeError, IndexError, ValueError):
+        plain.needs_pairs = True  # a bare `squeeze` drops a batch of one
+        independent = agrees_alone()
+    if not independent:
         for layer in in_place:
             layer.inplace = True
         independent = agrees_alone()
@@ -75,7 +81,8 @@ def settle(plain: LogitModule, size: tuple[int, int], classes: list[str] | None)
     batch = fitting if plain.mean.device.type == "cpu" else _ACCELERATOR_PIXELS // pixels
     # Where an image's result depends on the others in its batch, each goes alone.
     together = independent and len(expected) > 1
-    return Traits(expected.shape[1], max(1, min(batch, _LARGEST_BATCH)) if together else 1)
+    batch = max(1, min(batch, _LARGEST_BATCH)) if together else 1
+    return Traits(probe[:batch], expected[:batch], batch, channels_last)
 
 
 def _first_pass(plain: LogitModule, probe: Tensor, classes: list[str] | None) -> Tensor:

@@ -15,6 +15,7 @@ from xaibench.forward.gradients import class_gradient
 from xaibench.forward.heap import keep_freed_memory
 from xaibench.forward.incremental import Incremental
 from xaibench.forward.logits import LogitModule
+from xaibench.forward.mixtures import share_first_layers
 
 # Reordered float32 sums differ by about 1e-6 of the logits' scale; a wrong rewrite by far more.
 _LOGIT_TOLERANCE = 5e-5
@@ -22,6 +23,8 @@ _LOGIT_TOLERANCE = 5e-5
 _GRADIENT_TOLERANCE = 2e-2
 # On larger images, memory matters more than what packed weights and a kept heap gain.
 _LARGEST_FUSED_PIXELS = 640 * 640
+# For fewer, finding the variants takes longer than a small network saves.
+LEAST_MIXTURES = 100
 
 
 class ChannelsLast(nn.Module):
@@ -80,8 +83,7 @@ def tune(plain: LogitModule, probe: Tensor, precision: Precision) -> tuple[Logit
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
             candidate = copy.deepcopy(plain, dict(weights))
             candidate.network = rewrite(candidate.network).eval().requires_grad_(False)
-            close = _error(_logits(candidate, probe), expected) <= _LOGIT_TOLERANCE
-            if not (close and _short_way_agrees(candidate, probe[:1])):
+            if not (gives(candidate, probe, expected) and _short_way_agrees(candidate, probe[:1])):
                 continue
             if precision == "float32":
                 return candidate, name
@@ -91,8 +93,8 @@ def tune(plain: LogitModule, probe: Tensor, precision: Precision) -> tuple[Logit
     return plain, "plain"
 
 
-def logits_agree(tuned: LogitModule, plain: LogitModule, probe: Tensor) -> bool:
-    return _error(_logits(tuned, probe), _logits(plain, probe)) <= _LOGIT_TOLERANCE
+def gives(module: LogitModule, images: Tensor, expected: Tensor) -> bool:
+    return _error(_logits(module, images), expected) <= _LOGIT_TOLERANCE
 
 
 def gradients_agree(tuned: LogitModule, plain: LogitModule, image: Tensor) -> bool:
@@ -110,6 +112,34 @@ def refer_to(module: LogitModule, image: Tensor | None) -> None:
         module.network.refer_to(None if image is None else module.normalise(image[None]))
 
 
+@torch.no_grad()
+def shared_layers(
+    module: LogitModule,
+    mixed: Callable[[slice], Tensor],
+    image: Tensor,
+    cover: Tensor,
+    segments: Tensor,
+    kept: Tensor,
+) -> Callable[[slice], Tensor] | None:
+    """The logits of mixtures by a short way, if there is one and it is right for the last."""
+    if len(kept) < LEAST_MIXTURES or not isinstance(module.network, Incremental):
+        return None
+    with suppress(Exception):
+        both = module.normalise(torch.stack([image, cover]))
+        finish = share_first_layers(module.network.traced, both[0], both[1], segments, kept)
+        if finish is None:
+            return None
+
+        @torch.no_grad()
+        def logits(rows: slice) -> Tensor:
+            return module.logits_of(lambda: finish(rows), rows.stop - rows.start)
+
+        last = slice(len(kept) - 1, len(kept))
+        if gives(module, mixed(last), logits(last)):
+            return logits
+    return None
+
+
 def _short_way_agrees(module: LogitModule, image: Tensor) -> bool:
     if not isinstance(module.network, Incremental):
         return True
@@ -119,9 +149,9 @@ def _short_way_agrees(module: LogitModule, image: Tensor) -> bool:
     changed[1, :, height // 2 : height // 2 + height // 5, width // 3 : width // 2] = 1
     expected = _logits(module, changed)
     refer_to(module, image[0])
-    found = _logits(module, changed)
+    agrees = gives(module, changed, expected)
     refer_to(module, None)
-    return _error(found, expected) <= _LOGIT_TOLERANCE
+    return agrees
 
 
 @torch.no_grad()

@@ -35,13 +35,9 @@ class Lime(xaibench.Explainer):
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         segments = self._segments(case.image)
         kept = torch.rand(self.samples, int(segments.max()) + 1, generator=case.generator) < 0.5
-        tensors = (case.image, xaibench.filled(case.image, self.fill), segments, kept)
-        image, cover, places, choices = (tensor.to(case.model.device) for tensor in tensors)
-
-        def perturbed(rows: slice) -> Tensor:
-            return torch.where(choices[rows][:, None, places], image, cover)
-
-        response = case.model.predict(self.samples, perturbed).double().softmax(1)[:, case.target]
+        cover = xaibench.filled(case.image, self.fill)
+        logits = case.model.mixtures(case.image, cover, segments, kept)
+        response = logits.double().softmax(1)[:, case.target]
         fit = self._fit(kept.double(), response)
         return xaibench.Attribution(
             fit["coefficients"][segments], {"segments": segments.int(), **fit}

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import torch
 from pydantic import PositiveInt
-from torch import Tensor
 
 import xaibench
 
@@ -26,19 +25,16 @@ class Curve(xaibench.Metric):
         wanted = torch.arange(self.steps + 1).double() / self.steps
         levels = torch.bucketize(wanted, (shares[1:] + shares[:-1]) / 2).unique()
 
-        tensors = (
-            case.image,
-            xaibench.filled(case.image, self.fill),
-            level,
-            levels.view(-1, 1, 1, 1),
+        # Stages are nested, so the pixels that change in the same step form one segment.
+        step = torch.bucketize(level, levels, right=True) - 1
+        changed = torch.ones(len(levels), len(levels) - 1, dtype=torch.bool).tril(-1)
+        cover = xaibench.filled(case.image, self.fill)
+        inner = case.model.mixtures(case.image, cover, step, changed[1:-1] == self.restores)
+        ends = case.shared(
+            ("ends", self.fill), lambda: case.model(torch.stack([case.image, cover]))
         )
-        image, cover, ranks, limits = (tensor.to(case.model.device) for tensor in tensors)
-        changed, unchanged = (image, cover) if self.restores else (cover, image)
-
-        def stage(rows: slice) -> Tensor:
-            return torch.where(ranks < limits[rows], changed, unchanged)
-
-        curve = case.model.predict(len(levels), stage).double().softmax(1)[:, case.target]
+        first, last = ends.flip(0) if self.restores else ends
+        curve = torch.vstack([first, inner, last]).double().softmax(1)[:, case.target]
         details = {"fractions": shares[levels].tolist(), "curve": curve.tolist()}
         return xaibench.Score(torch.trapezoid(curve, shares[levels]), details)
 

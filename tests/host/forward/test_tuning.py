@@ -1,5 +1,7 @@
 """The tuned path gives the plain module's results, or steps aside."""
 
+import contextlib
+
 import pytest
 import timm
 import torch
@@ -10,7 +12,7 @@ from torch import nn
 
 import xaibench
 from support import livened, small_net, smooth_images, write_spec
-from xaibench.forward import incremental
+from xaibench.forward import incremental, mixtures, tuning
 from xaibench.forward.convolution import FastConv
 from xaibench.forward.devices import full_float32
 
@@ -23,7 +25,7 @@ def classifier(module, size):
 
 
 def assert_matches_plain(model, patch=(5, 7)):
-    """On whole images, on local changes anywhere, and in the gradient."""
+    """On whole images, on local changes anywhere, in the gradient and on mixtures."""
     height, width = model.preprocessing.size
     images = smooth_images(3, (height, width), seed=1)
     changed = images[:1].repeat(6, 1, 1, 1)
@@ -42,6 +44,20 @@ def assert_matches_plain(model, patch=(5, 7)):
             assert (model(batch) - expected).abs().max() < 2e-5 * expected.abs().max()
         expected = xaibench.class_gradient(model.module, images, 0)
         assert (model.gradient(images, 0) - expected).norm() <= 1e-2 * expected.norm()
+    assert_mixtures_match_plain(model, *images[:2])
+
+
+def assert_mixtures_match_plain(model, image, cover):
+    rows, columns = torch.meshgrid(*map(torch.arange, image.shape[1:]), indexing="ij")
+    segments = (rows + columns // 3) // 19 * 9 + columns // 15
+    kept = torch.rand(tuning.LEAST_MIXTURES + 1, int(segments.max()) + 1) < 0.5
+    with pytest.MonkeyPatch.context() as patch:
+        # Neither a failure nor a wrong result may hide behind the fallback.
+        patch.setattr(tuning, "suppress", lambda _: contextlib.nullcontext())
+        patch.setattr(tuning, "gives", lambda *_: True)
+        found = model.mixtures(image, cover, segments, kept)[::10]
+    expected = model.module(torch.where(kept[::10, None, segments], image, cover)).detach()
+    assert (found - expected).abs().max() < 2e-5 * expected.abs().max()
 
 
 class Residual(nn.Module):
@@ -75,7 +91,7 @@ class Shifted(nn.Module):
         return x + x.roll(2, -1)
 
 
-C = 32
+C = 64
 LAYERS = st.one_of(
     st.builds(
         lambda kernel, stride, pad, dilation, groups, bias: (
@@ -96,6 +112,8 @@ LAYERS = st.one_of(
             lambda: nn.Conv2d(C, C, 3, padding="same"),
             lambda: Residual(nn.Sequential(nn.Conv2d(C, C, 3, padding=1), nn.BatchNorm2d(C))),
             lambda: Branches(C),
+            lambda: nn.Conv2d(C, C, (7, 1), padding=(3, 0)),
+            lambda: nn.Conv2d(C, C, (1, 3), padding=(0, 1)),
         ]
     ),
 )
@@ -103,16 +121,21 @@ LAYERS = st.one_of(
 
 @needs_onednn
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)
-@given(st.lists(LAYERS, min_size=1, max_size=5), st.integers(18, 45), st.integers(18, 45))
-def test_random_small_architectures(layers, height, width):
+@given(
+    st.tuples(st.integers(1, 7), st.integers(1, 3), st.integers(0, 3)),
+    st.lists(LAYERS, min_size=1, max_size=5),
+    st.integers(18, 45),
+    st.integers(18, 45),
+)
+def test_random_small_architectures(stem, layers, height, width):
     torch.manual_seed(0)
-    body = [nn.Conv2d(3, C, 3), *(make() for make in layers)]
+    body = [nn.Conv2d(3, C, *stem), *(make() for make in layers)]
     net = nn.Sequential(*body, nn.AdaptiveAvgPool2d(3), nn.Conv2d(C, 3, 3), nn.Flatten())
     model = classifier(livened(net), (height, width))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(incremental, "LEAST_WORK", 0)
         assert_matches_plain(model)
-    assert model.path_names == dict.fromkeys(["forward", "gradients"], "fused, incremental")
+    assert model.paths.names == dict.fromkeys(["forward", "gradients"], "fused, incremental")
 
 
 @needs_onednn
@@ -131,8 +154,8 @@ def test_published_architectures(build, monkeypatch):
     monkeypatch.setattr(incremental, "LEAST_WORK", 0)
     model = classifier(livened(build()), (64, 96))
     assert_matches_plain(model)
-    assert all(name.startswith("fused") for name in model.path_names.values())
-    traced = model._path(False).network.traced
+    assert all(name.startswith("fused") for name in model.paths.names.values())
+    traced = model.paths.serving(1, False).network.traced
     assert not [
         node
         for node in traced.graph.nodes
@@ -159,16 +182,47 @@ def test_a_local_change_is_computed_locally(monkeypatch):
 
 
 @needs_onednn
+def test_first_layers_are_computed_once_per_variant(monkeypatch):
+    net = nn.Sequential(nn.Conv2d(3, 4, (1, 2)), nn.Flatten(), nn.Linear(4 * 2 * 5, 2))
+    model, (image, cover) = classifier(net, (2, 6)), smooth_images(2, (2, 6))
+    tables, table = [], mixtures._Table
+    monkeypatch.setattr(
+        table, "whole", lambda *a, whole=table.whole: tables.append(a[0]) or whole(*a)
+    )
+    model.mixtures(image, cover, torch.arange(6).expand(2, 6) // 3, torch.rand(200, 2) < 0.5)
+    # In each row, four windows lie in one segment and one lies across both.
+    assert len(tables[0].rows) - 1 == 2 * (4 * 2 + 4)
+
+
+@needs_onednn
 @pytest.mark.parametrize(
-    ("count", "size", "padding"), [(1, (150, 131), 1), (9, (41, 38), 0), (2, (8, 12), 2)]
+    ("kernel", "count", "size", "padding"),
+    [
+        (3, 1, (150, 131), 1),
+        (3, 9, (41, 38), 0),
+        (3, 2, (8, 12), 2),
+        ((1, 7), 2, (17, 19), (0, 3)),
+        ((7, 1), 1, (150, 131), (2, 0)),
+        ((3, 1), 3, (8, 9), (1, 0)),
+    ],
 )
-def test_winograd_matches_float64(count, size, padding):
-    layer, x = nn.Conv2d(64, 48, 3, padding=padding), torch.randn(count, 64, *size)
+def test_winograd_matches_float64(kernel, count, size, padding):
+    layer, x = nn.Conv2d(80, 64, kernel, padding=padding), torch.randn(count, 80, *size)
     fast = FastConv(layer)
     with torch.no_grad():
         found, expected = fast(x), layer.double()(x.double())
     assert "_mixer" in vars(fast)
     assert (found - expected).norm() < 2e-6 * expected.norm()
+
+
+def test_an_untuned_model_tunes_itself_once_the_work_adds_up():
+    preprocessing = xaibench.Preprocessing(size=24, mean=0, std=1)
+    network = xaibench.Network(small_net(), preprocessing)
+    model = xaibench.Classifier(network, torch.device("cpu"), tuned=False)
+    model(smooth_images(100))
+    assert not model.paths.names
+    model(smooth_images(100))
+    assert model.paths.names["forward"] != "plain"
 
 
 class Awkward(nn.Module):
