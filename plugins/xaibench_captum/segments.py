@@ -12,6 +12,7 @@ import xaibench
 from xaibench_captum.extra import CaptumExplainer
 
 Game = Callable[[Tensor], Tensor]
+_ALL_AT_ONCE = 4096
 
 
 class SegmentExplainer(CaptumExplainer):
@@ -27,33 +28,46 @@ class SegmentExplainer(CaptumExplainer):
         """Captum's value for each of 1×K `players`, all 1. `game` scores rows of 0s and 1s."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
+        segments = case.shared(("slic-zero", self.segments), lambda: self._superpixels(case.image))
+        cover, count = xaibench.filled(case.image, self.fill), int(segments.max()) + 1
+
+        def scores(kept: Tensor) -> Tensor:
+            logits = case.model.mixtures(case.image, cover, segments, kept).double()
+            return (logits if self.output == "logit" else logits.softmax(1))[:, case.target]
+
+        if count == 1 or torch.equal(case.image, cover):
+            shares = scores(torch.tensor([[False], [True]]).expand(2, count)).diff().expand(count)
+        else:
+            shares = self._played(scores, count)
+        details = {"segments": segments.int(), "coefficients": shares}
+        return xaibench.Attribution(shares[segments], details)
+
+    def _superpixels(self, image: Tensor) -> Tensor:
         from skimage.segmentation import slic
 
         # SLIC-zero keeps near the count asked for; plain SLIC merges half of them in busy photos.
-        found = slic(case.image.permute(1, 2, 0).double().numpy(), self.segments, slic_zero=True)
-        labels, segments = torch.from_numpy(found).unique(return_inverse=True)
-        tensors = (case.image, xaibench.filled(case.image, self.fill), segments)
-        image, cover, places = (tensor.to(case.model.device) for tensor in tensors)
+        found = slic(image.permute(1, 2, 0).double().numpy(), self.segments, slic_zero=True)
+        return torch.from_numpy(found).unique(return_inverse=True)[1]
 
-        # Captum plays on vectors of superpixels, so it never holds more than those in memory.
-        def score(kept: Tensor) -> Tensor:
-            shown = kept.to(places.device, torch.bool)
-            logits = case.model.predict(
-                len(kept), lambda rows: torch.where(shown[rows][:, None, places], image, cover)
-            ).double()
-            return (logits if self.output == "logit" else logits.softmax(1))[:, case.target]
+    def _played(self, scores: Game, count: int) -> Tensor:
+        """Captum plays twice with the same draws, the first time only to show its coalitions.
 
-        players = torch.ones(1, len(labels))
-        empty = score(0 * players)
-        if len(labels) == 1 or torch.equal(image, cover):
-            shares = (score(players) - empty).expand(len(labels))
-        else:
-            batch = next(case.model.batches(10**6)).stop
-            # Measured from the empty image, as Captum's float32 would lose small differences.
-            game = lambda kept: score(kept) - empty  # noqa: E731
-            shares = self.shares(game, players, baselines=0, perturbations_per_eval=batch)[0]
-        details = {"segments": segments.int(), "coefficients": shares}
-        return xaibench.Attribution(shares[segments], details)
+        The model then gets each of them once, and all in one call, which is much faster.
+        """
+        players, asked = torch.ones(1, count), [torch.zeros(1, count)]
+        options = {"baselines": 0, "perturbations_per_eval": _ALL_AT_ONCE}
+
+        def noting(kept: Tensor) -> Tensor:
+            asked.append(kept.clone())
+            return kept.sum(1).double()
+
+        with torch.random.fork_rng(devices=[]):
+            self.shares(noting, players, **options)
+        coalitions, places = torch.cat(asked).bool().unique(dim=0, return_inverse=True)
+        known = scores(coalitions)[places]
+        # Measured from the empty image, as Captum's float32 would lose small differences.
+        answers = iter((known[1:] - known[0]).split([len(kept) for kept in asked[1:]]))
+        return self.shares(lambda _: next(answers), players, **options)[0]
 
 
 class KernelShap(SegmentExplainer):

@@ -4,7 +4,6 @@ Calling a Quantus metric as a whole would also normalise across images, wrap the
 state, draw from numpy's global generator and refuse some valid maps.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,16 +23,7 @@ def built(name: str, **parameters: Any) -> Any:
     return getattr(quantus, name)(normalise=False, disable_warnings=True, **parameters)
 
 
-def evaluate(
-    metric: Any,
-    case: xaibench.Case,
-    values: Tensor,
-    explain: Callable[[np.ndarray], Tensor] | None = None,
-    mask: Tensor | None = None,
-) -> float:
-    """`explain` maps a changed image to its values."""
-    if explain:
-        metric.explain_batch = lambda model, images, targets: batch(explain(images[0]))
+def evaluate(metric: Any, case: xaibench.Case, values: Tensor, mask: Tensor | None = None) -> float:
     (value,) = metric.evaluate_batch(
         model=None,
         x_batch=batch(case.image),

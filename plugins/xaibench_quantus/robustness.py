@@ -1,6 +1,6 @@
 """How far a map moves when the image changes a little."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from pydantic import Field, PositiveInt
@@ -24,8 +24,17 @@ class UnderNoise(Robustness):
     """Each value moves by up to this much, uniformly, and stays in [0, 1]."""
 
     def neighbours(self, case: xaibench.Case) -> Tensor:
-        draws = torch.rand(self.samples, *case.image.shape, generator=case.generator)
+        """The same for all these metrics, so that they can share the maps."""
+        generator = case.generator_for(MaxSensitivity.name)
+        draws = torch.rand(self.samples, *case.image.shape, generator=generator)
         return (case.image + self.radius * (2 * draws - 1)).clamp(0, 1)
+
+    def maps(self, case: xaibench.Case, neighbours: Tensor) -> list[Tensor]:
+        latest: dict[str, list[Tensor]] = case.shared("maps under noise", dict)
+        if (key := repr((case.explainer, self.samples, self.radius))) not in latest:
+            latest.clear()
+            latest[key] = [case.explain(image).values for image in neighbours]
+        return latest[key]
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
         return self.samples * explaining
@@ -33,16 +42,13 @@ class UnderNoise(Robustness):
 
 class Sensitivity(UnderNoise):
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
-        neighbours = iter(self.neighbours(case))
-
-        def next_neighbour(**_: Any) -> Any:
-            return batch(next(neighbours))
-
-        def explain(image: Any) -> Tensor:
-            return self.scaled(case.explain(image).values)
-
-        metric = built(self.in_quantus, nr_samples=self.samples, perturb_func=next_neighbour)
-        return evaluate(metric, case, self.scaled(attribution.values), explain)
+        neighbours = self.neighbours(case)
+        images, maps = map(batch, neighbours), map(self.scaled, self.maps(case, neighbours))
+        metric = built(
+            self.in_quantus, nr_samples=self.samples, perturb_func=lambda **_: next(images)
+        )
+        metric.explain_batch = lambda *_, **__: batch(next(maps))
+        return evaluate(metric, case, self.scaled(attribution.values))
 
     def scaled(self, values: Tensor) -> Tensor:
         return values

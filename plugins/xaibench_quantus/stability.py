@@ -1,6 +1,7 @@
 """Relative stability: a map's relative change, over that of the image or of the model's state."""
 
 from contextlib import ExitStack
+from itertools import compress
 from typing import Any
 
 import torch
@@ -15,23 +16,24 @@ class RelativeStability(UnderNoise):
     """The largest ratio over the noisy copies that keep the model's prediction."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
-        images = torch.cat([case.image[None], self.neighbours(case)])
-        logits = case.model(images)
-        kept = logits.argmax(1) == logits[0].argmax()
-        if not kept[1:].any():
+        neighbours = self.neighbours(case)
+        images = torch.cat([case.image[None], neighbours])
+        logits = case.shared(
+            ("noisy logits", self.samples, self.radius), lambda: case.model(images)
+        )
+        kept = (logits[1:].argmax(1) == logits[0].argmax()).tolist()
+        if not any(kept):
             raise xaibench.Undefined("the noise changed the prediction in every sample")
-        images = images[kept]
-        states = self.states(case, images, logits[kept])
+        states = self.states(case, images, logits)
         objective = getattr(built(self.in_quantus), f"{self.name.replace('-', '_')}_objective")
         # Quantus divides by 1e-6 where the map is 0, so the map's scale must not be arbitrary.
         peak = attribution.values.abs().max()
 
-        def ratio(image: Tensor, state: Tensor) -> float:
-            both = attribution.values, case.explain(image).values
-            maps = (batch((values / peak).expand(3, -1, -1)) for values in both)
+        def ratio(state: Tensor, changed: Tensor) -> float:
+            maps = (batch((one / peak).expand(3, -1, -1)) for one in (attribution.values, changed))
             return float(objective(batch(states[0]), batch(state), *maps)[0])
 
-        ratios = list(map(ratio, images[1:], states[1:]))
+        ratios = list(compress(map(ratio, states[1:], self.maps(case, neighbours)), kept))
         return xaibench.Score(max(ratios), {"ratios": ratios})
 
     def states(self, case: xaibench.Case, images: Tensor, logits: Tensor) -> Tensor:
@@ -69,6 +71,10 @@ class RelativeRepresentationStability(RelativeStability):
     in_quantus = "RelativeRepresentationStability"
 
     def states(self, case: xaibench.Case, images: Tensor, logits: Tensor) -> Tensor:
+        key = ("last features", self.samples, self.radius)
+        return case.shared(key, lambda: self._last_features(case, images))
+
+    def _last_features(self, case: xaibench.Case, images: Tensor) -> Tensor:
         module, latest, features = case.model.module, {}, []
 
         def remember(layer: nn.Module, inputs: Any) -> None:

@@ -61,13 +61,19 @@ class Meter:
 
     def __init__(self, model):
         self.rows, self.passes, self.busy = defaultdict(list), Counter(), False
-        forward = type(model.module).forward
+        forward, mixtures = type(model.module).forward, type(model).mixtures
 
         def counted(module, images):
             self.passes[images.requires_grad and torch.is_grad_enabled()] += len(images)
             return forward(module, images)
 
-        type(model.module).forward = counted
+        def counted_mixtures(model, image, cover, segments, kept):
+            before = self.passes[False]
+            logits = mixtures(model, image, cover, segments, kept)
+            self.passes[False] = before + len(kept)
+            return logits
+
+        type(model.module).forward, type(model).mixtures = counted, counted_mixtures
         batch = torch.rand(next(model.batches(10**6)).stop, 3, *model.preprocessing.size)
         self.forward, self.gradient = (
             min(seconds(work, batch) for _ in range(4)) / len(batch)

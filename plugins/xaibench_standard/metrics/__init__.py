@@ -16,10 +16,14 @@ from xaibench_standard.metrics.pointing import (
     RelevanceRank,
     TopKIntersection,
 )
-from xaibench_standard.metrics.randomisation import EfficientMprt, RandomLogit, SmoothMprt
+from xaibench_standard.metrics.randomisation import (
+    EfficientMprt,
+    ModelRandomisation,
+    RandomLogit,
+    SmoothMprt,
+)
 from xaibench_standard.metrics.regions import Irof, Monotonicity, RegionPerturbation, Selectivity
 from xaibench_standard.metrics.road import Road
-from xaibench_standard.metrics.weight_test import ModelRandomisation
 
 
 @xaibench.hookimpl

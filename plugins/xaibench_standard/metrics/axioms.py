@@ -81,13 +81,16 @@ class InputInvariance(xaibench.Metric):
     """What is added to every value. The image isn't clipped, so it can exceed 1."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
-        before = case.model.preprocessing
-        after = before.model_copy(update={"mean": tuple(m + self.shift for m in before.mean)})
-        network = replace(case.model.network, preprocessing=after)
-        model = xaibench.Classifier(network, case.model.device, tuned=False)
+        model = case.shared(("shifted model", self.shift), lambda: self._subtracting(case.model))
         shifted = case.explain(case.image + self.shift, model, same_draws=True)
         first, second = attribution.values.double(), shifted.values.double()
         return xaibench.Score((first - second).norm() / (first.norm() + second.norm()))
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
-        return 4 + 1.5 * explaining
+        return 8 + 1.5 * explaining
+
+    def _subtracting(self, model: xaibench.Classifier) -> xaibench.Classifier:
+        before = model.preprocessing
+        after = before.model_copy(update={"mean": tuple(m + self.shift for m in before.mean)})
+        network = replace(model.network, preprocessing=after)
+        return xaibench.Classifier(network, model.device, tuned=False)

@@ -1,27 +1,31 @@
 """Whether a map changes with the class and with the weights."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
-from torch import nn
+from torch import Tensor
 
 import xaibench
 from xaibench_standard.metrics.cells import correlation
-from xaibench_standard.metrics.weight_test import ModelRandomisation
+from xaibench_standard.metrics.redrawing import randomised
+
+Explain = Callable[[xaibench.Classifier], xaibench.Attribution]
 
 
-class RandomLogit(xaibench.Metric):
+class Randomisation(xaibench.Metric):
+    category = "randomisation"
+    needs = ("contrast", "re-explaining")
+
+
+class RandomLogit(Randomisation):
     """Spearman's ρ between the signed map and that of another class: 1 ignores the class."""
 
     name = "random-logit"
     better = "lower"
-    category = "randomisation"
-    needs = ("contrast", "re-explaining")
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         others = [index for index in range(len(case.model.classes)) if index != case.target]
@@ -37,23 +41,54 @@ class RandomLogit(xaibench.Metric):
         return explaining
 
 
-def _explained_by(case: xaibench.Case, explain: Callable[..., Any]) -> xaibench.Case:
-    """The case, with another way to make the maps of the randomised networks."""
-    changed = copy.copy(case)
-    vars(changed)["explain"] = explain
-    return changed
+class ModelRandomisation(Randomisation):
+    """Similarity of a map to the maps of the same network with its layers randomised from the top.
+
+    1 means that the explainer ignores the model. The score is the mean absolute similarity over
+    the steps; `details` holds each step's `similarity` and its `share` of random layers.
+    """
+
+    name = "model-randomisation"
+    better = "lower"
+    steps: PositiveInt = 4
+    """The layers are randomised in this many equal parts, each on top of those before."""
+    similarity: Literal["spearman", "ssim"] = "spearman"
+    """How two heat maps are compared. SSIM finds any two sparse maps alike."""
+
+    def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
+        return self.cascade(case, attribution, lambda model: case.explain(model=model))
+
+    def cascade(
+        self, case: xaibench.Case, original: xaibench.Attribution, explain: Explain
+    ) -> xaibench.Score:
+        shares, similarities = [], []
+        for share, model in randomised(case, self.steps):
+            other = explain(model)
+            shares.append(share)
+            # A map that has gone blank has noticed the change.
+            similarities.append(0 if other.is_flat else self._compare(original.heat, other.heat))
+        details = {"share": shares, "similarity": similarities}
+        return xaibench.Score(np.abs(similarities).mean(), details)
+
+    def _compare(self, first: Tensor, second: Tensor) -> float:
+        from skimage.metrics import structural_similarity
+
+        heats = first.double().numpy(), second.double().numpy()
+        if self.similarity == "ssim":
+            return float(structural_similarity(*heats, data_range=1))
+        return correlation(*heats, ranks=True)
+
+    def passes(self, size: tuple[int, int], explaining: float) -> float:
+        return _cost(self.steps, explaining)
 
 
-class SmoothMprt(xaibench.Metric):
+class SmoothMprt(ModelRandomisation):
     """`model-randomisation` of maps that are first averaged over noisy copies of the image.
 
     Noise alone makes two maps differ, which lets a noisy explainer pass the plain test.
     """
 
     name = "smooth-mprt"
-    better = "lower"
-    category = "randomisation"
-    needs = ("contrast", "re-explaining")
     steps: PositiveInt = 2
     """The layers are randomised from the top in this many parts."""
     samples: PositiveInt = 6
@@ -61,49 +96,45 @@ class SmoothMprt(xaibench.Metric):
     noise: NonNegativeFloat = 0.1
     """The noise's standard deviation, as a share of the image's range."""
 
-    def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
+    def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         spread = self.noise * (case.image.max() - case.image.min())
         draws = torch.randn(self.samples - 1, *case.image.shape, generator=case.generator)
         noisy = (case.image + spread * draws).clamp(0, 1)
 
-        def smoothed(model: nn.Module | None = None) -> xaibench.Attribution:
-            other = None if model is None else case.model.with_module(model)
-            clean = attribution if model is None else case.explain(model=other)
-            total = sum((case.explain(image, other).values for image in noisy), clean.values)
+        def smoothed(model: xaibench.Classifier) -> xaibench.Attribution:
+            clean = attribution if model is case.model else case.explain(model=model)
+            total = sum((case.explain(image, model).values for image in noisy), clean.values)
             return replace(clean, values=total / self.samples)
 
-        if (original := smoothed()).is_flat:
+        if (original := smoothed(case.model)).is_flat:
             raise xaibench.Undefined("the smoothed heat map is constant")
-        return ModelRandomisation(steps=self.steps).score(_explained_by(case, smoothed), original)
+        return self.cascade(case, original, smoothed)
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
-        smoothing = self.samples * explaining
-        return smoothing + ModelRandomisation(steps=self.steps).passes(size, smoothing)
+        return (self.samples - 1) * explaining + _cost(self.steps, self.samples * explaining)
 
 
-class EfficientMprt(xaibench.Metric):
+class EfficientMprt(Randomisation):
     """The relative rise in the entropy of the map's histogram when all weights are random."""
 
     name = "efficient-mprt"
     better = "higher"
-    category = "randomisation"
-    needs = ("contrast", "re-explaining")
     bins: int = Field(100, ge=2)
     """Equal bins between the map's least and greatest value."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         from scipy.stats import entropy
 
-        maps = [attribution]
-
-        def kept(model: nn.Module) -> xaibench.Attribution:
-            maps.append(case.explain(model=model))
-            return maps[-1]
-
-        ModelRandomisation(steps=1).score(_explained_by(case, kept), attribution)
+        ((_, model),) = randomised(case, steps=1)
+        maps = attribution, case.explain(model=model)
         counts = (np.histogram(one.values.double().numpy(), self.bins)[0] for one in maps)
         before, after = (float(entropy(count)) for count in counts)
         return xaibench.Score(after / before - 1, {"before": before, "after": after})
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
-        return ModelRandomisation(steps=1).passes(size, explaining)
+        return _cost(1, explaining)
+
+
+def _cost(networks: int, explaining: float) -> float:
+    """Each random network is copied, and starts on the plain path, at about half the speed."""
+    return 6 + networks * (4 + 1.5 * explaining)

@@ -1,7 +1,9 @@
 """Random weights for any network, layer by layer."""
 
 import copy
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,14 +18,29 @@ _LEARNED_BUFFERS = {"running_mean", "running_var", "weight", "bias"}
 _SMALL = 0.05
 
 
-def learned(layer: nn.Module) -> Weights:
+def randomised(case: xaibench.Case, steps: int) -> Iterator[tuple[float, xaibench.Classifier]]:
+    """The model with ever more layers random, from the top, each with its share of such layers."""
+    generator = case.generator_for("model-randomisation")
+    layers = case.shared(
+        "random layers", lambda: _random_layers(case.model.module, case.image, generator)
+    )
+    module = copy.deepcopy(case.model.module)
+    counts = sorted({math.ceil(len(layers) * step / steps) for step in range(steps + 1)})
+    for done, count in itertools.pairwise(counts):
+        for name in list(layers)[done:count]:
+            for key, tensor in _learned(module.get_submodule(name)).items():
+                tensor.copy_(layers[name][key])
+        yield count / len(layers), case.model.with_module(module)
+
+
+def _learned(layer: nn.Module) -> Weights:
     """A module's own parameters, tokens included, and its batch-norm statistics."""
     buffers = {n: t for n, t in layer.named_buffers(recurse=False) if n in _LEARNED_BUFFERS}
     tensors = {**dict(layer.named_parameters(recurse=False)), **buffers}
     return {name: t.detach() for name, t in tensors.items() if t.is_floating_point()}
 
 
-def random_layers(
+def _random_layers(
     module: nn.Module, image: Tensor, generator: torch.Generator
 ) -> dict[str, Weights]:
     """New weights by layer, from the last that the network calls to the first.
@@ -32,7 +49,7 @@ def random_layers(
     dies or overflows in a deep network, and any explainer would seem to notice.
     """
     module = copy.deepcopy(module)
-    layers = {name: layer for name, layer in module.named_modules() if learned(layer)}
+    layers = {name: layer for name, layer in module.named_modules() if _learned(layer)}
     if not layers:
         raise xaibench.NotApplicable("the model shows no weights to randomise")
     started: dict[nn.Module, int] = {}
@@ -42,13 +59,13 @@ def random_layers(
         started.setdefault(layer, len(started))
 
     def note_size(layer: nn.Module, inputs: Any, options: Any, output: Any) -> None:
-        if isinstance(output, Tensor) and "weight" in learned(layer):
+        if isinstance(output, Tensor) and "weight" in _learned(layer):
             sizes.setdefault(layer, _size(output))
 
     def restore_size(layer: nn.Module, inputs: Any, options: Any, output: Any) -> Any:
         if not (size := sizes.pop(layer, 0)):
             return output
-        own = learned(layer)
+        own = _learned(layer)
         own["weight"].mul_(size / (_size(output) or size))
         if "bias" in own:
             own["bias"].copy_(_SMALL * size * torch.randn(own["bias"].shape, generator=generator))
@@ -56,7 +73,7 @@ def random_layers(
 
     _run(module, image, note_size, note_start)
     for layer in layers.values():
-        _redraw(learned(layer), generator, to_be_scaled=bool(sizes.get(layer)))
+        _redraw(_learned(layer), generator, to_be_scaled=bool(sizes.get(layer)))
     _run(module, image, restore_size)
 
     def place(name: str) -> int:
@@ -65,7 +82,7 @@ def random_layers(
             name = name.rpartition(".")[0]
         return started.get(module.get_submodule(name), 0)
 
-    return {name: learned(layers[name]) for name in sorted(layers, key=place)[::-1]}
+    return {name: _learned(layers[name]) for name in sorted(layers, key=place)[::-1]}
 
 
 def _redraw(own: Weights, generator: torch.Generator, to_be_scaled: bool) -> None:

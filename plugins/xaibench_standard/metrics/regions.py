@@ -6,8 +6,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench_standard.metrics.cells import correlation, totals
-from xaibench_standard.metrics.curves import Deletion, Insertion
+from xaibench_standard.metrics.cells import correlation, logits_showing, totals
+from xaibench_standard.metrics.curves import Insertion
 from xaibench_standard.metrics.effects import Hiding
 
 
@@ -24,11 +24,10 @@ def removal_curve(
         raise xaibench.Undefined("every region has the same mean heat")
     removed = np.cumsum([0, *sizes.tolist()])
     most = min(most or len(means), len(means))
-    # The levels that are never reached merge into one, which saves their passes.
     last = int(np.searchsorted(removed, most))
-    order = xaibench.Attribution((last - level.clamp(max=last))[regions][None].float())
-    curve = Deletion(steps=regions.numel(), fill=fill).score(case, order).details["curve"]
-    return np.interp(np.arange(most + 1), removed[: last + 1], curve[: last + 1])
+    shown = level >= torch.arange(last + 1)[:, None]
+    curve = logits_showing(case, regions, shown, fill).softmax(1)[:, case.target]
+    return np.interp(np.arange(most + 1), removed[: last + 1], curve.numpy())
 
 
 def _area(curve: np.ndarray) -> float:
@@ -77,10 +76,7 @@ class Irof(xaibench.Metric):
     """What a removed pixel becomes: mean, black, blur, white, or a grey level from 0 to 1."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
-        from skimage.segmentation import slic
-
-        segments = slic(case.image.double().numpy(), self.segments, channel_axis=0)
-        regions = torch.from_numpy(segments).unique(return_inverse=True)[1]
+        regions = case.shared(("slic", self.segments), lambda: self._superpixels(case.image))
         curve = removal_curve(case, attribution.heat, regions, self.fill)
         if not curve[0]:
             raise xaibench.Undefined("the class's probability is 0")
@@ -88,6 +84,12 @@ class Irof(xaibench.Metric):
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
         return self.segments
+
+    def _superpixels(self, image: Tensor) -> Tensor:
+        from skimage.segmentation import slic
+
+        found = slic(image.double().numpy(), self.segments, channel_axis=0)
+        return torch.from_numpy(found).unique(return_inverse=True)[1]
 
 
 class Monotonicity(xaibench.Metric):
