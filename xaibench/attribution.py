@@ -39,6 +39,10 @@ class Attribution:
     photo: Tensor | None = field(default=None, repr=False)
     """What a notebook shows under the heat."""
 
+    @classmethod
+    def stored(cls, fields: dict[str, Any], **declared: Any) -> Attribution:
+        return cls(fields["values"], fields["details"], seconds=fields["seconds"], **declared)
+
     def _repr_png_(self) -> bytes:
         heat = pictures.stretched(self.heat)
         size = (heat.shape[0], heat.shape[1])

@@ -42,8 +42,6 @@ class Catalogue:
             document = Document.read(path)
             if path == BUILT_IN.resolve():
                 catalogue.starting_spec = document.content["init"]
-            elif isinstance(document.content, dict) and "init" in document.content:
-                continue  # a clone's copy of our own file, beside which the installed one counts
             with document.locating_errors():
                 catalogue._add(document, path.parent, kinds)
         return catalogue
@@ -60,7 +58,8 @@ class Catalogue:
                 with Inside(kind):
                     known = self.presets.setdefault(kind, {})
                     for name, entries in _mapping(presets).items():
-                        if name in known:
+                        # A clone's copy of our own file repeats the presets as they are.
+                        if name in known and known[name].entries != entries:
                             message = (
                                 f"The preset '{name}' is also defined in {known[name].origin}."
                             )

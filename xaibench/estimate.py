@@ -30,8 +30,8 @@ def estimate(plan: Plan) -> pd.DataFrame:
     seen = len(split.training + split.validation)
     with plan.resolver.activated(), plain_torch():
         photo, reading = _a_photo(plan, sample or split.evaluation)
-        # Each photo is read for the survey, and again for its twins and by each model that uses it.
-        reads = len(plan.items) * (1 + plan.trains) + len(plan.models) * len(split.evaluation)
+        # Each photo is read for the survey and for its twins, and most again to be predicted.
+        reads = len(plan.items) * (1 + plan.settings.split.keep_groups) + len(split.evaluation)
         fixed = _START_AND_REPORT + _PER_ANALYSIS * len(plan.analyses)
         rows = [("", "reading and reporting", fixed + reads * reading)]
         for name, entry in plan.models.items():
@@ -89,6 +89,7 @@ class _Trial:
         target = int(model(copies(1)).argmax())
         self._task = Task("", Facts("", "", *self._size, None, False), target, target)
         self._shelf = MemoryShelf()
+        self._shared: dict[Any, Any] = {}
         self._spare = _ALL_TRIALS / len(plan.models)
 
     def per_photo(self) -> Iterator[tuple[str, float]]:
@@ -96,34 +97,43 @@ class _Trial:
         for name, explainer in self._bench.explainers.items():
             declared = explainer.component.passes(self._size) * self.one_pass
             measured = self._measured(declared, name)
-            tried += [name] * (measured is not None)
-            per_map[name] = declared if measured is None else measured
+            tried += [name] if measured else []
+            per_map[name] = measured[0] if measured else declared
             yield name, per_map[name]
         for name, metric in self._bench.metrics.items():
             scored = metric.explainers or ()
             own = metric.component.passes(self._size, 0)
             maps = metric.component.passes(self._size, 1) - own
             example = next((explainer for explainer in scored if explainer in tried), None)
-            measured = (
-                self._measured(own * self.one_pass, example, name) if example and not maps else None
-            )
-            each = own * self.one_pass if measured is None else measured
-            yield name, sum(each + maps * per_map[explainer] for explainer in scored)
+            measured = None
+            if example and not maps:
+                measured = self._measured(own * self.one_pass, example, name)
+            first, further = measured or (own * self.one_pass,) * 2
+            explaining = maps * sum(per_map[explainer] for explainer in scored)
+            yield name, first + further * (len(scored) - 1) + explaining
 
-    def _measured(self, expected: float, explainer: str, metric: str | None = None) -> float | None:
-        """None if a trial would take too long, or fails."""
+    def _measured(
+        self, expected: float, explainer: str, metric: str | None = None
+    ) -> tuple[float, float] | None:
+        """A first call on a photo and a further one. None if that would take too long, or fails."""
         if expected > min(_LONGEST_TRIAL, self._spare):
             return None
         only = {explainer: self._bench.explainers[explainer]}
         bench = replace(
             self._bench, explainers=only, postponed=frozenset(self._bench.metrics) - {metric}
         )
-        timings: list[float] = []
-        # A first call also pays for imports and set-up.
-        before = dict(self._shelf.records)
-        while len(timings) < 2 and sum(timings) < 2 * _LONGEST_TRIAL:
-            self._shelf.records = dict(before)
+        stored, shared = dict(self._shelf.records), dict(self._shared)
+        timings = []
+        # The first call pays for imports and set-up, and the second finds the work that it shared.
+        for fresh in (True, False, True):
+            self._shelf.records = dict(stored)
             examination = Examination(bench, self._task, self._shelf, lambda: self._photo)
+            examination.subject.shared.update(shared if fresh else self._shared)
             timings.append(_seconds(examination.rows))
-        self._spare -= min(timings) * len(timings)
-        return None if examination.failures else min(timings)
+            self._shared = examination.subject.shared
+            if examination.failures:
+                return None
+            if len(timings) == 2 and self._shared.keys() == shared.keys():
+                break
+        self._spare -= sum(timings[1:]) * 2
+        return min(timings[0], timings[-1]), min(timings)

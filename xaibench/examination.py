@@ -183,8 +183,12 @@ class Examination:
 
         assert made.record is not None
         component = explainer.component
-        attribution = stored_attribution(
-            made.record.load(), component.heat_rule, component.kind, self._task.target, component
+        attribution = Attribution.stored(
+            made.record.load(),
+            heat_rule=component.heat_rule,
+            kind=component.kind,
+            target=self._task.target,
+            explainer=component,
         )
         score = call_metric(metric.component, self.subject, attribution, scorer, metric.against)
         return {"value": score.value, "details": score.details, "note": score.note}
@@ -223,8 +227,3 @@ class Examination:
         task = self._task
         own = {"masks": task.facts.masks, "label": str(task.label), "name": task.name}
         return own[read] if read in own else self._bench.resolver.current(read)
-
-
-def stored_attribution(stored: dict[str, Any], *declared: Any) -> Attribution:
-    """`declared` is the heat rule, the kind, the target and, where it is loaded, the explainer."""
-    return Attribution(stored["values"], stored["details"], *declared, seconds=stored["seconds"])  # type: ignore[misc]

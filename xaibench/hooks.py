@@ -60,4 +60,4 @@ def xaibench_studies() -> Iterable[type[Study]]:
 
 @hookspec
 def xaibench_groups(photos: Photos) -> Iterable[Iterable[str]]:
-    """Sets of image names that a split must keep on one side."""
+    """Sets of image names that a split must keep on one side, and an interval counts once."""

@@ -75,8 +75,8 @@ def _rgb(picture: Image.Image) -> Tensor:
         if not 0 <= grey.min() <= grey.max() <= 1:
             raise Unreadable(f"its values lie outside 0 to {full_scale}, so their scale is unknown")
         return grey.repeat(3, 1, 1)
-    pixels = torch.from_numpy(np.array(_on_black(picture)))
-    return pixels.permute(2, 0, 1).contiguous().float().div_(255)
+    planes = np.asarray(_on_black(picture)).transpose(2, 0, 1)
+    return torch.from_numpy(np.divide(planes, 255, dtype=np.float32, order="C"))
 
 
 def _on_black(picture: Image.Image) -> Image.Image:

@@ -61,8 +61,14 @@ class _Loop:
         self.failures: list[str] = []
         self.computed = 0
         items = list(plan.items.values())
+        sizes = [model.classifier.preprocessing for model in plan.built.values()]
         self.photos, self.skipped = survey(
-            plan.dataset, items, store, plan.resolver.current, report
+            plan.dataset,
+            items,
+            store,
+            plan.resolver.current,
+            report,
+            lambda item: sizes if plan.trains or item.split != "train" else [],
         )
         if not self.photos:
             raise InputError(f"No photo can be read: {listing(self.skipped.values(), 3)}.")
@@ -96,8 +102,8 @@ class _Loop:
         index["manifest"]["computed"] = self.computed
         return run
 
-    def _groups(self) -> Iterable[Iterable[str]]:
-        hook, photos = self.plan.resolver.registry.hook.xaibench_groups, self.photos
+    def _groups(self, names: list[str]) -> Iterable[Iterable[str]]:
+        hook, photos = self.plan.resolver.registry.hook.xaibench_groups, self.photos.only(names)
         code = [code_digest(implementation.function) for implementation in hook.get_hookimpls()]
 
         def find() -> list[list[str]]:
@@ -107,10 +113,12 @@ class _Loop:
             base = digest("groups", code, photos.digest)
             return list(self.store.get(base, find, self.plan.resolver.current).load())
         except PLUGIN_ERRORS as error:
-            # The one failure of a plugin that ends a run, as a split made without it could leak.
-            raise InputError(
-                f"Finding the photos to keep together failed: {reason(error)}"
-            ) from error
+            failure = f"Finding the photos to keep together failed: {reason(error)}"
+            if self.plan.trains:
+                # The one failure of a plugin that ends a run, as a split without them could leak.
+                raise InputError(failure) from error
+            self.failures.append(failure)
+            return []
 
     def _fit_and_predict(self) -> tuple[dict[str, ReadyModel], list[Row]]:
         models, predictions = {}, []

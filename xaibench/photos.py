@@ -1,5 +1,7 @@
 """The readable photos of a dataset, each known by its content."""
 
+import copy
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +20,7 @@ from xaibench.usercode import code_digest
 
 Report = Callable[[str, int, int], None]
 """Shows progress: a step's name, the work done, the work in all."""
+_FITTED_BYTES = 400_000_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,24 @@ class Facts:
     has_mask: bool
 
 
+class _Fitted:
+    """Large photos at the models' sizes, as many as fit, so that each is decoded once."""
+
+    def __init__(self) -> None:
+        self.photos: dict[object, Photo] = {}
+        self._room = _FITTED_BYTES
+
+    @staticmethod
+    def key(name: str, preprocessing: Preprocessing) -> object:
+        return name, preprocessing.size, preprocessing.resize
+
+    def offer(self, name: str, photo: Photo, preprocessing: Preprocessing) -> None:
+        size, key = 12 * math.prod(preprocessing.size), self.key(name, preprocessing)
+        # One that is hardly larger than the model's size is decoded in no time.
+        if key not in self.photos and size <= min(self._room, photo.image.nbytes / 4):
+            self.photos[key], self._room = preprocessing.fit(photo), self._room - size
+
+
 @dataclass(frozen=True)
 class Photos:
     """Photos by name. Iterating gives the names."""
@@ -41,6 +62,7 @@ class Photos:
     facts: dict[str, Facts]
     _store: Store
     _current: Current
+    _fitted: _Fitted
     report: Report
 
     def __iter__(self) -> Iterator[str]:
@@ -58,17 +80,27 @@ class Photos:
 
     def read(self, name: str, preprocessing: Preprocessing | None = None) -> Photo:
         """The photo as it is, or fitted to a model."""
-        photo = self.dataset.read(self.items[name])
-        return photo if preprocessing is None else preprocessing.fit(photo)
+        if preprocessing is None:
+            return self.dataset.read(self.items[name])
+        if (key := _Fitted.key(name, preprocessing)) not in self._fitted.photos:
+            self._fitted.offer(name, photo := self.read(name), preprocessing)
+        return copy.deepcopy(self._fitted.photos.get(key)) or preprocessing.fit(photo)
 
     def batch(self, names: Iterable[str], preprocessing: Preprocessing) -> torch.Tensor:
         """N×3×H×W, ready for a model."""
         return torch.stack([self.read(name, preprocessing).image for name in names])
 
-    def cached(self, name: str, function: Callable[..., Any], *key: object) -> Any:
+    def cached(
+        self,
+        name: str,
+        function: Callable[[Photo], Any],
+        *key: object,
+        preprocessing: Preprocessing | None = None,
+    ) -> Any:
         """`function(photo)`, stored by the photo's pixels, the function's code and `key`."""
-        base = digest("cached", code_digest(function), self.facts[name].pixels, key)
-        return self._store.get(base, lambda: function(self.read(name)), self._current).load()
+        base = digest("cached", code_digest(function), self.facts[name].pixels, key, preprocessing)
+        read = partial(self.read, name, preprocessing)
+        return self._store.get(base, lambda: function(read()), self._current).load()
 
     def only(self, names: Iterable[str]) -> "Photos":
         items = {name: self.items[name] for name in names}
@@ -76,30 +108,43 @@ class Photos:
 
 
 def survey(
-    dataset: Dataset, items: list[Item], store: Store, current: Current, report: Report
+    dataset: Dataset,
+    items: list[Item],
+    store: Store,
+    current: Current,
+    report: Report,
+    wanted: Callable[[Item], list[Preprocessing]],
 ) -> tuple[Photos, dict[str, str]]:
-    """Read what is new or changed. Also gives the reason for each photo that is skipped."""
+    """Read what is new or changed. Also gives the reason for each photo that is skipped.
+
+    `wanted` says at which sizes a photo will be needed.
+    """
     reader = digest("survey", dataset.fingerprint(file_contents=False), code_digest(read_photo))
-    facts, skipped = {}, {}
+    facts, skipped, fitted = {}, {}, _Fitted()
+
+    def read(item: Item) -> dict[str, Any]:
+        found = _facts(photo := dataset.read(item))
+        for preprocessing in wanted(item):
+            fitted.offer(item.name, photo, preprocessing)
+        return found
+
     for done, item in enumerate(items):
         report("Reading photos", done, len(items))
         try:
             base = digest(reader, item, [_content(item.path), _content(item.mask)])
-            record = store.get(base, partial(_facts, dataset, item), current)
-            facts[item.name] = Facts(**record.load())
+            facts[item.name] = Facts(**store.get(base, partial(read, item), current).load())
         except PLUGIN_ERRORS as error:
             skipped[item.name] = reason(error)
     report("Reading photos", len(items), len(items))
     readable = {item.name: item for item in items if item.name in facts}
-    return Photos(dataset, readable, facts, store, current, report), skipped
+    return Photos(dataset, readable, facts, store, current, fitted, report), skipped
 
 
 def _content(path: Path | None) -> str | None:
     return None if path is None else path_digest(path)
 
 
-def _facts(dataset: Dataset, item: Item) -> dict[str, Any]:
-    photo = dataset.read(item)
+def _facts(photo: Photo) -> dict[str, Any]:
     image = photo.image
     if image.ndim != 3 or len(image) != 3 or image.dtype != torch.float32:
         raise Unreadable(f"an image must be 3×H×W float32, not {image.dtype} {tuple(image.shape)}")

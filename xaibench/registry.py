@@ -108,9 +108,12 @@ class Registry:
 
     def _offered(self, plugin: object) -> list[tuple[Kind, type[Component]]]:
         known = [name for name in vars(hooks) if name.startswith("xaibench_")]
-        for caller in self._manager.get_hookcallers(plugin) or []:
+        callers = self._manager.get_hookcallers(plugin) or []
+        for caller in callers:
             if caller.name not in known:
                 raise TypeError(f"'{caller.name}' is not a hook. {nearest(caller.name, known)}")
+        if not callers:
+            _check_unlisted(plugin)
         offered = [
             (kind, cls)
             for kind in KINDS
@@ -130,12 +133,21 @@ class Registry:
             other = f"a preset in {preset.origin}" if preset else _described(old)
             raise InputError(
                 f"Two {kind.plural} are named '{name}': {other} and {_described(new)}. "
-                "Rename one, or switch its bundle off in a registry.yaml beside the spec."
+                "Rename one, take its file out of `plugins`, or switch its bundle off in a "
+                "registry.yaml beside the spec."
             )
 
 
 def _described(registered: Registered) -> str:
     return f"{registered.cls.__qualname__} from '{registered.bundle}'"
+
+
+def _check_unlisted(plugin: object) -> None:
+    for name, cls in vars(plugin).items():
+        own = isinstance(cls, type) and cls.__module__ == getattr(plugin, "__name__", None)
+        if own and issubclass(cls, tuple(kind.base for kind in KINDS)):
+            hook = f"@xaibench.hookimpl def xaibench_{kind_of(cls).plural}(): return [{name}]"
+            raise InputError(f"it lists no components. Add: {hook}")
 
 
 def _check_contract(kind: Kind, cls: object) -> None:

@@ -13,7 +13,6 @@ import pandas as pd
 from xaibench import stats
 from xaibench.attribution import Attribution
 from xaibench.errors import InputError, nearest
-from xaibench.examination import stored_attribution
 from xaibench.folder import STORE, read_manifest
 from xaibench.pictures import decoded
 from xaibench.store import Store
@@ -101,8 +100,8 @@ class Run:
     def attribution(self, model: str, explainer: str, image: str) -> Attribution:
         row = self._row("maps", model, explainer, image)
         declared = self.index["explainers"][explainer]
-        stored = self.load(row["key"])
-        made = stored_attribution(stored, declared["heat_rule"], declared["kind"], row["target"])
+        rules = {key: declared[key] for key in ("heat_rule", "kind")}
+        made = Attribution.stored(self.load(row["key"]), target=row["target"], **rules)
         thumbnail = self.index.get("thumbnails", {}).get(model, {}).get(image)
         return replace(made, photo=decoded(self.load(thumbnail)["photo"])) if thumbnail else made
 

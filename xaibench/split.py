@@ -23,7 +23,7 @@ class Split:
     validation: list[str] = field(default_factory=list)
     groups: dict[str, str] = field(default_factory=dict)
     """For each photo that isn't alone, the name of its group."""
-    method: str = "every photo is evaluated"
+    method: str = "nothing held out"
 
     def roles(self) -> dict[str, str]:
         parts = ("training", "validation", "evaluation")
@@ -38,14 +38,14 @@ def divide(
     items: dict[str, Item],
     settings: Settings,
     trains: bool,
-    find_groups: Callable[[], Iterable[Iterable[str]]] = tuple,
+    find_groups: Callable[[list[str]], Iterable[Iterable[str]]] = lambda names: (),
 ) -> Split:
-    """`find_groups` is called only if photos must be held out here, as it reads them all."""
+    """Groups stay on one side, and count as one draw in intervals."""
     own = {part: [n for n, item in items.items() if item.split == part] for part in ("test", "val")}
     evaluation = own["test"] or own["val"]
     validation = own["val"] if own["test"] else []
-    looks = trains and not validation and settings.split.keep_groups
-    groups = _merged(items, find_groups() if looks else [])
+    used = evaluation if evaluation and not trains else list(items)
+    groups = _merged(items, find_groups(used) if settings.split.keep_groups else [])
     if not evaluation and not trains:
         return Split(list(items), groups=groups)
 
@@ -63,8 +63,10 @@ def divide(
     if not evaluation:
         evaluation = held_out(without(items, []), settings.split.holdout, "evaluation")
         evaluation += [name for name, item in items.items() if item.label is None]
-        kept = "twins and groups kept together" if looks else "twins and groups not kept together"
-        method = f"a stratified {settings.split.holdout:.0%} held out, {kept}"
+        kept = "kept" if settings.split.keep_groups else "not kept"
+        method = (
+            f"a stratified {settings.split.holdout:.0%} held out, twins and groups {kept} together"
+        )
     training = without(items, evaluation + validation)
     if trains and not validation:
         validation = held_out(training, VALIDATION_SHARE, "validation")

@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 import xaibench
-from support import cli, save_image, write_spec
+from support import cli, model_entry, photo_folder, save_image, write_spec
 
 STORED_AS = {
     3: Image.Transpose.ROTATE_180,
@@ -151,3 +151,21 @@ def test_a_mask_of_another_shape_is_named(tmp_path):
     )
     with pytest.raises(xaibench.Unreadable, match="mask is 32×32 and the photo 32×20"):
         xaibench.read_photo(photo, mask)
+
+
+def test_a_large_photo_is_decoded_once_for_all_steps_and_models(tmp_path, monkeypatch):
+    photo_folder(tmp_path / "photos", size=(90, 70))
+    models = [model_entry(), model_entry(size=(20, 30), id="other", resize="letterbox")]
+    spec = write_spec(
+        tmp_path,
+        models=models,
+        explainers=["gradient"],
+        metrics=["hoyer"],
+        split={"keep_groups": False},
+    )
+    decoded, decode = [], xaibench.images._decode
+    monkeypatch.setattr(xaibench.images, "_decode", lambda p: decoded.append(p) or decode(p))
+    kept = xaibench.run(spec, "kept")
+    assert len(decoded) == 6
+    monkeypatch.setattr(xaibench.photos, "_FITTED_BYTES", 0)
+    assert xaibench.run(spec, "read again").scores.equals(kept.scores)

@@ -122,6 +122,13 @@ def test_a_registry_beside_the_spec_adds_presets_and_switches_a_bundle_off(tmp_p
         xaibench.run(write_spec(tmp_path, explainers=["deconvnet"]))
 
 
+def test_a_plugin_file_without_a_hook_says_what_to_add(tmp_path):
+    plugin = write_plugin(tmp_path / "mine.py", "class Share(xaibench.Metric): name = 'share'")
+    spec = write_spec(tmp_path, explainers=["edges"], metrics=["share"], plugins=[plugin])
+    with pytest.raises(xaibench.InputError, match=r"xaibench_metrics\(\): return \[Share\]"):
+        xaibench.run(spec)
+
+
 def test_the_host_names_no_component():
     names = {
         row["name"] for row in json.loads(cli("list", "--json").stdout) if row["bundle"] != "preset"

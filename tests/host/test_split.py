@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 
 import pytest
@@ -50,7 +51,7 @@ def test_a_datasets_own_split_wins(parts, evaluated, trains):
 def test_groups_and_twins_stay_on_one_side(seed):
     given = items({"a": 60, "b": 60}, group=lambda number: f"part {number // 3}")
     twins = [["a/0", "b/59"], ["a/30", "a/58"]]
-    split = divide(given, Settings(seed=seed), True, lambda: twins)
+    split = divide(given, Settings(seed=seed), True, lambda names: twins)
     roles = split.roles()
     for together in [
         ["a/0", "a/2", "b/59", "a/57", "a/30", "b/31"],
@@ -58,6 +59,16 @@ def test_groups_and_twins_stay_on_one_side(seed):
     ]:
         assert len({roles[name] for name in together}) == 1
     assert 18 <= len(split.evaluation) <= 30
+
+
+def test_twins_count_once_in_intervals_though_nothing_is_held_out(tmp_path):
+    spec = write_spec(tmp_path, explainers=["gradient"], metrics=["hoyer"])
+    once = xaibench.run(spec).summary()
+    for photo in list(tmp_path.glob("photos/*/*.png")):
+        shutil.copy(photo, photo.with_stem(f"{photo.stem} copy"))
+    twice = xaibench.run(spec).summary()
+    assert (once["n"].item(), twice["n"].item()) == (6, 12)
+    assert twice["low"].item() == pytest.approx(once["low"].item())
 
 
 def test_samples_nest_and_obey_their_filters():

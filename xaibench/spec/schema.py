@@ -39,7 +39,7 @@ class Splitting(Parameters):
 
     holdout: float = Field(0.2, gt=0, lt=1)
     keep_groups: bool = True
-    """Whether twins and the dataset's groups stay on one side. Without this, they can leak."""
+    """Whether twins are looked for, and they and the dataset's groups stay on one side."""
 
 
 class Limit(Parameters):

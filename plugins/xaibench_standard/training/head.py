@@ -86,11 +86,13 @@ class Head(Descent):
         backbone = _backbone(lesson.model, layer, tuned=True)
 
         def extract(photo: xaibench.Photo) -> Tensor:
-            return backbone(backbone.preprocessing.fit(photo).image[None])[0]
+            return backbone(photo.image[None])[0]  # alone, so that resuming gives the same bits
 
         features: dict[str, Tensor] = {}
         for name in lesson.photos:
-            features[name] = lesson.photos.cached(name, extract, lesson.model_key, layer)
+            features[name] = lesson.photos.cached(
+                name, extract, lesson.model_key, layer, preprocessing=backbone.preprocessing
+            )
             lesson.report("features", len(features), len(lesson.photos))
         return features
 
