@@ -77,7 +77,7 @@ def test_a_run_writes_the_output_folder():
         (
             "std: 0.25",
             "std: 0.25\n    args: {classes: 5}",
-            ["line 3", "5 outputs", "3 classes (a, b, c)"],
+            ["line 3", "5 outputs", "classes are a, b, c (3 in all)"],
         ),
         ("std: 0.25", "std: 0.25\n    classes: [a, b, d]", ["line 8", "(a, b, c)", "(a, b, d)"]),
         ("std: 0.25", "std: 0.25\n    args: {channels: 1}", ["line 3", "channels: grey"]),

@@ -58,7 +58,7 @@ def test_init_names_a_wrong_class_count_and_writes_nothing(tmp_path):
     Path("net.py").write_text(NET)
     result = cli("init", photo_folder(tmp_path / "photos"), "--model", "net.py:build")
     assert result.exit_code == 2
-    assert "2 outputs, but there are 3 classes" in result.output
+    assert "2 outputs, but the classes are a, b, c" in result.output
     assert not Path("spec.yaml").exists()
 
 
