@@ -16,7 +16,10 @@ _ACTIVATIONS: dict[str, Any] = {
     "relu": nn.functional.relu,
     "swish": nn.functional.silu,
     "hardswish": nn.functional.hardswish,
+    "hardtanh": nn.functional.relu6,
+    "gelu": lambda x, inplace=False: nn.functional.gelu(x),
 }
+_ACTIVATION_OPTIONS: dict[str | None, Any] = {"hardtanh": ([0.0, 6.0], ""), "gelu": ([], "none")}
 # Winograd's intermediate values are made in pieces of about this size, which stay in the cache.
 _PIECE_BYTES = 4_000_000
 
@@ -48,7 +51,8 @@ class _Packed:
             self._by_shape[place] = self._packed_for(x.shape, padding)
         common = (self._by_shape[place], self._bias, padding, *self._geometry)
         if plus is None:
-            return ops._convolution_pointwise(x, *common, activation or "none", [], "")
+            options = _ACTIVATION_OPTIONS.get(activation, ([], ""))
+            return ops._convolution_pointwise(x, *common, activation or "none", *options)
         return ops._convolution_pointwise.binary(x, plus, *common, "add", 1.0, activation, [], "")
 
     def _packed_for(self, shape: torch.Size, padding: Pair) -> Tensor:
@@ -242,13 +246,18 @@ class _Differentiable(torch.autograd.Function):
 class FastLinear(nn.Linear):
     """A linear layer over many tokens, as a 1×1 convolution. On AMD that is twice as fast."""
 
+    activation: str | None = None
+
     @cached_property
     def _convolution(self) -> FastConv:
-        return FastConv(_bare(self.weight[:, :, None, None], self.bias))
+        convolution = FastConv(_bare(self.weight[:, :, None, None], self.bias))
+        convolution.activation = self.activation
+        return convolution
 
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim < 3:
-            return super().forward(input)
+            y = super().forward(input)
+            return y if self.activation is None else _ACTIVATIONS[self.activation](y)
         tokens = input.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
         return self._convolution(tokens).permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
 

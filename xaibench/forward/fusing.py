@@ -1,5 +1,6 @@
 """Tracing a network, and merging each convolution with the sum and activation after it."""
 
+import copy
 import operator
 from typing import Any
 
@@ -15,6 +16,8 @@ _ACTIVATIONS: dict[Any, str] = {
     **dict.fromkeys([nn.ReLU, functional.relu, torch.relu, "relu"], "relu"),
     **dict.fromkeys([nn.SiLU, functional.silu], "swish"),
     **dict.fromkeys([nn.Hardswish, functional.hardswish], "hardswish"),
+    **dict.fromkeys([nn.ReLU6, functional.relu6], "hardtanh"),
+    **dict.fromkeys([nn.GELU, functional.gelu], "gelu"),
 }
 _POOLS: dict[Any, tuple[type[nn.Module], str]] = {
     functional.max_pool2d: (nn.MaxPool2d, "kernel_size stride padding dilation ceil_mode"),
@@ -33,11 +36,33 @@ def operation(traced: fx.GraphModule, node: fx.Node) -> Any:
     return node.target if node.op in ("call_function", "call_method") else None
 
 
+class _Tracer(fx.Tracer):
+    """Keeps whole each kind of layer that can't be traced, such as one that pads by its input."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._whole: set[type] = set()
+
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return type(m) in self._whole or super().is_leaf_module(m, module_qualified_name)
+
+    def graph_of(self, network: nn.Module) -> fx.Graph:
+        while True:
+            try:
+                return self.trace(network)
+            except Exception:
+                entered = [kind for _, kind in self.module_stack.values()]
+                if not entered or entered[-1] in self._whole:
+                    raise
+                self._whole.add(entered[-1])
+                self.module_stack.clear()
+
+
 def trace(network: nn.Module) -> fx.GraphModule:
     """The graph, with batch norm folded and without the steps that do nothing in eval mode."""
     if any(layer._forward_hooks or layer._forward_pre_hooks for layer in network.modules()):
         raise ValueError("tracing would drop the network's hooks")
-    traced = fx.symbolic_trace(network)
+    traced = fx.GraphModule(network, _Tracer().graph_of(network))
     for node in list(traced.graph.nodes):
         step = operation(traced, node)
         if step in (nn.Identity, nn.Dropout, nn.Dropout2d):
@@ -55,25 +80,20 @@ def trace(network: nn.Module) -> fx.GraphModule:
 
 def fuse(traced: fx.GraphModule) -> None:
     for node in list(traced.graph.nodes):
-        if not convolution.supports(layer_of(traced, node)) or node.kwargs:
+        layer = layer_of(traced, node)
+        if node.kwargs:
             continue
-        fast = FastConv(layer_of(traced, node))
+        if convolution.supports(layer):
+            fast: Any = FastConv(layer)
+            _take_in_sum(node)
+        elif type(layer) is nn.Linear:
+            fast = copy.copy(layer)
+            fast.__class__ = FastLinear
+        else:
+            continue
         _call_instead(traced, node, fast)
-        after = _only_user(node)
-        if (
-            after
-            and after.target in (operator.add, operator.iadd)
-            and len(after.all_input_nodes) == 2
-        ):
-            after.prepend(node)
-            node.args = (
-                *node.args,
-                *(other for other in after.all_input_nodes if other is not node),
-            )
-            _bypass(after, node)
-            after = _only_user(node)
-        if after and operation(traced, after) in _ACTIVATIONS:
-            fast.activation = _ACTIVATIONS[operation(traced, after)]
+        if (after := _only_user(node)) and (activation := _activation(traced, after)):
+            fast.activation = activation
             _bypass(after, node)
     traced.delete_all_unused_submodules()
     traced.recompile()
@@ -88,6 +108,20 @@ def speed_up_layers(network: nn.Module) -> nn.Module:
         elif type(layer) is nn.Linear:
             layer.__class__ = FastLinear
     return network
+
+
+def _take_in_sum(node: fx.Node) -> None:
+    after = _only_user(node)
+    if after and after.target in (operator.add, operator.iadd) and len(after.all_input_nodes) == 2:
+        after.prepend(node)
+        node.args = (*node.args, *(other for other in after.all_input_nodes if other is not node))
+        _bypass(after, node)
+
+
+def _activation(traced: fx.GraphModule, node: fx.Node) -> str | None:
+    settings = vars(layer) if (layer := layer_of(traced, node)) else node.kwargs
+    exact = settings.get("approximate", "none") == "none"
+    return _ACTIVATIONS.get(operation(traced, node)) if exact else None
 
 
 def _only_user(node: fx.Node) -> fx.Node | None:

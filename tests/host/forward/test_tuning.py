@@ -91,6 +91,11 @@ class Shifted(nn.Module):
         return x + x.roll(2, -1)
 
 
+class Untraceable(nn.Module):
+    def forward(self, x):
+        return x.flip(1) if x.shape[2] % 2 else x
+
+
 C = 64
 LAYERS = st.one_of(
     st.builds(
@@ -103,7 +108,9 @@ LAYERS = st.one_of(
     ),
     st.sampled_from(
         [
-            *(nn.ReLU, nn.SiLU, nn.GELU, nn.Hardswish, Gate, Shifted),
+            *(nn.ReLU, nn.SiLU, nn.GELU, nn.Hardswish, nn.ReLU6, Gate, Shifted),
+            lambda: nn.GELU("tanh"),
+            Untraceable,
             lambda: nn.BatchNorm2d(C),
             lambda: nn.GroupNorm(2, C),
             lambda: nn.MaxPool2d(3, 2, 1),
