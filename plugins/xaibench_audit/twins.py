@@ -4,7 +4,6 @@ A coarse descriptor proposes a few neighbours for each photo. Each pair is then 
 by its fine detail, which different parts of one design don't share.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Iterable
@@ -16,6 +15,7 @@ from torch.nn import functional
 
 import xaibench
 from xaibench_audit.filters import blur
+from xaibench_audit.neighbours import nearest
 
 TWIN = 0.75
 """The least correlation of fine detail between twins."""
@@ -44,24 +44,20 @@ def thumbnail(photo: xaibench.Photo) -> Tensor:
 def find_twins(photos: xaibench.Photos, least: float = TWIN) -> list[Pair]:
     """Enough pairs of twins to connect every group of them."""
     originals: dict[str, str] = {}
-    pairs, thumbnails = [], []
-    for done, name in enumerate(photos, 1):
-        original = originals.setdefault(photos.facts[name].pixels, name)
-        if original == name:
-            thumbnails.append(photos.cached(name, thumbnail))
-        else:
-            pairs.append(Pair(original, name, 1.0))
-        photos.report("Looking for twins", done, len(photos))
+    copies = [(originals.setdefault(photos.facts[name].pixels, name), name) for name in photos]
     names = list(originals.values())
-    found = _related(torch.stack(thumbnails).numpy().tobytes())
+
+    def related(_: xaibench.Photo) -> list[tuple[int, int, float]]:
+        thumbnails = torch.empty(len(names), _SIDE, _SIDE, dtype=torch.uint8)
+        for row, name in enumerate(names):
+            thumbnails[row] = photos.cached(name, thumbnail)
+            photos.report("Looking for twins", row + 1, len(names))
+        return match(thumbnails, RELATED)
+
+    # Stored under all the photos' pixels, as the split and both audits ask, on every run.
+    found = photos.cached(names[0], related, list(originals))
+    pairs = [Pair(original, name, 1.0) for original, name in copies if original != name]
     return pairs + [Pair(names[a], names[b], alike) for a, b, alike in found if alike >= least]
-
-
-@functools.lru_cache(maxsize=1)
-def _related(thumbnails: bytes) -> list[tuple[int, int, float]]:
-    """Remembered, as the split and both audits ask about the same photos."""
-    pixels = torch.frombuffer(bytearray(thumbnails), dtype=torch.uint8)
-    return match(pixels.view(-1, _SIDE, _SIDE), RELATED)
 
 
 def connected(links: Iterable[Iterable[str]]) -> list[list[str]]:
@@ -85,7 +81,7 @@ def match(thumbnails: Tensor, least: float = TWIN) -> list[tuple[int, int, float
     if len(thumbnails) < 2:
         return []
     warps, views = _views(thumbnails)
-    coarse, neighbours, chosen = _nearest(views)
+    coarse, neighbours, chosen = nearest(views, min(_CROWD, len(views) - 1))
 
     def compared(rows: Tensor, ranks: Tensor) -> Tensor:
         others, starts = neighbours[rows, ranks], warps[chosen[rows, ranks]]
@@ -111,7 +107,7 @@ def match(thumbnails: Tensor, least: float = TWIN) -> list[tuple[int, int, float
 
 
 def _views(thumbnails: Tensor) -> tuple[Tensor, Tensor]:
-    """Crops, mirrors and turns as V×2×3 warps, and each photo's V×N×D descriptors under them."""
+    """Crops, mirrors and turns as V×2×3 warps, and each photo's N×V×D descriptors under them."""
     crops = [
         [[right - left, 0, left + right - 1], [0, bottom - top, top + bottom - 1]]
         for (left, right), (top, bottom) in itertools.product(_WINDOWS, repeat=2)
@@ -120,31 +116,18 @@ def _views(thumbnails: Tensor) -> tuple[Tensor, Tensor]:
     mirrors = [[[x, 0, 0], [0, y, 0]] for x, y in signs[1:]]
     turns = [[[0, x, 0], [y, 0, 0]] for x, y in signs]
     warps = torch.tensor(crops + mirrors + turns)
-    small = torch.cat(
-        [xaibench.resize(part.float(), (24, 24)) for part in thumbnails.split(_CHUNK)]
-    )
     orders = torch.arange(_FREQUENCIES)
     cosines = torch.cos(math.pi * orders[:, None] * (torch.arange(24) + 0.5) / 24)
     # Photos have most of their energy in the lowest frequencies, which tell them apart least.
     weights = torch.hypot(orders[:, None].float(), orders.float())
-    views = [
-        (cosines @ _warped(small[None], warp[None])[0] @ cosines.T * weights).flatten(1)
-        for warp in warps
-    ]
-    return warps, functional.normalize(torch.stack(views), dim=2, eps=1)
-
-
-def _nearest(views: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Per photo, its nearest others: how near, which, and in which of its own views."""
-    whole, found = views[0], []
-    for rows in torch.arange(len(whole)).split(16):
-        scores = (views[:, rows] @ whole.T).amax(0)
-        scores[torch.arange(len(rows)), rows] = -2
-        values, others = scores.topk(min(_CROWD, len(whole) - 1))
-        chosen = torch.einsum("vrd,rkd->rkv", views[:, rows], whole[others]).argmax(2)
-        found.append((values, others, chosen))
-    values, others, chosen = map(torch.cat, zip(*found, strict=True))
-    return values, others, chosen
+    # All of it is linear, so it is worked out once, for each pixel of a 24×24 picture.
+    pixels = torch.eye(24 * 24).view(1, -1, 24, 24)
+    effects = torch.stack(
+        [cosines @ _warped(pixels, warp[None])[0] @ cosines.T * weights for warp in warps], 1
+    )
+    small = [xaibench.resize(part.float(), (24, 24)) for part in thumbnails.split(_CHUNK)]
+    views = torch.tensordot(torch.cat(small).flatten(1), effects.flatten(2), 1)
+    return warps, functional.normalize(views, dim=2, eps=1, out=views)
 
 
 def _warped(images: Tensor, warps: Tensor) -> Tensor:
