@@ -12,6 +12,7 @@ bundles:
 # What `xaibench init` writes, as a Jinja template.
 init: |
   # yaml-language-server: $schema={{ schema }}
+  title: {{ title | yaml }}
   # {{ photos }} photos{{ ": " ~ sizes if classes else ", without class folders" }}.
   {% if table %}
   dataset: {use: table, file: {{ table | yaml }}}
@@ -21,19 +22,23 @@ init: |
   models:
   {% if factory %}
     - use: python
-      id: mine
+      id: my-model
       factory: {{ factory | yaml }}
     {% if weights %}
       weights: {{ weights | yaml }}
-    {% endif %}
-    {% if classes %}
-      classes: {{ classes | yaml }}  # in the network's output order
-      # Check these against your training script. No other usual setting did clearly better than
-      # {{ "%.0f" | format(100 * trial.accuracy) }}% right on {{ tried }} photos.
     {% else %}
-      # Set these from your training script: without labels they can't be measured.
+      # No weights: unless the factory loads them, the network is random.
     {% endif %}
-    {% for key, value in trial.preprocessing %}
+    {% if classes and "classes" not in known %}
+      classes: {{ classes | yaml }}  # must be in the network's output order
+    {% endif %}
+    {% for key, value in known.items() %}
+      {{ key }}: {{ value }}
+    {% endfor %}
+    {% for key, value in guessed.items() %}
+    {% if loop.first %}
+      # Guessed{{ " (it gets %.0f%% of %d photos right)" % (100 * accuracy, tried) if tried }}. A wrong value makes every result wrong.
+    {% endif %}
       {{ key }}: {{ value | yaml }}
     {% endfor %}
   {% elif classes | length > 1 %}
@@ -45,7 +50,7 @@ init: |
   {% endif %}
   explainers: [grad-cam, occlusion, integrated-gradients, controls]  # xaibench list explainers
   metrics: [faithfulness{{ ", pointing-game, relevance-mass" if masks }}]
-  analyses: [classification, dataset-audit, shortcuts, ranking]
+  analyses: [shortcuts, dataset-audit, ranking, classification]
   sample: {total: 24}  # explained, evenly from the classes; all evaluation photos are predicted
 
 presets:

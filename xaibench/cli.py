@@ -62,6 +62,22 @@ def _registry(plugins: list[Path] | None) -> "Registry":
     return _warn(Registry(Path.cwd(), [path.absolute() for path in plugins or []]))
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("xaibench", version("xaibench"))
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None: ...
+
+
 @app.command()
 def run(
     spec: Spec,
@@ -114,8 +130,8 @@ def list_installed(
         if as_json:
             print(json.dumps(rows, indent=1))
         else:
-            headings = ["name", "kind", "bundle", "summary"]
-            terminal.show_table("Installed", headings, [row.values() for row in rows])
+            headings = ["name", *([] if kind else ["kind"]), "bundle", "summary"]
+            terminal.show_table("Installed", headings, ([r[h] for h in headings] for r in rows))
 
 
 @app.command()
@@ -143,19 +159,31 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(help="Your photos, in one folder per class.")],
+    folder: Annotated[
+        Path,
+        typer.Argument(metavar="FOLDER", help="Your photos in class folders, or a label table."),
+    ],
     model: Annotated[
         str | None, typer.Option(metavar="FACTORY", help="Your network, as file.py:name.")
     ] = None,
     weights: Annotated[Path | None, typer.Option(metavar="FILE", help="Its weights.")] = None,
+    known: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="What you know of it: size, mean, std, resize, channels, classes or args.",
+        ),
+    ] = None,
 ) -> None:
-    """Write a starting spec.yaml for your photos, and your model if you have one."""
+    """Write a starting spec.yaml for your photos and your model."""
     with _plain_errors():
-        from xaibench.starting.spec import write_starting_spec
+        from xaibench.starting.spec import SPEC, write_starting_spec
 
-        written = write_starting_spec(folder, model, weights)
-        terminal.say(written.read_text("utf-8"))
-        terminal.say(f"Wrote {written}. Next: xaibench run {written}", "bold")
+        guessed = write_starting_spec(folder, model, weights, known or [])
+        terminal.say(SPEC.read_text("utf-8"))
+        advice = f" Check its {', '.join(guessed)} against your training script." * bool(guessed)
+        terminal.say(f"Wrote {SPEC}.{advice}\nNext: xaibench run {SPEC}", "bold")
 
 
 @app.command()
@@ -172,7 +200,7 @@ def compare(
 
 @app.command()
 def schema(plugins: Plugins = None) -> None:
-    """Print a JSON Schema of specs with the installed components, for editors."""
+    """Print a JSON Schema of specs, for editors."""
     with _plain_errors():
         from xaibench.spec.json_schema import json_schema
 
@@ -186,4 +214,4 @@ def new_plugin(name: str) -> None:
         from xaibench.scaffold import new_plugin as write_package
 
         path = write_package(name, Path.cwd()).name
-        terminal.say(f"Wrote {path}. Try it: pip install -e ./{path} && pytest {path}")
+        terminal.say(f"Wrote {path}. Try it: pip install -e ./{path} pytest && pytest {path}")

@@ -1,4 +1,5 @@
 import csv
+import importlib.metadata
 import json
 import shutil
 import subprocess
@@ -142,6 +143,10 @@ def test_list_describe_and_check():
     assert result.exit_code == 0
     assert "6 evaluated" in result.stdout
     assert not Path("runs").exists()
+
+
+def test_the_version_is_shown():
+    assert cli("--version").stdout.split() == ["xaibench", importlib.metadata.version("xaibench")]
 
 
 def test_the_report_is_written_again_after_a_move_and_without_photos():

@@ -6,10 +6,11 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import save_file
+from torch import nn
 
 import xaibench
 from support import cli, photo_folder, save_image
-from xaibench.starting.preprocessing import Trial
+from xaibench.starting.preprocessing import Trial, best_preprocessing
 
 NET = """
 from torch import nn
@@ -59,7 +60,36 @@ def test_init_names_a_wrong_class_count_and_writes_nothing(tmp_path):
     result = cli("init", photo_folder(tmp_path / "photos"), "--model", "net.py:build")
     assert result.exit_code == 2
     assert "2 outputs, but the classes are a, b, c" in result.output
+    assert "--set 'classes=" in result.output
     assert not Path("spec.yaml").exists()
+
+
+def test_init_keeps_what_the_user_knows(tmp_path):
+    Path("net.py").write_text(NET)
+    photos = photo_folder(tmp_path / "photos", ["a"])
+    known = ["--set", "classes=[b, a]", "--set", "mean=0.3", "--set", "std=0.7"]
+    result = cli("init", photos, "--model", "net.py:build", *known)
+    assert "Check its size, resize, channels against" in result.output
+    (model,) = yaml.safe_load(Path("spec.yaml").read_text())["models"]
+    assert [model[key] for key in ("classes", "mean", "std", "size")] == [
+        ["b", "a"],
+        0.3,
+        0.7,
+        [32, 32],
+    ]
+    Path("spec.yaml").unlink()
+    assert cli("init", photos, "--model", "net.py:build", "--set", "sise=3").exit_code == 2
+
+
+def test_batch_norm_gives_the_normalisation_away_even_without_labels():
+    images = torch.rand(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8, momentum=1), nn.AdaptiveAvgPool2d(1)]
+    module = nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 2))
+    module((images - 0.5) / 0.5)
+    network = xaibench.Network(module, xaibench.Preprocessing(size=32, mean=0, std=1), None)
+    found = best_preprocessing(network, [*map(xaibench.Photo, images)], [], ["size"])
+    assert (found.preprocessing.mean, found.preprocessing.std) == ((0.5,), (0.5,))
+    assert found.mismatch == pytest.approx(0, abs=1e-5)
 
 
 def test_the_schema_accepts_the_studies_and_rejects_mistakes():

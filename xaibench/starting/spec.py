@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import torch
 
 from xaibench.case import plain_torch, seeded
+from xaibench.contracts.model import Network
 from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.errors import PLUGIN_ERRORS, InputError, Unreadable, listing, reason
 from xaibench.folder import write_json
-from xaibench.names import existing
+from xaibench.names import composed, existing
 from xaibench.plan import make_plan
 from xaibench.registry import Registry
 from xaibench.spec.document import Document
@@ -22,60 +22,70 @@ from xaibench.spec.json_schema import json_schema
 from xaibench.spec.resolver import Resolver
 from xaibench.spec.schema import Sample
 from xaibench.split import choose_sample
-from xaibench.starting.preprocessing import Trial, best_preprocessing
+from xaibench.starting.preprocessing import best_preprocessing
 
 SPEC, SCHEMA = Path("spec.yaml"), Path("xaibench.schema.json")
-_TRIAL_PHOTOS = 24
+_SETTINGS = (*Preprocessing.model_fields, "classes", "args")
+_TRIED = Sample(total=24)
 
 
-def write_starting_spec(folder: Path, factory: str | None, weights: Path | None) -> Path:
+def write_starting_spec(
+    folder: Path, factory: str | None, weights: Path | None, assignments: list[str]
+) -> list[str]:
+    """`assignments` are the model's known settings, as KEY=VALUE. Returns those that it guessed."""
     if SPEC.exists():
         raise InputError(f"{SPEC} exists and is left alone. Move it, or start in another folder.")
-    if weights and not factory:
-        raise InputError("--weights needs --model, the function that builds the network.")
+    if (weights or assignments) and not factory:
+        raise InputError("--weights and --set need --model, the function that builds the network.")
+    known = dict(assignment.partition("=")[::2] for assignment in assignments)
+    for key, value in known.items():
+        if key not in _SETTINGS or not value:
+            raise InputError(f"--set {key}: expected KEY=VALUE, with one of {listing(_SETTINGS)}.")
     resolver = Resolver(Registry(Path.cwd()), Path.cwd())
     environment = jinja2.Environment(
         trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
     environment.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=False)
     template = environment.from_string(resolver.registry.catalogue.starting_spec)
-    unknown = Trial(Preprocessing(size=(1, 1), mean=(0,), std=(1,)), 0, torch.zeros(0))
-    facts: dict[str, Any] = {"schema": SCHEMA, "factory": factory, "classes": [], "trial": unknown}
+    facts: dict[str, Any] = {"schema": SCHEMA, "factory": factory, "known": known, "classes": []}
     facts |= {"weights": weights and _shown(existing(weights)), **_layout(existing(folder))}
+    facts["title"] = f"Audit of {weights.name + ' on ' if weights else ''}{folder.resolve().name}"
+
+    def guess(preprocessing: Preprocessing) -> None:
+        facts["guessed"] = {key: value for key, value in preprocessing if key not in known}
 
     def drafted() -> dict[str, Any]:
         return dict(Document.parse(template.render(facts), str(SPEC)).content)
 
+    guess(Preprocessing(size=(1, 1), mean=(0,), std=(1,)))
     with resolver.activated(), plain_torch():
         dataset = resolver.one("dataset", drafted()["dataset"])
         items = {item.name: item for item in dataset.items()}
         sizes = Counter(item.label for item in items.values() if item.label is not None)
         classes = sorted(sizes)
-        facts |= {
-            "classes": classes,
-            "photos": len(items),
-            "sizes": listing(f"{c!r} {sizes[c]}" for c in classes),
-        }
+        facts |= {"classes": classes, "photos": len(items)}
+        facts["sizes"] = listing(f"{name!r} {sizes[name]}" for name in classes)
         if factory:
-            labels = {name: item.label for name, item in items.items() if item.label or not classes}
-            photos, indices = [], []
-            for name in choose_sample(labels, set(), Sample(total=_TRIAL_PHOTOS), 0):
+            network = _network(resolver, drafted(), classes)
+            outputs = [*map(composed, network.classes or [])]
+            usable = {n: i.label for n, i in items.items() if i.label in outputs or not classes}
+            photos, labels = [], []
+            for name in choose_sample(usable or dict.fromkeys(items), set(), _TRIED, 0):
                 with suppress(Unreadable):
                     photos.append(dataset.read(items[name]))
-                    indices += [classes.index(labels[name])] if classes else []
+                    labels += [outputs.index(label)] if (label := usable.get(name)) else []
             if not photos:
                 raise InputError(f"No photo in {folder} can be read.")
-            facts |= {
-                "trial": best_preprocessing(_network(resolver, drafted(), classes), photos, indices)
-            }
-            facts["tried"] = len(indices)
+            trial = best_preprocessing(network, photos, labels, known)
+            facts |= {"accuracy": trial.accuracy, "tried": len(labels)}
+            guess(trial.preprocessing)
     make_plan(drafted())
     SPEC.write_text(template.render(facts), "utf-8")
     write_json(SCHEMA, json_schema(resolver.registry))
-    return SPEC
+    return list(facts["guessed"]) if factory else []
 
 
-def _network(resolver: Resolver, draft: dict[str, Any], classes: list[str]) -> Any:
+def _network(resolver: Resolver, draft: dict[str, Any], classes: list[str]) -> Network:
     try:
         with seeded(0):
             return resolver.one("model", draft["models"][0]).build(classes)
