@@ -43,7 +43,7 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Comparison:
         moved = moved.loc[(moved["label"] != moved["predicted_a"]).sort_values(kind="stable").index]
         changed.append(moved.assign(model=name, A=moved["predicted_a"], B=moved["predicted"]))
         rows = _paired(a.scores, b.scores, old, new, ["image", "explainer", "metric"])
-        rows = rows[rows["metric"].map(_definitions(a)) == rows["metric"].map(_definitions(b))]
+        rows = rows[~rows["metric"].isin(_redefined(a, b, "metrics"))]
         scores.append(b.grouped(rows.assign(model=name, value=rows["value"] - rows["value_a"])))
     summary = stats.summarise(pd.concat(scores), ["model", "metric", "explainer"])
     summary["verdict"] = [_verdict(b, row) for row in summary.itertuples()]
@@ -56,21 +56,21 @@ def _paired(a: pd.DataFrame, b: pd.DataFrame, old: str, new: str, on: list[str])
     return a[a["model"] == old].merge(b[b["model"] == new], on=on, suffixes=("_a", ""))
 
 
-def _definitions(run: Run) -> dict[str, str]:
-    metrics = run.manifest["spec"]["metrics"]
-    return {entry["id"]: repr({**entry, "for": None}) for entry in metrics}
+def _redefined(a: Run, b: Run, section: str) -> list[str]:
+    """The ids that both runs have, with other settings."""
+    old, new = (
+        {entry["id"]: entry | {"for": None} for entry in run.manifest["spec"][section]}
+        for run in (a, b)
+    )
+    return [name for name in old if name in new and old[name] != new[name]]
 
 
 def _setting(a: Run, b: Run) -> Iterator[str]:
     """What differs besides the models, as it could explain a change."""
     if a.manifest["hashes"]["data"] != b.manifest["hashes"]["data"]:
         yield "The photos, labels or masks differ. Photos are paired by name, with B's labels."
-    for section in ("explainers", "metrics"):
-        old, new = (
-            {e["id"]: {**e, "for": None} for e in r.manifest["spec"][section]} for r in (a, b)
-        )
-        if other := [name for name in old if name in new and old[name] != new[name]]:
-            outcome = ", which is left out" if section == "metrics" else ""
+    for section, outcome in (("explainers", ""), ("metrics", ", which is left out")):
+        if other := _redefined(a, b, section):
             yield f"Settings differ for {listing(other)}{outcome}."
 
 
@@ -87,13 +87,8 @@ def _accuracy(name: str, both: pd.DataFrame) -> Iterator[str]:
     # McNemar's exact test, with each group of photos as one draw.
     net = gain.groupby(known["group"]).sum()
     p = binomtest(int((net > 0).sum()), int((net != 0).sum())).pvalue if net.any() else 1
-    verdict = (
-        "which chance can explain"
-        if p >= 0.05
-        else "so B is better"
-        if gain.sum() > 0
-        else "so B is worse"
-    )
+    verdict = f"so B is {'better' if (net > 0).sum() > (net < 0).sum() else 'worse'}"
+    verdict = verdict if p < 0.05 else "which chance can explain"
     yield (
         f"Accuracy goes from {before.mean():.1%} to {after.mean():.1%}: B fixes {(gain > 0).sum()} "
         f"and breaks {(gain < 0).sum()}, {verdict} (p = {p:.2g})."
@@ -118,18 +113,19 @@ def _findings(a: Run, b: Run, old: str, new: str) -> Iterator[str]:
     if only_one := sorted(analyses(a) ^ analyses(b)):
         yield f"Only one of the runs has {listing(only_one)}, which can explain other findings."
     before, after = confirmed(a, old), confirmed(b, new)
-    for word, here, there in (("A", before, after), ("B", after, before)):
-        alone = [finding["summary"] for key, finding in here.items() if key not in there]
-        yield from (f"Confirmed only in {word}: {summary}" for summary in alone[:_MOST_FINDINGS])
-        if len(alone) > _MOST_FINDINGS:
-            yield f"And {len(alone) - _MOST_FINDINGS} more only in {word}."
+    kept = {
+        "only in A": [f for key, f in before.items() if key not in after],
+        "only in B": [f for key, f in after.items() if key not in before],
+        "in A, and now in B": [f for key, f in after.items() if key in before and "model" in f],
+    }
+    for where, found in kept.items():
+        yield from (f"Confirmed {where}: {f['summary']}" for f in found[:_MOST_FINDINGS])
+        if len(found) > _MOST_FINDINGS:
+            yield f"And {len(found) - _MOST_FINDINGS} more {where}."
 
 
 def _verdict(run: Run, row: Any) -> str:
     if not (row.low > 0 or row.high < 0):
         return "no clear change"
-    return (
-        "better"
-        if (row.mean > 0) == (run.index["metrics"][row.metric]["better"] == "higher")
-        else "worse"
-    )
+    wants_higher = run.index["metrics"][row.metric]["better"] == "higher"
+    return "better" if (row.mean > 0) == wants_higher else "worse"

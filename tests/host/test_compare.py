@@ -59,3 +59,21 @@ def test_two_versions_of_a_model_are_paired_by_photo(tmp_path):
     )
     assert "B fixes 7" in cli("compare", "old", "new").stdout
     assert "0 of 20 photos" in cli("compare", "old", "old").stdout
+
+
+def test_a_finding_is_said_to_be_gone_new_or_still_there(tmp_path):
+    run = xaibench.run(write_spec(tmp_path))
+
+    def finding_in(*classes):
+        found = [
+            {"kind": "shortcut", "verdict": "confirmed", "model": "net", "class": c, "summary": c}
+            for c in classes
+        ]
+        section = {"id": "shortcuts", "status": "ok", "findings": found}
+        return xaibench.Run(run.folder, run.index | {"sections": [section]})
+
+    assert xaibench.compare(finding_in("a", "b"), finding_in("b", "c")).statements[-3:] == [
+        "Confirmed only in A: a",
+        "Confirmed only in B: c",
+        "Confirmed in A, and now in B: b",
+    ]
