@@ -71,6 +71,7 @@ from .spec.resolver import resolve as resolve
 from .split import Split as Split
 from .stats import accuracy as accuracy
 from .stats import class_scores as class_scores
+from .stats import holm as holm
 from .stats import mean_interval as mean_interval
 from .stats import share_interval as share_interval
 from .stats import summarise as summarise

@@ -13,6 +13,7 @@ from xaibench.pictures import HEAT_COLOURS, SIGNED_COLOURS, encoded
 
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#555555")
 """Okabe and Ito's colours, which stay apart under colour blindness."""
+_SLANTED = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
 
 
 def figure_files(picture: Any, photographic: bool) -> dict[str, bytes]:
@@ -21,7 +22,7 @@ def figure_files(picture: Any, photographic: bool) -> dict[str, bytes]:
         suffix, image_format = (".jpg", "JPEG") if photographic else (".png", "PNG")
         return {suffix: encoded(picture.convert("RGB"), image_format)}
     formats: dict[str, dict[str, Any]] = (
-        {"jpg": {"pil_kwargs": {"quality": 85}}}
+        {"jpg": {"pil_kwargs": {"quality": 85}}, "pdf": {"metadata": {"CreationDate": None}}}
         if photographic
         else {"png": {}, "svg": {"metadata": {"Date": None}}}
     )
@@ -29,6 +30,7 @@ def figure_files(picture: Any, photographic: bool) -> dict[str, bytes]:
     for suffix, options in formats.items():
         picture.savefig(stream := io.BytesIO(), format=suffix, **options)
         files[f".{suffix}"] = stream.getvalue()
+        picture.set_layout_engine("none")  # once is enough, and takes as long as drawing
     return files
 
 
@@ -49,6 +51,7 @@ def figure_style() -> Iterator[None]:
         "figure.constrained_layout.use": True,
         "legend.frameon": False,
         "savefig.dpi": 130,
+        "pdf.fonttype": 42,
         "svg.hashsalt": "xaibench",
     }
     with matplotlib.rc_context(style):
@@ -71,20 +74,34 @@ def picture_grid(
     """A figure of titled pictures, row by row, with the heat's colour bar."""
     from matplotlib.cm import ScalarMappable
 
-    figure, axes = subplots(len(pictures), max(map(len, pictures)), (1.75, 1.95))
-    figure.set_figwidth(figure.get_figwidth() + 1)
+    cells = [cell for row in pictures for cell in row if cell]
+    # In inches. Automatic layout would take longer than the drawing.
+    side, gap, left, right = 1.7, 0.08, 0.3, 0.8 if legend else 0.02
+    tall = side * min(1, max(picture.height / picture.width for picture, _ in cells))
+    above = 0.12 + 0.14 * max(title.count("\n") + 1 for _, title in cells)
+    rows, columns = len(pictures), max(map(len, pictures))
+    width, height = left + columns * (side + gap) + right, rows * (above + tall)
+    grid = {"left": left / width, "right": 1 - (gap + right) / width, "wspace": gap / side}
+    grid |= {"bottom": 0.003, "top": 1 - above / height, "hspace": above / tall}
+    figure, axes = subplots(rows, columns, (width / columns, height / rows), gridspec_kw=grid)
+    figure.set_layout_engine("none")
     for panel in axes.flat:
-        panel.set(xticks=[], yticks=[], frame_on=False)
+        panel.set(xticks=[], yticks=[], frame_on=False, anchor="N")
     for panels, row, title in zip(axes, pictures, row_titles, strict=True):
-        panels[0].set_ylabel(title)
+        panels[0].set_ylabel(_shortened(title))
         for panel, cell in zip(panels, row, strict=False):
             if cell is not None:
                 panel.imshow(cell[0])
-                panel.set_title(cell[1], fontsize=8)
+                panel.set_title("\n".join(map(_shortened, cell[1].splitlines())), fontsize=8, y=1)
     if legend:
-        shrink = min(0.8, 1.5 / len(pictures))
-        figure.colorbar(ScalarMappable(cmap=HEAT_COLOURS), ax=axes, shrink=shrink, label="heat")
+        bar = (1 - (right - 0.05) / width, 0.5 - 0.45 * tall / height, 0.12 / width)
+        place = figure.add_axes((*bar, 0.9 * tall / height))
+        figure.colorbar(ScalarMappable(cmap=HEAT_COLOURS), place, label="heat")
     return figure
+
+
+def _shortened(line: str) -> str:
+    return line if len(line) <= 26 else f"{line[:10]}…{line[-15:]}"
 
 
 def draw_matrix(
@@ -107,13 +124,7 @@ def draw_matrix(
         text = "–" if np.isnan(value) else cell_format.format(value)
         colour = "white" if dark else "black"
         panel.text(column, row, text, ha="center", va="center", color=colour, fontsize=8)
-    panel.set_xticks(
-        range(table.shape[1]),
-        map(str, table.columns),
-        rotation=35,
-        ha="right",
-        rotation_mode="anchor",
-    )
+    panel.set_xticks(range(table.shape[1]), map(str, table.columns), **_SLANTED)
     panel.set_yticks(range(table.shape[0]), map(str, table.index))
     panel.tick_params(length=0)
     panel.set_frame_on(False)
@@ -128,9 +139,7 @@ def draw_bars(panel: Any, summary: pd.DataFrame, along: str, series: str | None 
         x = part[along].map(places).to_numpy(float) + (index + 0.5) * width - 0.4
         errors = (part[["low", "high"]].sub(part["mean"], axis=0)).abs().to_numpy(float).T
         panel.bar(x, part["mean"], width, yerr=errors, label=label, error_kw={"linewidth": 0.8})
-    panel.set_xticks(
-        list(places.values()), map(str, places), rotation=25, ha="right", rotation_mode="anchor"
-    )
+    panel.set_xticks(range(len(places)), map(str, places), **_SLANTED)
     # With two or three values an interval can dwarf every bar; it then runs off the chart.
     if (reach := 3 * summary["mean"].abs().max()) > 0:
         panel.set_ylim(np.clip(panel.get_ylim(), -reach, reach))

@@ -37,6 +37,14 @@ def share_interval(hits: float, count: float) -> tuple[float, float]:
     return max(0.0, centre - half_width), min(1.0, centre + half_width)
 
 
+def holm(p_values: ArrayLike) -> np.ndarray:
+    """P-values adjusted so that the chance of any false alarm stays below their level."""
+    given = np.asarray(p_values, dtype=float)
+    order, adjusted = np.argsort(given), np.empty(len(given))
+    adjusted[order] = np.maximum.accumulate(given[order] * np.arange(len(given), 0, -1))
+    return adjusted.clip(max=1)
+
+
 def summarise(rows: pd.DataFrame, by: Sequence[str], value: str = "value") -> pd.DataFrame:
     """Per combination of `by`: n, how many were left out, the mean, its spread and its interval.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich import box, progress
 from rich.console import Console
@@ -81,8 +81,9 @@ def number(value: float) -> str:
     return format(value, ".3f" if abs(value) < 100 else ".0f" if abs(value) < 1e7 else ".2e")
 
 
-def interval(row: Any) -> str:
-    return "–" if math.isnan(row.low) else f"{number(row.low)} to {number(row.high)}"
+def interval(low: float, high: float) -> str:
+    """A dash where there is none, as for one photo or for values that are all the same."""
+    return f"{number(low)} to {number(high)}" if high - low > 1e-9 * abs(high) else "–"
 
 
 def duration(seconds: float) -> str:
@@ -103,9 +104,11 @@ def show_summary(run: Run) -> None:
         headings = ["", "mean", "95% interval", "n", "left out"]
         show_table(f"Scores of {model}", headings, _score_rows(run, part))
     for section in run.index["sections"]:
-        for block in run.blocks(section):
-            if block["type"] == "text" and block["headline"]:
-                say(block["text"])
+        if answers := [block for block in run.blocks(section) if block.get("headline")]:
+            say(section.get("question") or section["title"], "bold")
+            for block in answers:
+                say(block["text"], "yellow" if block.get("alarm") else "")
+            say("")
     if skipped := run.manifest["skipped"]:
         say(f"Skipped {len(skipped)} photos (all are in images.csv):", "yellow")
         for name in list(skipped)[:5]:
@@ -124,7 +127,13 @@ def _score_rows(run: Run, summary: pd.DataFrame) -> Iterator[tuple[object, ...]]
     for metric, declared in run.index["metrics"].items():
         yield (f"{metric} ({declared['better']} is better)",)
         for row in summary[summary["metric"] == metric].itertuples():
-            yield f"  {row.explainer}", number(row.mean), interval(row), row.n, row.left_out
+            yield (
+                f"  {row.explainer}",
+                number(row.mean),
+                interval(row.low, row.high),
+                row.n,
+                row.left_out,
+            )
 
 
 def show_estimate(plan: Plan, costs: pd.DataFrame) -> None:
@@ -148,7 +157,13 @@ def show_comparison(comparison: Comparison) -> None:
         show_table(title, changed.columns, changed.head(15).fillna("–").to_numpy())
     for model, part in comparison.scores.groupby("model", sort=False):
         rows = [
-            (f"{r.metric} of {r.explainer}", number(r.mean), interval(r), r.n, r.verdict)
+            (
+                f"{r.metric} of {r.explainer}",
+                number(r.mean),
+                interval(r.low, r.high),
+                r.n,
+                r.verdict,
+            )
             for r in part.itertuples()
         ]
         show_table(f"Scores of {model}, B less A", ["", "change", "95% interval", "n", ""], rows)

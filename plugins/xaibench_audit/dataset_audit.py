@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from PIL.Image import Image
 from pydantic import Field
 
 import xaibench
@@ -14,7 +15,6 @@ from xaibench_audit.wording import counted
 
 _SHOWN_GROUPS, _SHOWN_TWINS = 6, 4
 _LEAST_PHOTOS = 5
-_THUMBNAIL = xaibench.Preprocessing(size=(200, 200), resize="letterbox", mean=(0,), std=(1,))
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Twins:
     leaked: list[str]
     """The evaluation photos among them, if any other was trained on."""
     telling: list[str]
-    """The names, with one of each label and side first, so that a conflict or leak is in view."""
+    """The names, in an order in which the first two show a conflict or a leak."""
 
 
 class DatasetAudit(xaibench.Analysis):
@@ -44,14 +44,21 @@ class DatasetAudit(xaibench.Analysis):
         groups.sort(key=lambda group: (len(group.labels) < 2, not group.leaked, -len(group.names)))
         properties = _properties(evidence, groups)
         telling = [] if properties is None else list(_property_findings(properties))
-        yield xaibench.Text(_headline(evidence, groups, telling), headline=True)
-        if any(group.leaked for group in groups):
-            yield from _accuracy_by_leak(evidence, groups)
+        by_leak = _accuracy_by_leak(evidence, groups)
+        alarm = any(group.leaked or len(group.labels) > 1 for group in groups)
+        yield xaibench.Text(
+            _headline(evidence, groups, by_leak, telling), headline=True, alarm=alarm
+        )
+        if any(group.leaked for group in groups) and len(by_leak):
+            caption = "Accuracy by whether a twin is in training. New photos won't have one."
+            yield xaibench.Table("accuracy-by-twin", by_leak, caption)
         if groups:
-            caption = "Twins, a group to a row. Label conflicts come first, then leaks."
+            caption = (
+                "Two photos of a group to a column, each with its label and its side of the split. "
+                "Label conflicts come first, then leaks."
+            )
             yield xaibench.Figure("twins", _pictures(evidence, groups), caption, photographic=True)
             yield xaibench.Table("twins", _listing(evidence, groups), in_report=False)
-            yield xaibench.Text("tables/twins.csv lists every photo that has a twin.")
         if properties is None:
             yield xaibench.Text(
                 "File properties were not tested: that needs two classes with "
@@ -68,50 +75,55 @@ class DatasetAudit(xaibench.Analysis):
 
 
 def _described(names: list[str], photos: xaibench.Photos, roles: dict[str, str]) -> Twins:
-    labels = {label for name in names if (label := photos.items[name].label) is not None}
+    labels = {name: photos.items[name].label for name in names}
     trained = any(roles.get(name) in ("training", "validation") for name in names)
     leaked = [name for name in names if trained and roles.get(name) == "evaluation"]
-    unlike = {(photos.items[name].label, roles.get(name)): name for name in reversed(names)}
-    return Twins(names, sorted(labels), leaked, list(dict.fromkeys([*unlike.values(), *names])))
+    first, *others = names
+    others.sort(key=lambda n: (labels[n] == labels[first], (n in leaked) == (first in leaked)))
+    return Twins(names, sorted(set(filter(None, labels.values()))), leaked, [first, *others])
 
 
 def _headline(
-    evidence: xaibench.Evidence, groups: list[Twins], telling: list[xaibench.Finding]
+    evidence: xaibench.Evidence,
+    groups: list[Twins],
+    by_leak: pd.DataFrame,
+    telling: list[xaibench.Finding],
 ) -> str:
     total, split = len(evidence.photos), evidence.split
-    if not groups:
-        sentences = [f"No near-duplicates were found among {counted(total, 'photo')}."]
-    else:
-        twins = sum(len(group.names) for group in groups)
-        sentences = [f"{twins} of {total} photos have a twin, in {counted(len(groups), 'group')}."]
-        if conflicts := sum(len(group.labels) > 1 for group in groups):
-            sentences.append(f"The labels conflict in {counted(conflicts, 'group')}.")
-        if leaked := sum(len(group.leaked) for group in groups):
-            sentences.append(
-                f"For {leaked} of {len(split.evaluation)} evaluation photos a twin is in training, "
-                "which can flatter the accuracy."
-            )
-        elif split.training:
-            sentences.append("No evaluation photo has a twin in training.")
-        else:
-            sentences.append("Leaks can't be checked, as the run has no training photos.")
+    twins = sum(len(group.names) for group in groups)
+    sentences = [
+        f"{twins} of {total} photos have a near-identical twin, in {counted(len(groups), 'group')}."
+        if groups
+        else f"No near-duplicates were found among {counted(total, 'photo')}."
+    ]
+    if conflicts := sum(len(group.labels) > 1 for group in groups):
+        sentences.append(f"The labels conflict in {counted(conflicts, 'group')}.")
+    if leaked := sum(len(group.leaked) for group in groups):
+        sentences.append(
+            f"For {leaked} of {len(split.evaluation)} evaluation photos a twin is in training: "
+            "a leak, which can flatter the accuracy."
+        )
+        rest = by_leak[by_leak["twin_in_training"] == "no"].itertuples()
+        if shares := ", ".join(f"{row.accuracy:.1%} for {row.model}" for row in rest):
+            sentences.append(f"Without those photos it is {shares}.")
+    elif not split.training:
+        sentences.append("To check for leaks, give the photos in train and test folders.")
+    elif groups:
+        sentences.append("No evaluation photo has a twin in training.")
     if telling:
         classes = xaibench.listing(sorted({str(finding.label) for finding in telling}))
         sentences.append(f"File size, shape or format alone helps to pick out {classes}.")
     return " ".join(sentences)
 
 
-def _accuracy_by_leak(
-    evidence: xaibench.Evidence, groups: list[Twins]
-) -> Iterator[xaibench.Output]:
+def _accuracy_by_leak(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.DataFrame:
     leaked = {name for group in groups for name in group.leaked}
     firsts = {name: group.names[0] for group in groups for name in group.names}
     rows = evidence.grouped(evidence.predictions)
-    rows["group"] = rows["group"].replace(firsts)
+    rows["group"] = [firsts.get(group, group) for group in rows["group"]]
     rows["twin_in_training"] = ["yes" if name in leaked else "no" for name in rows["image"]]
-    table = xaibench.accuracy(rows, ["model", "twin_in_training"])
-    caption = "Accuracy with and without a twin in training. Expect the latter on new photos."
-    yield xaibench.Table("accuracy-by-twin", table.sort_values(list(table)[:2]), caption)
+    by = ["model", "twin_in_training"]
+    return xaibench.accuracy(rows, by).sort_values(by)
 
 
 def _twin_findings(groups: list[Twins]) -> Iterator[xaibench.Finding]:
@@ -142,17 +154,16 @@ def _listing(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.DataFrame:
 
 def _pictures(evidence: xaibench.Evidence, groups: list[Twins]) -> Any:
     roles, photos = evidence.split.roles(), evidence.photos
-    rows: list[Any] = []
-    for group in groups[:_SHOWN_GROUPS]:
-        shown = group.telling[:_SHOWN_TWINS]
-        pictures = map(xaibench.to_picture, photos.batch(shown, _THUMBNAIL))
-        titles = [f"{name[-30:]}\n{roles.get(name, '')}" for name in shown]
-        rows.append(list(zip(pictures, titles, strict=True)))
-    kinds = [
-        "label conflict" if len(group.labels) > 1 else "leak" if group.leaked else "duplicate"
-        for group in groups[:_SHOWN_GROUPS]
-    ]
-    return xaibench.picture_grid(rows, kinds, legend=False)
+
+    def cell(name: str) -> tuple[Image, str]:
+        picture = xaibench.to_picture(photos.read(name).image)
+        picture.thumbnail((256, 256))
+        facts = (name.rpartition("/")[2], photos.items[name].label, roles.get(name))
+        return picture, "\n".join(filter(None, facts))
+
+    shown = groups[:_SHOWN_GROUPS]
+    rows: list[Any] = [[cell(group.telling[row]) for group in shown] for row in (0, 1)]
+    return xaibench.picture_grid(rows, ["photo", "twin"], legend=False)
 
 
 def _properties(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.DataFrame | None:

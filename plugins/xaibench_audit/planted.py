@@ -124,10 +124,10 @@ class PlantedEffect(xaibench.Analysis):
                 flips += sum(classifier.classes[index] == dataset.label for index in called)
             interval = xaibench.share_interval(flips, len(names))
             rows.append([model, len(names), flips / len(names), *interval])
-        shares = ", ".join(f"{row[2]:.0%} for {row[0]}" for row in rows)
+        shares = ", ".join(f"{row[2]:.0%} (for {row[0]})" for row in rows)
         yield xaibench.Text(
-            f"A cue ({dataset.cue}) was planted on {dataset.share:.0%} of {dataset.label} photos. "
-            f"Added to other photos, it turns this share into {dataset.label}: {shares}.",
+            f"The cue ({dataset.cue}) is on {dataset.share:.0%} of “{dataset.label}” photos. Added "
+            f"to other photos, it turns {shares} into that class.",
             headline=True,
         )
         table = pd.DataFrame(rows, columns=["model", "n", "flipped", "low", "high"])

@@ -23,7 +23,7 @@ def predictive_properties(files: pd.DataFrame, seed: int) -> pd.DataFrame:
     }
     coded = [pd.factorize(column) for column in cells.values()]
     random = np.random.default_rng(seed)
-    orders = [labels, *(random.permutation(labels) for _ in range(SHUFFLES))]
+    orders = (random.permutation(labels) if turn else labels for turn in range(1 + SHUFFLES))
     accuracy = np.array(
         [[0.5 + _excess(order, codes).clip(0).sum(1) / 2 for codes, _ in coded] for order in orders]
     )
@@ -36,7 +36,7 @@ def predictive_properties(files: pd.DataFrame, seed: int) -> pd.DataFrame:
         for c, (label, excess) in enumerate(zip(classes, _excess(labels, codes), strict=True))
     ]
     columns = ["class", "property", "typical", "balanced_accuracy", "shuffled", "p"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=columns).sort_values("p", kind="stable")
 
 
 def _cells(exact: pd.Series, amount: pd.Series) -> pd.Series:

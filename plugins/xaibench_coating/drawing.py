@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from PIL.Image import Image
 from torch import Tensor
@@ -14,7 +13,6 @@ from xaibench_coating.ring import find_ring
 
 _MOST_PARTS = 6
 _SIDE = 448
-_BRIGHTEST = 0.995
 Row = list[tuple[Image, str] | None]
 
 
@@ -33,9 +31,9 @@ def metric_bars(
             panel.get_legend().remove()
         for place, explainer in enumerate(rows["explainer"].unique()):
             if value := published.get(metric, {}).get(explainer):
-                panel.plot(place, float(value.replace("−", "-")), "D", color=xaibench.PALETTE[5])
+                panel.plot(place, float(value), "D", color=xaibench.PALETTE[5])
         panel.set_title(f"{metric}\n{'lower' if metric in lower else 'higher'} is better")
-        panel.set_ylim(min(0, panel.get_ylim()[0]), 1.05)
+        panel.set_ylim(min(-0.1, panel.get_ylim()[0]), 1.05)
     return figure
 
 
@@ -86,9 +84,8 @@ def _row(photo: xaibench.Photo, title: str, heats: Mapping[str, Tensor | None]) 
     mask = None if photo.mask is None else xaibench.resize_mask(photo.mask, size)
 
     def drawn(heat: Tensor) -> Image:
-        small = xaibench.resize(heat, size)
-        top = float(np.quantile(small, _BRIGHTEST)) or float(small.max()) or 1
-        return xaibench.overlay(image, (small / top).clamp(0, 1), opacity=0.85)
+        stretched = xaibench.stretched(xaibench.resize(heat, size))
+        return xaibench.overlay(image, stretched, opacity=0.85)
 
     maps: Row = [None if heat is None else (drawn(heat), name) for name, heat in heats.items()]
     return [(xaibench.overlay(image, mask=mask), title), *maps]

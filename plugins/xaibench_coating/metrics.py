@@ -97,10 +97,11 @@ class NoiseSusceptibility(xaibench.Metric):
 
 
 class Speed(xaibench.Metric):
-    """Images per second, over that of the run's fastest explainer on the same model.
+    """Images per second, over that of the run's fastest explainer on the same model. It is one
+    ratio of medians for all photos, so it has no interval.
 
-    The explainer is run again and timed alone, after a warm-up. Its rate is the median over the
-    photos, whose own times are in `details["seconds"]`. Outside a run, the value is the rate.
+    The explainer is run again and timed alone, after a warm-up. Each photo's own time is in
+    `details["seconds"]`. Outside a run, the value is the rate.
     """
 
     name = "speed"
@@ -134,4 +135,4 @@ class Speed(xaibench.Metric):
         return rates / rates.groupby(rows["model"]).transform("max")
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
-        return 2 * explaining
+        return 6 + 1.5 * explaining  # a cheap map is timed several times

@@ -16,7 +16,7 @@ _VIRTUES = {SENSITIVITY: "most correct", NOISE: "cleanest", SPEED: "fastest"}
 # own photos. We have its noise and speed results in words only.
 _PUBLISHED = {
     "gradient": {SENSITIVITY: "1.000", SPEED: "fastest"},
-    "deconvnet": {SENSITIVITY: "−0.050", NOISE: "poor", SPEED: "poor"},
+    "deconvnet": {SENSITIVITY: "-0.050", NOISE: "poor", SPEED: "poor"},
     "guided-backprop": {SENSITIVITY: "0.000", NOISE: "least noise"},
 }
 
@@ -41,7 +41,8 @@ class Verdict(xaibench.Analysis):
     """
 
     name = "inspection-verdict"
-    title = "Which explainer for the line?"
+    title = "Explainers for the line"
+    question = "Which explainer can be trusted?"
     findings = ("dominated-explainer",)
     margins: Margins = Margins()
     """Ties for sensitivity, noise, speed and randomisation, as in {speed: 0.2}."""
@@ -66,19 +67,19 @@ class Verdict(xaibench.Analysis):
             raise xaibench.Undefined("no explainer has a score")
         summary = class_balanced(judged)
         subject = "synthetic photos" if evidence.plan.dataset.is_synthetic() else "photos"
-        answers, tables = [], []
+        tables = []
         for model, rows in summary.groupby("model", sort=False):
             means = rows.pivot(index="explainer", columns="metric", values="mean")
             means = means.loc[rows["explainer"].unique(), rows["metric"].unique()]
             beaten = self._beaten(means[list(_VIRTUES)])
             count = judged.loc[judged["model"] == model, "image"].nunique()
-            answers.append(f"For {model} on {count} {subject}: {self._answer(means, beaten)}")
+            answer = f"For {model}, on {count} {subject}: {self._answer(means, beaten)}"
+            yield xaibench.Text(answer, headline=True)
             tables.append(self._side_by_side(evidence, means, beaten).assign(model=model))
             for explainer, better in beaten.items():
                 if better:
                     claim = f"{explainer} is dominated by {_joined(better)}."
                     yield xaibench.Finding(self.findings[0], "confirmed", claim, model)
-        yield xaibench.Text(" ".join(answers), headline=True)
         yield xaibench.Text(_method(judged, subject))
         table = pd.concat(tables).reset_index()
         yield xaibench.Table("verdict", table[["model", *table.columns.drop("model")]], self._key())

@@ -6,6 +6,7 @@ from PIL import Image
 
 import xaibench
 from support import model_entry, save_image
+from xaibench_audit.neighbours import nearest
 from xaibench_audit.properties import predictive_properties
 from xaibench_audit.twins import connected, match, thumbnail
 
@@ -73,6 +74,20 @@ def test_synthetic_plates_and_blank_photos_are_not_twins():
     assert pairs([dataset.read(item).image for item in dataset.items()] + blanks) == []
 
 
+@pytest.mark.parametrize("count", [700, 6000])
+def test_the_neighbours_are_exact_for_few_photos_and_hold_every_copy_for_many(count):
+    views = torch.randn(count, 3, 63, generator=torch.Generator().manual_seed(0))
+    views[1::10, 2] = views[::10, 0] + 0.4 * views[1::10, 2]
+    views = torch.nn.functional.normalize(views, dim=2)
+    values, others, chosen = nearest(views, 5)
+    assert others[1::10, 0].tolist() == list(range(0, count, 10))
+    assert set(chosen[1::10, 0].tolist()) == {2}
+    if count < 4096:
+        exact = (views @ views[:, 0].T).amax(1).fill_diagonal_(-2).topk(5)
+        assert torch.equal(others, exact.indices)
+        assert torch.allclose(values, exact.values, atol=1e-5)
+
+
 def test_links_join_into_groups():
     assert connected(["ab", "xy", "cb", "z"]) == [["a", "b", "c"], ["x", "y"], ["z"]]
 
@@ -92,6 +107,8 @@ def test_duplicates_conflicts_and_leaks_are_named(tmp_path):
     assert table["n"].to_dict() == {"no": 3, "yes": 1}
     assert table.loc["yes", "accuracy"] == right[leak[0]]
     assert table.loc["no", "accuracy"] == pytest.approx(right.drop(leak[0]).mean())
+    page = (run.folder / "report.html").read_text()
+    assert f"Without those photos it is {right.drop(leak[0]).mean():.1%} for net" in page
 
 
 @pytest.mark.parametrize("keep_groups", [True, False])

@@ -10,7 +10,7 @@ import xaibench
 from support import photo_folder, save_image
 from xaibench_audit.shortcuts.edges import Finder, edges, steps
 from xaibench_audit.shortcuts.mark import _crossings, _integrated
-from xaibench_audit.shortcuts.trial import Flips, holm
+from xaibench_audit.shortcuts.trial import Flips
 
 SIDE = 48
 CORNER = (34, 4)
@@ -63,6 +63,8 @@ def write_photos(root, cue=None, on=("bad",), count=45, width=SIDE, labelled=Tru
             if label in on and number % 3:
                 if cue in ("fixed", "moving"):
                     tag(image, *(CORNER if cue == "fixed" else (int(38 * c), int(38 * d))))
+                elif cue == "sticker":
+                    image[:, 4:13, 34:43] = 1
                 elif cue == "stripes":
                     image += 0.05 * y.sin()
                 elif cue == "cast":
@@ -109,9 +111,20 @@ def test_a_fixed_mark_is_confirmed_with_its_class_and_place_and_fails_the_gate(t
     assert found["interval"][0] > 0.7
     assert found["effect"] == 1
     assert all(int(name[4:-4]) % 3 for name in found["images"])
-    assert "rule calls photos bad because of a pattern at the top right" in headline(run)
+    assert "Not always. rule calls photos “bad” because of a pattern at the top right" in headline(
+        run
+    )
+    assert 'class="alarm">Not always.' in (tmp_path / "out/report.html").read_text()
     assert "confirmed shortcut findings" in run.failures[0]
     assert list(tmp_path.glob("out/figures/shortcuts/*confirmed.jpg"))
+
+
+def test_the_control_for_removing_an_opaque_mark_draws_no_new_fault(tmp_path):
+    # The mark's negative would be a dark blob, which makes a photo "bad".
+    write_photos(tmp_path, "sticker", on=("good",))
+    (found,) = [f for f in audit().findings if f["details"]["cue"] == "fixed pattern"]
+    assert found["details"]["removed"]["photos"] > 5
+    assert found["details"]["removed"]["flipped_by_control"] == 0
 
 
 def test_a_moving_mark_is_confirmed_in_an_unlabelled_folder(tmp_path):
@@ -187,10 +200,6 @@ def test_flips_against_an_independent_test_and_a_hand_worked_interval():
     half_width = 1.96 * ((0.2 + 0.04 - 0.16**2) / 50) ** 0.5
     assert flips.interval == pytest.approx((0.16 - half_width, 0.16 + half_width))
     assert Flips(flips.photos, edited, control, [n // 12 for n in range(48)]).p > 0.1
-
-
-def test_holm_against_a_hand_worked_case():
-    assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 
 
 def test_an_image_is_recovered_from_its_steps():

@@ -62,7 +62,7 @@ def test_the_study_runs_on_synthetic_parts():
     shown = [*METRICS, "model-randomisation"]
     assert table[shown].to_numpy(float) == pytest.approx(means[shown].to_numpy())
     assert table.loc["gradient", "feature-sensitivity"] == pytest.approx(1, abs=1e-3)
-    assert list(table["published feature-sensitivity"]) == ["1.000", "−0.050", "0.000"]
+    assert list(table["published feature-sensitivity"]) == ["1.000", "-0.050", "0.000"]
     assert "4 synthetic photos: gradient (1.00)" in headline(run)
 
     overlaps = run.tables["verdict-iou-by-photo"]

@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 import xaibench
 from support import model_entry, photo_folder, small_net, smooth_images, write_spec
-from xaibench.report import gallery
+from xaibench.report import gallery, tables
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +59,8 @@ def shown(page):
 
 def test_filters(page, run):
     assert len(shown(page)) == 12
+    assert {name.split("/")[0] for name in shown(page)} == {"<b>x", "b", "c"}
+    page.select_option("[name=sort]", "name")
     page.click("#more")
     assert len(shown(page)) == 18
     page.select_option("[name=model]", "other")
@@ -128,6 +130,24 @@ def test_a_large_run_shows_a_stated_selection(tmp_path, monkeypatch):
     ).read_text()
     assert "A selection of 3 from 6 photos" in page
     assert page.count("<article") == 3
+
+
+def test_a_table_joins_its_intervals_and_drops_empty_columns():
+    rows = [["a", 0.25, 0.5, None, 3], [None, 1.0, 1.0, None, None]]
+    made = tables.columns(["name", "low", "high", "empty", "n"], rows)
+    assert {column.name: column.texts for column in made} == {
+        "name": ["a", "–"],
+        "interval": ["0.250 to 0.500", "–"],
+        "n": ["3", "–"],
+    }
+    assert [column.numbers is not None for column in made] == [False, True, True]
+
+
+def test_the_first_screen_gives_the_accuracy_of_guessing_and_what_was_not_tested(page):
+    answers = page.inner_text("#answers")
+    assert "Always guessing the commonest class gets 33.3%" in answers
+    assert "Is the model right for the right reasons?\nNot tested in this run" in answers
+    assert answers.count("Which explainer can be trusted?") == 1
 
 
 def test_a_notebook_shows_a_summary_and_an_overlay(run):

@@ -30,3 +30,8 @@ def test_a_mean_says_how_many_it_left_out():
     table = xaibench.summarise(rows, ["metric"])
     assert table[["n", "left_out"]].values.tolist() == [[2, 1], [0, 1]]
     assert table["mean"].tolist() == pytest.approx([2, np.nan], nan_ok=True)
+
+
+def test_holm_against_a_hand_worked_case():
+    assert xaibench.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert xaibench.holm([0.6, 0.7]).tolist() == [1, 1]

@@ -26,6 +26,8 @@ class Text:
     text: str
     headline: bool = False
     """Whether it is an answer that belongs at the top of the report."""
+    alarm: bool = False
+    """Whether that answer is bad news, which the report then marks."""
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,8 @@ def cards(run: Run) -> list[dict[str, Any]]:
     predictions = {(row["model"], row["image"]): row for row in run.index["predictions"]}
     thumbnails = run.index["thumbnails"]
     queues = [[(model, image) for image in images] for model, images in thumbnails.items()]
-    made, room = {}, MAX_BYTES
-    # In the order of selection, so that a page that fills up early is still balanced.
+    made, room = [], MAX_BYTES
+    # In the order of selection, so that the first few, and a page that fills up, are balanced.
     for model, image in filter(None, itertools.chain(*itertools.zip_longest(*queues))):
         scores = [row for row in rows["scores", model, image] if row["status"] == "ok"]
         tiles = [_tile(run, row, scores) for row in rows["maps", model, image]]
@@ -99,8 +99,8 @@ def cards(run: Run) -> list[dict[str, Any]]:
         card = {name: data_address(content) for name, content in files.items()} | {"tiles": tiles}
         if (room := room - len(str(card)) - _MARKUP_BYTES * len(scores)) < 0:
             break
-        made[model, image] = card
-    return [row | made[place] for place, row in predictions.items() if place in made]
+        made.append(predictions[model, image] | card)
+    return made
 
 
 def _tile(run: Run, row: Row, scores: list[Row]) -> dict[str, Any]:

@@ -1,20 +1,17 @@
 """Rendering a run as one self-contained page."""
 
-import math
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import pandas as pd
 import yaml
 
 from xaibench import pictures
-from xaibench.report import gallery
+from xaibench.report import gallery, tables
 from xaibench.results import Run
 from xaibench.terminal import duration, number
 
-MAX_TABLE_ROWS = 60
 MAX_FIGURE_BYTES = 7_500_000
 """For all figures together. Those past it are linked instead."""
 
@@ -28,34 +25,30 @@ def render(run: Run, sections: list[dict[str, Any]]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "cell": _cell, "duration": duration}
+    environment.filters |= {"number": number, "duration": duration, "percent": "{:.1%}".format}
     _embed_figures(sections)
-    maps = run.maps
+    maps, spec = run.maps, run.manifest["spec"]
     return environment.get_template("report.html").render(
         run=run,
         index=run.index,
         manifest=run.manifest,
-        sections=sections,
-        accuracy=run.accuracy().to_dict("records"),
+        sections=[section | {"unsaid": _unsaid(section)} for section in sections],
+        accuracy=run.accuracy(),
+        class_shares=run.predictions["label"].value_counts(normalize=True),
         counts=Counter(row["split"] for row in run.index["images"]),
         explained=maps["image"].nunique(),
-        seconds=maps.groupby(["model", "explainer"], sort=False)["seconds"].median().to_dict(),
-        score_tables=_score_tables(run),
+        seconds=maps.groupby(["model", "explainer"], sort=False)["seconds"].median().dropna(),
+        metrics=_metrics(run),
         left_out=_left_out(run),
         cards=gallery.cards(run),
         heat_legend=gallery.legend(pictures.HEAT_COLOURS),
         signed_legend=gallery.legend(pictures.SIGNED_COLOURS),
         spec=yaml.safe_dump(
-            run.manifest["spec"], sort_keys=False, default_flow_style=None, allow_unicode=True
+            spec, sort_keys=False, default_flow_style=None, allow_unicode=True, width=130
         ),
-        max_rows=MAX_TABLE_ROWS,
+        columns=tables.columns,
+        max_rows=tables.MAX_ROWS,
     )
-
-
-def _cell(value: Any) -> str:
-    if value is None or isinstance(value, float):
-        return number(math.nan if value is None else value)
-    return {True: "yes", False: "no"}[value] if isinstance(value, bool) else str(value)
 
 
 def _embed_figures(sections: list[dict[str, Any]]) -> None:
@@ -68,28 +61,37 @@ def _embed_figures(sections: list[dict[str, Any]]) -> None:
             block["source"] = gallery.data_address(content) if fits else None
 
 
-def _score_tables(run: Run) -> list[dict[str, Any]]:
-    """Per metric, its rows, with each interval placed on the metric's own axis in per cent."""
-    summary, scores, tables = run.summary(), run.scores, []
+def _unsaid(section: dict[str, Any]) -> list[dict[str, Any]]:
+    """The findings that no paragraph or caption of the section already gives."""
+    shown = [block for block in section["blocks"] if block.get("in_report", True)]
+    said = "\n".join(block.get("text") or block.get("caption", "") for block in shown)
+    return [finding for finding in section["findings"] if finding["summary"] not in said]
+
+
+def _metrics(run: Run) -> list[dict[str, Any]]:
+    summary, scores = run.summary(), run.scores
     noted = scores[(scores["status"] == "ok") & (scores["note"] != "")]
-    for metric, declared in run.index["metrics"].items():
-        part = summary[summary["metric"] == metric]
-        ends = pd.DataFrame(
-            {end: part[end].fillna(part["mean"]) for end in ("low", "mean", "high")}
-        )
-        least, span = ends["low"].min(), ends["high"].max() - ends["low"].min()
-        placed = (3 + 94 * (ends - least) / (span or 1)).add_suffix("_at")
-        notes = noted.loc[noted["metric"] == metric, "note"].value_counts().head(3).to_dict()
-        rows = part.join(placed).to_dict("records")
-        tables.append({"id": metric, **declared, "rows": rows, "notes": notes})
-    return tables
+    is_control = summary["explainer"].map(lambda name: run.index["explainers"][name]["control"])
+    summary.loc[is_control.astype(bool), "explainer"] += " (control)"
+    shown = ["model", "explainer", "mean", "low", "high", "n", "left_out"]
+    return [
+        run.index["metrics"][metric]
+        | {
+            "id": metric,
+            "columns": tables.means(part[shown]),
+            "controls": is_control[part.index].tolist(),
+            "notes": noted.loc[noted["metric"] == metric, "note"].value_counts().head(3),
+        }
+        for metric in run.index["metrics"]
+        if len(part := summary[summary["metric"] == metric])
+    ]
 
 
-def _left_out(run: Run) -> list[tuple[str, ...]]:
+def _left_out(run: Run) -> list[tuple[Any, ...]]:
     """Why results have no value: model, explainer, metric, status, reason, count."""
     causes = Counter(
         (row["model"], row["explainer"], row.get("metric", "all"), row["status"], row["note"])
         for row in run.index["maps"] + run.index["scores"]
         if row["status"] != "ok" and not row["note"].startswith("no map: ")
     )
-    return [(*cause, str(count)) for cause, count in causes.most_common()]
+    return [(*cause, count) for cause, count in causes.most_common()]

@@ -91,9 +91,9 @@ class Shortcuts(xaibench.Analysis):
         if not answers:  # So that a limit on shortcuts is missed, and not met by default.
             raise xaibench.NotApplicable(_TOO_FEW)
         if untested:
-            answers.append(f"{xaibench.listing(untested)} could not be tested, as {_TOO_FEW}.")
-        yield xaibench.Text(" ".join(answers), headline=True)
-        yield from outputs
+            text = f"{xaibench.listing(untested)} could not be tested, as {_TOO_FEW}."
+            answers.append(xaibench.Text(text, headline=True))
+        yield from answers + outputs
         if rows:
             yield from _tables(rows)
 
@@ -142,16 +142,21 @@ def _groups(evidence: xaibench.Evidence, links: list[tuple[str, str]]) -> dict[s
 
 def _answer(
     pool: Pool, results: list[trial.Result], proposed: int, audited: list[str], left_out: list[str]
-) -> str:
+) -> xaibench.Text:
     counts = Counter(result.verdict for result in results)
-    tally = (
-        f"{counted(proposed, 'possible cue')} in {len(audited)} of its classes: "
-        f"{counts['confirmed'] or 'none'} confirmed, {counts['suspected'] or 'none'} suspected."
-    )
+    tally = f"{counted(proposed, 'possible cue')} in {len(audited)} of its classes"
     if counts["confirmed"] or counts["suspected"]:
-        sentences = [reporting.claim(pool, results[0]), f"It was tried on {tally}"]
+        sentences = [
+            "Not always." if counts["confirmed"] else "Perhaps not.",
+            reporting.claim(pool, results[0]),
+            f"Of {tally}: {counts['confirmed'] or 'none'} confirmed, "
+            f"{counts['suspected'] or 'none'} suspected.",
+        ]
     else:
-        sentences = [f"{pool.model_id} was tried on {tally} Cues of other kinds may remain."]
+        sentences = [
+            f"{pool.model_id} was tried on {tally}, and none is confirmed or suspected. "
+            "Cues of other kinds may remain."
+        ]
     if left_out:
         sentences.append(
             f"Not audited, as they have too few photos or the classes are too many: "
@@ -164,7 +169,7 @@ def _answer(
         sentences.append(
             f"With as few as {fewest} photos to test on, only a strong cue can be found."
         )
-    return " ".join(sentences)
+    return xaibench.Text(" ".join(sentences), headline=True, alarm=counts["confirmed"] > 0)
 
 
 def _outputs(pool: Pool, results: list[trial.Result]) -> Iterator[xaibench.Output]:
@@ -184,26 +189,26 @@ def _outputs(pool: Pool, results: list[trial.Result]) -> Iterator[xaibench.Outpu
 
 def _rows(
     pool: Pool, screened: list[trial.Screened], results: list[trial.Result]
-) -> list[list[Any]]:
+) -> Iterator[list[Any]]:
     def named(cue: Cue) -> list[Any]:
         return [pool.model_id, pool.model.classes[cue.label], cue.description]
 
-    rows = [
-        [*named(r.cue), r.verdict, len(r.added.photos), r.added.effect, *r.added.interval, r.p]
-        for r in results
-    ]
-    others = [one.cue for one in screened if all(one.cue is not result.cue for result in results)]
-    return rows + [[*named(cue), "set aside", *[None] * 5] for cue in others]
+    for result in results:
+        added, note = result.added, "it acts as the fault" * (result.cue.nature == "subject")
+        figures = [len(added.photos), added.effect, *added.interval, result.p]
+        yield [*named(result.cue), result.verdict, *figures, note]
+    for one in screened:
+        if all(one.cue is not result.cue for result in results):
+            yield [*named(one.cue), "set aside", *[None] * 6]
 
 
 def _tables(rows: list[list[Any]]) -> Iterator[xaibench.Output]:
-    table = pd.DataFrame(
-        rows, columns=["model", "class", "cue", "verdict", "n", "effect", "low", "high", "p"]
-    ).astype({"n": "Int64"})
+    columns = ["model", "class", "cue", "verdict", "n", "effect", "low", "high", "p", "note"]
+    table = pd.DataFrame(rows, columns=columns).astype({"n": "Int64"})
     caption = (
         "The cues that were tested. The effect is the share of n photos that a cue draws to the "
         "class, less its control's share, with a 95% interval. p is corrected for the number of "
-        "tests."
+        "tests. The fault itself draws photos too, and is cleared."
     )
     tested = table[table["verdict"] != "set aside"]
     yield xaibench.Table("shortcuts", tested, caption, in_report=not tested.empty)
@@ -212,6 +217,6 @@ def _tables(rows: list[list[Any]]) -> Iterator[xaibench.Output]:
         "The audit looks for patterns that recur at one place or anywhere, the spots that the "
         "model looks at, corners and borders, the background where there are masks, and colour, "
         "brightness, contrast, vignetting, blur, noise and compression. Cues that did less than "
-        "others on a first try, or that repeat a finding, were set aside; "
-        "tables/shortcut-candidates.csv lists them all."
+        "others on a first try, or that repeat a finding, were set aside. A control edit is as "
+        "large as the cue's, but has nothing to do with it or is its opposite."
     )

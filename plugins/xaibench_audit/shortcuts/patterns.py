@@ -1,6 +1,7 @@
 """From pixels that recur to a cue, and whether that can be the fault."""
 
 from collections import Counter
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -48,6 +49,8 @@ def pattern_cue(pool: Pool, target: Target, sighting: Sighting) -> Cue | None:
     )
     # Pasting a wide translucent pattern would bring the donor's fault along with it.
     can_paste = mark.variation < FLAT or mark.mask_on(donors[0]).float().mean() < 0.15
+    subtracting = Change(mark.subtracted, partial(mark.subtracted, astray=True), held)
+    erasing = Change(mark.erased, partial(mark.erased, astray=True), held)
     return Cue(
         target.label,
         "pattern",
@@ -60,10 +63,8 @@ def pattern_cue(pool: Pool, target: Target, sighting: Sighting) -> Cue | None:
             Change(mark.overlaid, mark.overlaid_with_other, testing.others),
             Change(mark.pasted, mark.pasted_from_other, testing.others),
         ][: 2 if can_paste else 1],
-        [
-            Change(mark.subtracted, lambda index: mark.subtracted(index, astray=True), held),
-            Change(mark.erased, lambda index: mark.erased(index, astray=True), held),
-        ],
+        # Nothing is left under an opaque mark, and its negative elsewhere would be a new fault.
+        [erasing if mark.variation < FLAT else subtracting, erasing],
         boxes,
     )
 

@@ -21,14 +21,15 @@ def _percent(flags: Tensor) -> str:
 def claim(pool: Pool, result: Result) -> str:
     label, added = pool.model.classes[result.cue.label], result.added
     lead = {
-        "confirmed": "{0} calls photos {1} because of {2}",
-        "suspected": "{0} may call photos {1} because of {2}",
-        "cleared": "For {1}, {0} was tested on {2}",
+        "confirmed": "{0} calls photos “{1}” because of {2}",
+        "suspected": "{0} may call photos “{1}” because of {2}",
+        "cleared": "For “{1}”, {0} was tested on {2}",
     }
     sentence = lead[result.verdict].format(pool.model_id, label, result.cue.description)
     return (
         f"{sentence}: when it was added to {len(added.photos)} other photos, "
-        f"{_percent(added.edited)} became {label} ({_percent(added.control)} with a control)."
+        f"{_percent(added.edited)} became “{label}” "
+        f"({_percent(added.control)} with a control edit)."
     )
 
 
@@ -37,8 +38,8 @@ def finding(pool: Pool, result: Result) -> xaibench.Finding:
     label, sentences = pool.model.classes[cue.label], [claim(pool, result)]
     if removed:
         sentences.append(
-            f"Without it, {_percent(removed.edited)} of {len(removed.photos)} {label} photos "
-            f"changed class ({_percent(removed.control)} with a control)."
+            f"Without it, {_percent(removed.edited)} of {len(removed.photos)} “{label}” photos "
+            f"changed class ({_percent(removed.control)} with a control edit)."
         )
     if result.verdict != "cleared" or not result.why:
         sentences.append(cue.reason)
@@ -91,7 +92,7 @@ def pictures(pool: Pool, result: Result) -> Any:
     cue = result.cue
     examples = pool.unrelated(cue.examples)[:6]
     rows: list[Any] = [
-        [(_picture(pool.image(i), cue.boxes.get(i)), pool.names[i][-26:]) for i in examples]
+        [(_picture(pool.image(i), cue.boxes.get(i)), pool.names[i]) for i in examples]
     ]
     titles = ["where it is seen"]
     trials = [("added", result.added, cue.adding[result.way])]
@@ -105,13 +106,11 @@ def pictures(pool: Pool, result: Result) -> Any:
             ).clamp(0, 1)
             chances, classes = pool.model(images).softmax(1).max(1)
             for step, image, chance, called in zip(
-                ("before", title, "control"), images, chances, classes, strict=True
+                ("before", f"cue {title}", "control edit"), images, chances, classes, strict=True
             ):
-                row.append(
-                    (_picture(image), f"{step}\n{pool.model.classes[called][:20]} {chance:.0%}")
-                )
+                row.append((_picture(image), f"{step}\n{pool.model.classes[called]} {chance:.0%}"))
         rows.append(row)
-        titles.append(f"cue {title}")
+        titles.append(f"{title}, two photos")
     return xaibench.picture_grid(rows, titles, legend=False)
 
 

@@ -161,14 +161,6 @@ def try_out(pool: Pool, screened: Screened, count: int) -> Result:
     )
 
 
-def holm(values: list[float]) -> list[float]:
-    """p-values corrected so that the chance of any false alarm stays at their level."""
-    corrected, highest = list(values), 0.0
-    for rank, place in enumerate(sorted(range(len(values)), key=values.__getitem__)):
-        corrected[place] = highest = max(highest, min(1, values[place] * (len(values) - rank)))
-    return corrected
-
-
 def judge(results: list[Result], least: float) -> list[Result]:
     """With verdicts, the gravest and largest first, and without those that repeat a finding.
 
@@ -178,7 +170,7 @@ def judge(results: list[Result], least: float) -> list[Result]:
     judged = []
     for nature in get_args(Nature):
         alike = [result for result in results if result.cue.nature == nature]
-        corrected = zip(alike, holm([*map(_p, alike)]), strict=True)
+        corrected = zip(alike, xaibench.holm([*map(_p, alike)]).tolist(), strict=True)
         judged += [_judged(replace(result, p=p), least) for result, p in corrected]
     order = ["confirmed", "suspected", "cleared"]
     kept: list[Result] = []

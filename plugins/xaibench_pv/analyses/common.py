@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -90,32 +89,27 @@ def metric_outputs(
         values = published_column(evidence.plan, by_model["model"], figure).where(own)
         if values.notna().any():
             by_model[f"published_{column}"] = values
-    caption = f"{label}; {component.better} is better. Means with 95% intervals"
-    yield xaibench.Table(stem, by_model, f"{caption}, beside the controls and the paper.")
+    meaning = f"{label}. {component.summary()} {component.better.capitalize()} is better."
+    yield xaibench.Table(stem, by_model, f"{meaning} Intervals are at 95%.")
 
     by_class = xaibench.summarise(
         rows.sort_values("class", kind="stable"), ["class", "model", "explainer"]
     )
-    yield xaibench.Table(f"{stem}-by-class", by_class, f"{caption}, by class.", in_report=False)
+    yield xaibench.Table(f"{stem}-by-class", by_class, in_report=False)
     if rows["value"].notna().any():
         figure = _bars_and_matrix(by_model, by_class[by_class["explainer"] == explainer], metric)
-        yield xaibench.Figure(
-            stem,
-            figure,
-            f"{caption}, per model and per class (n ≤ {by_class['n'].max()} per class).",
-        )
+        caption = f"The same per model, and per class (n ≤ {by_class['n'].max()} each)."
+        yield xaibench.Figure(stem, figure, caption)
 
 
 def _bars_and_matrix(by_model: pd.DataFrame, by_class: pd.DataFrame, metric: str) -> Any:
-    figure, axes = xaibench.subplots(2, 2, (4.7, 2.9))
-    (models, matrix), (left, right) = axes
-    models.set_prop_cycle(color=["#555555", "#c8c8c8", "#999999"])  # colours mean models below
+    figure, ((models, matrix), (wide, spare)) = xaibench.subplots(2, 2, (4.7, 2.5))
+    spare.remove()
+    wide.set_subplotspec(wide.get_gridspec()[1, :])
+    models.set_prop_cycle(color=["#8c8c8c", "#d4d4d4", "#b0b0b0"])  # colours mean models below
     xaibench.draw_bars(models, by_model, "model", "explainer")
     models.set(ylabel=metric)
     xaibench.draw_matrix(matrix, class_by_model(by_class, "mean"))
-    wide = figure.add_subplot(left.get_gridspec()[1, :])
-    left.remove()
-    right.remove()
     xaibench.draw_bars(wide, by_class, "class", "model")
     wide.set(ylabel=metric)
     return figure
@@ -126,6 +120,5 @@ def class_by_model(rows: pd.DataFrame, value: str, how: str = "mean") -> pd.Data
     return table[rows["model"].unique()]
 
 
-def short_name(image: str, limit: int = 22) -> str:
-    name = PurePosixPath(image).name
-    return name if len(name) <= limit else f"…{name[1 - limit :]}"
+def short_name(image: str) -> str:
+    return image.rpartition("/")[2]

@@ -35,9 +35,7 @@ class FaithfulnessSummary(OfExplainer):
             rows = scores_with_controls(evidence, explainer, metric)
             yield from _against_controls(rows, explainer)
             yield xaibench.Text(NOTE)
-            yield from metric_outputs(
-                evidence, rows, explainer, metric, "Insertion minus deletion", metric
-            )
+            yield from metric_outputs(evidence, rows, explainer, metric, "The gap", metric)
             yield from _correlations(evidence, rows[rows["explainer"] == explainer], metric)
         if curves := self.metrics(evidence.plan, explainer, "deletion", "insertion"):
             caption = (
@@ -64,14 +62,17 @@ def _against_controls(rows: pd.DataFrame, explainer: str) -> Iterator[xaibench.O
     if lead.empty:
         return
     beats = (lead["low"] > 0).groupby(lead["model"], sort=False).all()
-    controls = " and ".join(lead["control"].unique())
+    controls = f"the {' and '.join(lead['control'].unique())} control"
     parts = [
-        f"{verdict} on {', '.join(beats.index[beats == wanted])}"
-        for wanted, verdict in ((True, "clearly larger"), (False, "not clearly larger"))
+        f"{verdict} {controls} on {xaibench.listing(beats.index[beats == wanted])}"
+        for wanted, verdict in ((True, "clearly beats"), (False, "doesn't clearly beat"))
         if (beats == wanted).any()
     ]
-    text = f"Beside the {controls} control, the gap of {explainer} is {', and '.join(parts)}"
-    yield xaibench.Text(f"{text} (n = {lead['n'].max()}).", headline=True)
+    yield xaibench.Text(
+        f"At picking the pixels that the model relies on, {explainer} {', and '.join(parts)} "
+        f"({lead['n'].max()} photos).",
+        headline=True,
+    )
     caption = f"The gap of {explainer} less the control's, paired by photo, with 95% intervals."
     yield xaibench.Table("faithfulness-lead", lead, caption)
 
@@ -86,17 +87,20 @@ def _correlations(
         "Per class, across models: the correlation between accuracy on the class and the mean gap. "
         "Consistency is the mean of the two. It describes these few models and is no test."
     )
-    yield xaibench.Table(f"{metric}-consistency", correlation.correlations(points), caption)
+    table = correlation.correlations(points)
+    shown = bool(table["pearson"].notna().any())
+    yield xaibench.Table(f"{metric}-consistency", table, caption, shown)
     yield xaibench.Table(f"{metric}-and-accuracy", points, in_report=False)
     figure = correlation.scatter_plots(
         points.sort_values("class", kind="stable").groupby("model").head(12)
     )
-    yield xaibench.Figure(f"{metric}-and-accuracy", figure, "The points behind the correlations.")
+    caption = "The points behind the correlations."
+    yield xaibench.Figure(f"{metric}-and-accuracy", figure, caption, shown)
 
 
 def _curves(evidence: xaibench.Evidence, explainer: str, metrics: list[str]) -> Any:
     models = list(evidence.models)
-    figure, axes = xaibench.subplots(len(metrics), len(models), (2.1, 2), sharex=True, sharey=True)
+    figure, axes = xaibench.subplots(len(metrics), len(models), (2.4, 2), sharex=True, sharey=True)
     figure.set_figwidth(max(figure.get_figwidth(), 4))
     lines: dict[str, Any] = {}
     for panels, metric in zip(axes, metrics, strict=True):
@@ -127,7 +131,10 @@ def _completeness_and_galleries(
     rows = explained(evidence, explainer)
     details = (evidence.attribution(r.model, explainer, r.image).details for r in rows.itertuples())
     rows["value"] = [found["completeness_error"] for found in details]
-    caption = "Completeness error: how far a map's sum is from the change in the explained score."
+    caption = (
+        "Completeness error: how far a map's sum is from the change in the explained score, in "
+        "that score's units."
+    )
     summary = xaibench.summarise(evidence.grouped(rows), ["model"])
     yield xaibench.Table("integrated-gradients-completeness", summary, caption)
 

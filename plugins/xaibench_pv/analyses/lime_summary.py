@@ -84,17 +84,19 @@ class LimeSummary(OfExplainer):
 
 def _headline(means: pd.DataFrame) -> str:
     ranked = means.dropna(subset="value").sort_values("value", ascending=False)
-    parts = [f"{row.value:.0%} on {row.model} (n = {row.n})" for row in ranked.itertuples()]
+    parts = [f"{row.value:.0%} on {row.model} ({row.n} photos)" for row in ranked.itertuples()]
     return (
-        f"LIME's linear fit explains this much of the probability's variance: {', '.join(parts)}."
+        "LIME's map is a linear stand-in for the model. It accounts for this share of the model's "
+        f"responses (R²): {', '.join(parts)}."
     )
 
 
 def _heat_maps(tail: pd.DataFrame, fits: pd.DataFrame) -> Any:
     models, classes = fits["model"].nunique(), fits["class"].nunique()
-    figure, axes = xaibench.subplots(2, 2, (2.2 + 0.5 * models, 1.2 + 0.26 * classes))
+    cell = (max(2.2, 0.9 + 0.4 * models), 1.2 + 0.26 * classes)
+    figure, axes = xaibench.subplots(1, 4, cell, sharey=True)
     for panels, (rows, which) in zip(
-        axes, ((tail, "worst tail"), (fits, "all photos")), strict=True
+        axes.reshape(2, 2), ((tail, "worst tail"), (fits, "all photos")), strict=True
     ):
         for panel, how in zip(panels, ("mean", "min"), strict=True):
             xaibench.draw_matrix(panel, class_by_model(rows, "r2", how), "{:.2f}", limits=(0, 1))

@@ -26,21 +26,18 @@ class OcclusionSummary(OfExplainer):
         yield xaibench.Text(f"Flat maps have no score, and count as left out. {NOTE}")
         for metric in self.metrics(evidence.plan, explainer):
             rows = scores_with_controls(evidence, explainer, metric)
+            label, stem = f"Occlusion's {metric}", f"occlusion-{metric}"
             entry = evidence.plan.metrics[metric]
-            parts = {(metric, f"occlusion-{metric}"): rows}
-            if "mask" in entry.component.needs:
-                # Scores against a proxy and against real masks never share a mean.
-                against = entry.against.name if entry.against else "real"
-                real = (
-                    rows["image"].map(evidence.images.set_index("image")["has_mask"]).astype(bool)
-                )
-                source = real.map({True: "real" if against == "proxy" else against, False: against})
-                parts = {
-                    (f"{metric} against the {mask} mask", f"occlusion-{metric}-{mask}"): part
-                    for mask, part in rows.groupby(source)
-                }
-            for (label, stem), part in parts.items():
-                yield from metric_outputs(evidence, part, explainer, metric, label, stem)
+            if "mask" not in entry.component.needs:
+                yield from metric_outputs(evidence, rows, explainer, metric, label, stem)
+                continue
+            # Scores against a proxy and against real masks never share a mean.
+            against = entry.against.name if entry.against else "real"
+            is_real = rows["image"].map(evidence.images.set_index("image")["has_mask"]).astype(bool)
+            source = is_real.map({True: "real" if against == "proxy" else against, False: against})
+            for mask, part in rows.groupby(source):
+                names = f"{label} against the {mask} mask", f"{stem}-{mask}"
+                yield from metric_outputs(evidence, part, explainer, metric, *names)
         caption = "One photo per class under each model, titled with the prediction."
         grid = _overlay_grid(evidence, explainer)
         yield xaibench.Figure("occlusion-overlays", grid, caption, photographic=True)

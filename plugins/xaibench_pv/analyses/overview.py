@@ -49,7 +49,7 @@ def class_sizes(images: pd.DataFrame) -> pd.DataFrame:
 def _sizes_figure(images: pd.DataFrame) -> Any:
     figure, ((counts, sizes),) = xaibench.subplots(1, 2, (4.2, 3))
     per_class = images.groupby("label").size()
-    counts.bar_label(counts.barh(per_class.index, per_class))
+    counts.bar_label(counts.barh(per_class.index, per_class), padding=3)
     counts.set(xlabel="photos")
     counts.invert_yaxis()
     sizes.scatter(images["width"], images["height"], s=8, alpha=0.35, linewidths=0)

@@ -26,11 +26,6 @@ def test_p_values_match_an_exact_permutation_test(count, tolerance):
     assert inference.sign_flip_tests(leads, 8192, random) == pytest.approx(exact, abs=tolerance)
 
 
-def test_holm_by_hand():
-    adjusted = inference.holm(np.array([0.04, 0.01, 0.03, 0.6]))
-    assert adjusted == pytest.approx([0.09, 0.04, 0.09, 0.6])
-
-
 @pytest.mark.parametrize("explainers", [2, 4])
 def test_a_clean_sweep_counts_from_the_stated_number_of_groups(explainers):
     needed = inference.groups_needed(explainers * (explainers - 1) // 2, 0.05)

@@ -13,13 +13,8 @@ function cellValue(cell) {
 }
 
 function makeSortable(table) {
-  let next = 0;
-  for (const heading of table.tHead.rows[0].cells) {
-    const column = next;
-    next += heading.colSpan;
-    if (table.tBodies[0].querySelector(`td:nth-child(${column + 1}).number`)) {
-      heading.style.textAlign = heading.colSpan === 1 ? "right" : "";
-    }
+  for (const heading of table.querySelectorAll("th")) {
+    const column = heading.cellIndex;
     const button = document.createElement("button");
     button.append(...heading.childNodes);
     heading.append(button);
@@ -35,7 +30,7 @@ function makeSortable(table) {
 }
 
 function scoresOf(card) {
-  const scores = new Map([["confidence", Number(card.dataset.confidence)]]);
+  const scores = new Map([["name", card.querySelector("h3").textContent], ["confidence", Number(card.dataset.confidence)]]);
   for (const score of card.querySelectorAll("[data-metric]")) {
     const explainer = score.closest("figure").dataset.explainer;
     scores.set(`${score.dataset.metric} of ${explainer}`, Number(score.dataset.value));
@@ -50,7 +45,7 @@ function makeBrowser(form) {
   const controls = form.elements;
   const cards = [...holder.children].map((node, place) => ({ node, place, scores: scoresOf(node) }));
   for (const { node } of cards) node.style.setProperty("--photo", `url(${node.querySelector(".photo").src})`);
-  const names = new Set(cards.flatMap((card) => [...card.scores.keys()].slice(1)));
+  const names = new Set(cards.flatMap((card) => [...card.scores.keys()].slice(2)));
   for (const name of [...names].sort()) controls.sort.add(new Option(name, name));
   let limit = pageSize;
 
@@ -76,5 +71,5 @@ function makeBrowser(form) {
   arrange();
 }
 
-document.querySelectorAll("table.sortable").forEach(makeSortable);
+document.querySelectorAll("table").forEach(makeSortable);
 document.querySelectorAll("#controls").forEach(makeBrowser);

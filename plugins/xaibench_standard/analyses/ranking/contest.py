@@ -39,7 +39,7 @@ class Contest:
         # Enough flips that the smallest p-value lies well below Holm's first threshold.
         flips = max(4096, math.ceil(20 * len(first) / self.level))
         p_values = inference.sign_flip_tests(sums, flips, random)
-        adjusted = inference.holm(p_values)
+        adjusted = xaibench.holm(p_values)
         low, high = inference.bootstrap_intervals(leads, self.groups, random)
         by_group = pd.DataFrame(sums / np.where(counts > 0, counts, np.nan))
         return pd.DataFrame(

@@ -68,14 +68,6 @@ def sign_flip_tests(sums: np.ndarray, flips: int, random: np.random.Generator) -
     return hits / total if exact else (hits + 1) / (total + 1)
 
 
-def holm(p_values: np.ndarray) -> np.ndarray:
-    """P-values adjusted so that the chance of any false difference stays below the level."""
-    order = np.argsort(p_values)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return adjusted.clip(max=1)
-
-
 def groups_needed(pairs: int, level: float) -> int:
     """The fewest groups with which even a clean sweep passes the corrected test."""
     return math.ceil(math.log2(2 * max(pairs, 1) / level))
