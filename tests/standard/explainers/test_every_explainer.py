@@ -158,7 +158,9 @@ def live_tensors():
 
 
 @every_explainer
-def test_a_loop_with_an_error_leaves_no_hook_and_no_tensor(name):
+def test_a_loop_with_an_error_leaves_no_hook_and_no_tensor(name, monkeypatch):
+    # Tuning in the middle of the loop would add tensors of its own.
+    monkeypatch.setattr("xaibench.forward.paths.PATIENCE", float("inf"))
     inner, broken, errors, counts = xaibench.resolve("explainer", CHEAP[name]), [], [], []
 
     def fragile(logits):
@@ -205,6 +207,8 @@ def test_memory_stays_flat_over_200_steps(name, monkeypatch):
 
     monkeypatch.setattr(xaibench.Classifier, "batches", in_threes)
     counts = dict.fromkeys({"samples", "steps"} & set(CHEAP[name]), 200)
+    if name == "kernel-shap":  # whose repeated samples take one pass
+        counts = {"samples": 400, "segments": 50}
     explained(small_net().insert(3, Then(watched)), name, **counts)
     assert len(most) >= 200 / 3
     assert max(most) <= 6
