@@ -144,24 +144,27 @@ def our_side(work, subject, shared):
         return call_explainer(xaibench.resolve("explainer", work), subject)
 
 
+def built(name, size):
+    """The study's networks with its head, and any other timm network as it is published."""
+    entry = {"arch": name, "pretrained": "." in name} | ({"size": size} if size else {})
+    if name not in NETWORKS:
+        return xaibench.resolve("model", entry | {"use": "timm"}).build([])
+    entry = {"use": "pv-baseline"} if name == "baseline" else entry | {"use": "pv-transfer"}
+    return xaibench.resolve("model", entry | {"train": "head"}).build(list("abcdef"))
+
+
 def measure(name, arguments):
-    entry = (
-        {"use": "pv-baseline"}
-        if name == "baseline"
-        else {"use": "pv-transfer", "arch": name, "pretrained": "." in name}
-    )
-    entry |= {"train": "head"} | ({"size": arguments.size} if arguments.size else {})
-    network = xaibench.resolve("model", entry).build(list("abcdef"))
+    network = built(name, arguments.size)
     photos = [network.preprocessing.fit(xaibench.read_photo(path)) for path in arguments.photos]
     peer = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     peer.submit(start_peer, network).result()
     making, model = timed(xaibench.Classifier, network, torch.device("cpu"))
-    warm_up = photos[0].image.expand(8, -1, -1, -1)
+    warm_up = photos[0].image.expand(12, -1, -1, -1)
     set_up = making + timed(model, warm_up)[0] + timed(model.gradient, warm_up[:4], 0)[0]
     for photo in photos:
         target = int(model(photo.image[None]).argmax())
-        subject = Subject("", photo, None, target, model, 0, None)
         for work in arguments.work:
+            subject = Subject("", photo, None, target, model, 0, None)
             shared = {}
             ours, result = timed(our_side, work, subject, shared)
             row = {"network": name, "work": work, "ours": ours, "set_up": set_up}
@@ -189,7 +192,9 @@ def main():
         {"peer": "mean", "ours": "mean", "error": "max"}
     )
     print(table.assign(times=table["peer"] / table["ours"]).to_string(float_format="{:.3g}".format))
-    set_up = rows.groupby("network")["set_up"].first().sum()
+    set_ups = rows.groupby("network", sort=False)["set_up"].first()
+    print(set_ups.round(1).to_string())
+    set_up = set_ups.sum()
     peer, ours = PHOTOS_IN_PROTOCOL * table[["peer", "ours"]].sum()
     print(f"{PHOTOS_IN_PROTOCOL} photos per network: the peers take {peer:.0f} s")
     print(f"we take {ours:.0f} s and {set_up:.1f} s of set-up: {peer / (ours + set_up):.2f}×")
