@@ -4,7 +4,8 @@ Usage: bench_peers.py PHOTO... [--networks NAME...] [--work NAME...] [--size HEI
 
 Both sides run in turn, on the same network, photo, threads and samples. The peer runs at its
 fastest batch size, in a process of its own, as our allocator settings would otherwise reach it.
-Set-up is what our first pass and first gradient cost.
+Set-up is what our first pass and first gradient cost. `error` is the difference between the
+results over their norm; `rounding` is the peer's own, when the photo changes in its last digit.
 """
 
 import argparse
@@ -32,6 +33,7 @@ NETWORKS = [
     "efficientnet_b0.ra_in1k",
 ]
 PHOTOS_IN_PROTOCOL = 30
+SPINNING = 0.3  # seconds for which the other side's idle threads still take the cores
 
 
 def timed(function, *arguments):
@@ -117,9 +119,15 @@ def start_peer(network):
 
 def peer_side(work, image, target, ours, shared):
     vars(PEER).update(shared)
-    seconds, (expected, found) = timed(getattr(PEER, work.replace("-", "_")), image, target, ours)
-    error = float((found - expected).norm() / expected.norm())
-    return {"peer": seconds, "error": error, "peer_batches": (PEER.batch, PEER.gradient_batch)}
+    compute = getattr(PEER, work.replace("-", "_"))
+    time.sleep(SPINNING)
+    seconds, (expected, found) = timed(compute, image, target, ours)
+    row = {"peer": seconds, "error": float((found - expected).norm() / expected.norm())}
+    if work == "integrated-gradients":
+        nudged = compute(image * (1 + torch.finfo().eps), target, ours)[0]
+        row["rounding"] = float((nudged - expected).norm() / expected.norm())
+    time.sleep(SPINNING)
+    return row | {"peer_batches": (PEER.batch, PEER.gradient_batch)}
 
 
 def our_side(work, subject, shared):

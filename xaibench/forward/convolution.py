@@ -96,14 +96,22 @@ class FastConv(nn.Module):
         y: Tensor = _Differentiable.apply(x, plus, self)
         return y if self.activation in (None, "relu") else _ACTIVATIONS[str(self.activation)](y)
 
-    def run(self, x: Tensor, plus: Tensor | None, padding: Pair, activation: str | None) -> Tensor:
+    def run(
+        self,
+        x: Tensor,
+        plus: Tensor | None,
+        padding: Pair,
+        activation: str | None,
+        ties: bool = False,
+    ) -> Tensor:
+        """With `ties`, equal windows give equal bits."""
         x = _channels_last(x)
         size = self.output_size(x, padding)
         if self._sees_everything(x.shape, padding):
             y = nn.functional.linear(x.flatten(1), self.weight.flatten(1), self.bias)[
                 ..., None, None
             ]
-        elif self._winograd_pays(len(x), *size):
+        elif self._winograd_pays(len(x), *size) and not (ties and _has_flat_areas(x)):
             y = self._by_winograd(x, padding, size)
         elif plus is None:
             return self._direct(x, padding, activation)
@@ -229,8 +237,10 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, plus: Tensor | None, layer: FastConv) -> Tensor:
         relu = layer.activation == "relu"
-        y = layer.run(x, plus, layer.padding, "relu" if relu else None).detach()  # not a view
+        # Winograd's rounding would break a flat area's ties, and so reroute max pooling's gradient.
+        y = layer.run(x, plus, layer.padding, "relu" if relu else None, ties=True)
         ctx.layer, ctx.shape = layer, x.shape
+        y = y.detach()  # autograd refuses to let a view be changed in place
         ctx.save_for_backward(*[y] * relu)
         return y
 
@@ -269,6 +279,13 @@ def _bare(weight: Tensor, bias: Any, groups: int = 1, **geometry: Any) -> nn.Con
     )
     layer.weight, layer.bias = nn.Parameter(weight), bias if bias is None else nn.Parameter(bias)
     return layer
+
+
+def _has_flat_areas(x: Tensor) -> bool:
+    """Whether three pixels in a line, two apart, are equal. That includes stripes and checks."""
+    sums = x.sum(1)
+    lines = (sums, sums.mT)
+    return any(((s[:, :-4] == s[:, 2:-2]) & (s[:, 2:-2] == s[:, 4:])).any() for s in lines)
 
 
 def _channels_last(x: Tensor) -> Tensor:

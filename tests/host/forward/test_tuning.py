@@ -222,6 +222,17 @@ def test_winograd_matches_float64(kernel, count, size, padding):
     assert (found - expected).norm() < 2e-6 * expected.norm()
 
 
+@needs_onednn
+@pytest.mark.parametrize("pattern", [[[0.9]], [[0.9, 0.2]], [[0.9, 0.2], [0.2, 0.9]]])
+def test_ties_in_max_pooling_are_broken_as_in_the_plain_module(pattern):
+    body = (nn.Conv2d(3, 64, 3), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.MaxPool2d(2), nn.Flatten())
+    model = classifier(nn.Sequential(*body, nn.Linear(64 * 14 * 14, 2)), (32, 32))
+    images = smooth_images(1, (32, 32))
+    images[..., :20, :] = torch.tensor(pattern).tile(32, 32)[:20, :32]
+    expected = xaibench.class_gradient(model.module, images, 0)
+    assert (model.gradient(images, 0) - expected).norm() < 1e-3 * expected.norm()
+
+
 def test_an_untuned_model_tunes_itself_once_the_work_adds_up():
     preprocessing = xaibench.Preprocessing(size=24, mean=0, std=1)
     network = xaibench.Network(small_net(), preprocessing)
