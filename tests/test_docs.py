@@ -72,7 +72,7 @@ def test_the_readmes_spec_and_plugin(tmp_path):
     exec(source, network := {})
     save_file(network["build"]().state_dict(), "net.safetensors")
     follow(ROOT / "README.md")
-    assert set(xaibench.open_run("runs/spec").scores["metric"]) == {"peak"}
+    assert {"deletion", "peak"} < set(xaibench.open_run("runs/spec").scores["metric"])
 
 
 def test_every_spec_in_the_docs_fits_the_schema():
