@@ -10,6 +10,7 @@ results over their norm; `rounding` is the peer's own, when the photo changes in
 
 import argparse
 import multiprocessing
+import pickle
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -112,6 +113,16 @@ class Peer:
         return torch.stack(areas), torch.tensor(ours)
 
 
+def called(pickled):
+    function, *arguments = pickle.loads(pickled)
+    return function(*arguments)
+
+
+def call_in(pool, *call):
+    """Pickled here: torch would do it on the pool's thread, whose OpenMP team then slows ours."""
+    return pool.submit(called, pickle.dumps(call)).result()
+
+
 def start_peer(network):
     global PEER
     PEER = Peer(network)
@@ -165,7 +176,7 @@ def measure(name, arguments):
     network = built(name, arguments.size)
     photos = [network.preprocessing.fit(xaibench.read_photo(path)) for path in arguments.photos]
     peer = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-    peer.submit(start_peer, network).result()
+    call_in(peer, start_peer, network)
     making, model = timed(xaibench.Classifier, network, torch.device("cpu"))
     warm_up = photos[0].image.expand(12, -1, -1, -1)
     set_up = making + timed(model, warm_up)[0] + timed(model.gradient, warm_up[:4], 0)[0]
@@ -176,7 +187,7 @@ def measure(name, arguments):
             shared = {}
             ours, result = timed(our_side, work, subject, shared)
             row = {"network": name, "work": work, "ours": ours, "set_up": set_up}
-            row |= peer.submit(peer_side, work, photo.image, target, result, shared).result()
+            row |= call_in(peer, peer_side, work, photo.image, target, result, shared)
             print(row, flush=True)
             yield row
     model.release()
