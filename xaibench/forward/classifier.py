@@ -17,7 +17,7 @@ from xaibench.forward.devices import Precision, describe_hardware
 from xaibench.forward.gradients import ClassOutput, class_gradient
 from xaibench.forward.logits import LogitModule
 from xaibench.forward.paths import Paths
-from xaibench.forward.probing import settle
+from xaibench.forward.probing import settle, slices
 from xaibench.forward.tuning import gives, refer_to, shared_layers
 from xaibench.names import composed
 
@@ -77,8 +77,9 @@ class Classifier:
             return torch.lerp(cover, image, shown.view(-1, 1, *segments.shape))
 
         module = self.paths.serving(len(kept), False)
-        if short_way := shared_layers(module, mixed, image, cover, segments, kept):
-            return torch.cat([short_way(rows) for rows in self.batches(len(kept))])
+        shared = (module, mixed, image, cover, segments, kept)
+        if self._traits.independent and (logits := shared_layers(*shared)) is not None:
+            return logits
         return self._run(module, len(kept), False, lambda module, rows: module(mixed(rows))).cpu()
 
     def gradient(self, images: Tensor, target: int, output: ClassOutput = "logit") -> Tensor:
@@ -91,8 +92,7 @@ class Classifier:
 
     def batches(self, count: int, gradients: bool = False) -> Iterator[slice]:
         """Slices of `range(count)`, sized to the device and the image."""
-        size = math.ceil(self._batch / 3) if gradients else self._batch
-        return (slice(start, min(start + size, count)) for start in range(0, count, size))
+        return slices(count, math.ceil(self._batch / 3) if gradients else self._batch)
 
     @property
     def module(self) -> LogitModule:

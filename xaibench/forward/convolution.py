@@ -112,7 +112,9 @@ class FastConv(nn.Module):
                 ..., None, None
             ]
         elif self._winograd_pays(len(x), *size) and not (ties and _has_flat_areas(x)):
-            y = self._by_winograd(x, padding, size)
+            if plus is None and activation == "relu":
+                return self._by_winograd(x, padding, size, 0)
+            y = self._by_winograd(x, padding, size, -math.inf)
         elif plus is None:
             return self._direct(x, padding, activation)
         elif plus.shape == (len(x), len(self.weight), *size) and activation in (None, "relu"):
@@ -207,7 +209,7 @@ class FastConv(nn.Module):
         wide = outputs * inputs >= 32 * (outputs + inputs)
         return bool(saves) and wide and min(outputs, inputs) <= 2 * count * height * width
 
-    def _by_winograd(self, x: Tensor, padding: Pair, size: Pair) -> Tensor:
+    def _by_winograd(self, x: Tensor, padding: Pair, size: Pair, least: float) -> Tensor:
         (height, width), (above, beside), scheme = size, padding, self._scheme
         tile_bytes = 4 * scheme.points * max(self.weight.shape[:2])
         tiles = max(_PIECE_BYTES // tile_bytes, min(self.weight.shape[:2]))
@@ -224,12 +226,12 @@ class FastConv(nn.Module):
         count = max(1, tiles // scheme.tiles(height, width))
         rows = scheme.rows.tile * max(1, tiles // scheme.columns.tiles(width))
         if count >= len(x) and rows >= height:
-            return piece(x, 0, height)
+            return piece(x, 0, height).clamp_(min=least)
         y = torch.empty(len(x), len(self.weight), *size, memory_format=torch.channels_last)
         for start in range(0, len(x), count):
             for top in range(0, height, rows):
                 bottom, chosen = min(top + rows, height), slice(start, start + count)
-                y[chosen, :, top:bottom] = piece(x[chosen], top, bottom)
+                torch.clamp(piece(x[chosen], top, bottom), least, out=y[chosen, :, top:bottom])
         return y
 
 

@@ -44,25 +44,38 @@ class _Table:
         return self.look_up(chosen, np.arange(math.prod(size)).reshape(size))
 
 
+class Rest:
+    """The steps that follow the tables."""
+
+    def __init__(
+        self, traced: fx.GraphModule, done: list[fx.Node], needed: dict[fx.Node, _Table]
+    ) -> None:
+        self._traced, self._done, self._needed = traced, dict.fromkeys(done), needed
+
+    def run(self, mixtures: slice, values: dict[fx.Node, Any] | None = None) -> Any:
+        """The network's output. `values`, if given, gets that of every step."""
+        known = {} if values is None else values
+        known |= self._done | {node: table.whole(mixtures) for node, table in self._needed.items()}
+        return fx.Interpreter(self._traced, values is None).run(initial_env=known)
+
+    def largest_activation(self) -> int:
+        values: dict[fx.Node, Any] = {}
+        self.run(slice(0, 1), values)
+        computed = (value for node, value in values.items() if node.op != "get_attr")
+        return max(value.nbytes for value in computed if isinstance(value, Tensor))
+
+
 def share_first_layers(
     traced: fx.GraphModule, image: Tensor, cover: Tensor, segments: Tensor, kept: Tensor
-) -> Callable[[slice], Any] | None:
-    """A function from a slice of the mixtures to the network's output, if anything is saved."""
+) -> Rest | None:
+    """Compute what can be shared, if anything, and give what remains."""
     variants = Variants.of_pixels(segments.numpy(), kept.T.int().contiguous().numpy())
     mixtures, places = map(torch.from_numpy, variants.examples)
     choices = kept[mixtures, segments.flatten()[places]].long()
     rows = torch.stack([cover, image]).flatten(2)[choices, :, places]
     tabulator = _Tabulator(traced, len(kept))
     tabulator.run(_Table(torch.cat([rows, rows[:1]]), variants))
-    if len(tabulator.done) == 1:
-        return None
-    needed, done = tabulator.needed, dict.fromkeys(tabulator.done)
-
-    def finish(mixtures: slice) -> Any:
-        known = done | {node: table.whole(mixtures) for node, table in needed.items()}
-        return fx.Interpreter(traced).run(initial_env=known)
-
-    return finish
+    return Rest(traced, tabulator.done, tabulator.needed) if len(tabulator.done) > 1 else None
 
 
 class _Tabulator(LocalInterpreter):

@@ -1,5 +1,7 @@
 """Learning how a network behaves by running it on two made-up images."""
 
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +14,7 @@ from xaibench.errors import PLUGIN_ERRORS, InputError, reason
 from xaibench.forward.logits import LogitModule, find_reading
 
 # On a CPU small batches win, because their activations stay in the cache.
-_CPU_PIXELS = 12 * 224 * 224
+_CPU_BATCH = 12
 _CPU_ACTIVATION_BYTES = 60_000_000
 _ACCELERATOR_PIXELS = 128 * 224 * 224
 _LARGEST_BATCH = 256
@@ -24,6 +26,8 @@ class Traits:
     """Two images, or one if the network must take them one at a time."""
     logits: Tensor
     batch: int
+    independent: bool
+    """Whether an image's result is the same in any batch."""
     channels_last: bool
     """Whether it gives the same logits in that faster layout."""
 
@@ -36,6 +40,16 @@ class _LargestActivation(TorchFunctionMode):
         if isinstance(result, Tensor) and result._base is None:
             self.size = max(self.size, result.nbytes)
         return result
+
+
+def cpu_batch(activation_bytes: int, size: Sequence[int]) -> int:
+    """From the largest activation of one image."""
+    by_pixels = max(_CPU_BATCH, _CPU_BATCH * 224 * 224 // math.prod(size))
+    return max(1, min(_CPU_ACTIVATION_BYTES // max(1, activation_bytes), by_pixels, _LARGEST_BATCH))
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def probe_images(count: int, size: tuple[int, int]) -> Tensor:
@@ -76,13 +90,13 @@ def settle(plain: LogitModule, size: tuple[int, int], classes: list[str] | None)
             layer.inplace = True
         independent = agrees_alone()
 
-    pixels = size[0] * size[1]
-    fitting = min(2 * _CPU_ACTIVATION_BYTES // largest.size, max(8, _CPU_PIXELS // pixels))
-    batch = fitting if plain.mean.device.type == "cpu" else _ACCELERATOR_PIXELS // pixels
+    batch = _ACCELERATOR_PIXELS // (size[0] * size[1])
+    if plain.mean.device.type == "cpu":
+        batch = cpu_batch(largest.size // 2, size)
     # Where an image's result depends on the others in its batch, each goes alone.
     together = independent and len(expected) > 1
     batch = max(1, min(batch, _LARGEST_BATCH)) if together else 1
-    return Traits(probe[:batch], expected[:batch], batch, channels_last)
+    return Traits(probe[:batch], expected[:batch], batch, together, channels_last)
 
 
 def _first_pass(plain: LogitModule, probe: Tensor, classes: list[str] | None) -> Tensor:

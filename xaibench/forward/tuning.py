@@ -16,6 +16,7 @@ from xaibench.forward.heap import keep_freed_memory
 from xaibench.forward.incremental import Incremental
 from xaibench.forward.logits import LogitModule
 from xaibench.forward.mixtures import share_first_layers
+from xaibench.forward.probing import cpu_batch, slices
 
 # Reordered float32 sums differ by about 1e-6 of the logits' scale; a wrong rewrite by far more.
 _LOGIT_TOLERANCE = 5e-5
@@ -120,23 +121,23 @@ def shared_layers(
     cover: Tensor,
     segments: Tensor,
     kept: Tensor,
-) -> Callable[[slice], Tensor] | None:
-    """The logits of mixtures by a short way, if there is one and it is right for the last."""
+) -> Tensor | None:
+    """The logits of mixtures by a short way, if there is one and it is right for the first."""
     if len(kept) < LEAST_MIXTURES or not isinstance(module.network, Incremental):
         return None
     with suppress(Exception):
         both = module.normalise(torch.stack([image, cover]))
-        finish = share_first_layers(module.network.traced, both[0], both[1], segments, kept)
-        if finish is None:
+        if not (
+            rest := share_first_layers(module.network.traced, both[0], both[1], segments, kept)
+        ):
             return None
 
-        @torch.no_grad()
         def logits(rows: slice) -> Tensor:
-            return module.logits_of(lambda: finish(rows), rows.stop - rows.start)
+            return module.logits_of(lambda: rest.run(rows), rows.stop - rows.start)
 
-        last = slice(len(kept) - 1, len(kept))
-        if gives(module, mixed(last), logits(last)):
-            return logits
+        if gives(module, mixed(slice(0, 1)), logits(slice(0, 1))):
+            batch = cpu_batch(rest.largest_activation(), segments.shape)
+            return torch.cat([logits(rows) for rows in slices(len(kept), batch)])
     return None
 
 
