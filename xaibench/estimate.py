@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -44,11 +45,8 @@ def estimate(plan: Plan) -> pd.DataFrame:
                 if n not in plan.left_out
             }
             steps = [(step, count * trial.one_pass) for step, count in passes.items()]
-            steps += (
-                [(step, len(sample) * seconds) for step, seconds in trial.per_photo()]
-                if sample
-                else []
-            )
+            if sample:
+                steps += [(step, len(sample) * seconds) for step, seconds in trial.per_photo()]
             rows += [(name, step, seconds) for step, seconds in steps if seconds]
             plan.built[name].classifier.release()
     return pd.DataFrame(rows, columns=["model", "step", "seconds"])
@@ -90,27 +88,33 @@ class _Trial:
         self._task = Task("", Facts("", "", *self._size, None, False), target, target)
         self._shelf = MemoryShelf()
         self._shared: dict[Any, Any] = {}
+        self._gives_map: dict[str, bool] = {}
         self._spare = _ALL_TRIALS / len(plan.models)
 
     def per_photo(self) -> Iterator[tuple[str, float]]:
-        per_map, tried = {}, []
+        per_map = {}
         for name, explainer in self._bench.explainers.items():
             declared = explainer.component.passes(self._size) * self.one_pass
-            measured = self._measured(declared, name)
-            tried += [name] if measured else []
-            per_map[name] = measured[0] if measured else declared
+            per_map[name] = (self._measured(declared, name) or [declared])[0]
             yield name, per_map[name]
         for name, metric in self._bench.metrics.items():
-            scored = metric.explainers or ()
-            own = metric.component.passes(self._size, 0)
-            maps = metric.component.passes(self._size, 1) - own
-            example = next((explainer for explainer in scored if explainer in tried), None)
-            measured = None
-            if example and not maps:
-                measured = self._measured(own * self.one_pass, example, name)
-            first, further = measured or (own * self.one_pass,) * 2
-            explaining = maps * sum(per_map[explainer] for explainer in scored)
-            yield name, first + further * (len(scored) - 1) + explaining
+            passes = partial(metric.component.passes, self._size)
+            scored = [e for e in metric.explainers or () if self._gives_map.get(e, True)]
+            costs = {e: passes(per_map[e] / self.one_pass) for e in scored}
+            again, total = passes(1) > passes(0), sum(costs.values())
+            # What a control costs says nothing of what explaining again does.
+            fit = [e for e in scored if e in self._gives_map and not (again and self._is_free(e))]
+            example = min(fit, key=costs.__getitem__, default=None)
+            times = example and self._measured(costs[example] * self.one_pass, example, name)
+            if not (example and times):
+                yield name, total * self.one_pass
+            elif again:
+                yield name, total * times[0] / costs[example]
+            else:
+                yield name, times[0] + times[1] * (len(costs) - 1)
+
+    def _is_free(self, explainer: str) -> bool:
+        return not self._bench.explainers[explainer].component.passes(self._size)
 
     def _measured(
         self, expected: float, explainer: str, metric: str | None = None
@@ -135,5 +139,6 @@ class _Trial:
                 return None
             if len(timings) == 2 and self._shared.keys() == shared.keys():
                 break
+        self._gives_map[explainer] = examination.rows()[0][0]["status"] == "ok"
         self._spare -= sum(timings[1:]) * 2
         return min(timings[0], timings[-1]), min(timings)

@@ -30,8 +30,9 @@ class UnderNoise(Robustness):
         return (case.image + self.radius * (2 * draws - 1)).clamp(0, 1)
 
     def maps(self, case: xaibench.Case, neighbours: Tensor) -> list[Tensor]:
-        latest: dict[str, list[Tensor]] = case.shared("maps under noise", dict)
-        if (key := repr((case.explainer, self.samples, self.radius))) not in latest:
+        """Only the latest explainer's are kept, as its metrics follow one another."""
+        latest: dict[str, list[Tensor]] = case.shared(("maps", self.samples, self.radius), dict)
+        if (key := repr(case.explainer)) not in latest:
             latest.clear()
             latest[key] = [case.explain(image).values for image in neighbours]
         return latest[key]

@@ -35,24 +35,16 @@ def totals(values: Tensor, regions: Tensor) -> Tensor:
     return torch.bincount(regions.flatten(), plane)
 
 
-def logits_showing(
-    case: xaibench.Case, regions: Tensor, shown: Tensor, fill: xaibench.Fill
-) -> Tensor:
-    """For each row of `shown`, with the other regions filled. Explainers and metrics share them."""
-
-    def logits() -> Tensor:
-        cover = xaibench.filled(case.image, fill)
-        return case.model.mixtures(case.image, cover, regions, shown).double()
-
-    return case.shared(("mixtures", xaibench.seed_from(regions, shown, fill)), logits)
-
-
 def logit_drops(
     case: xaibench.Case, cells: Tensor, fill: xaibench.Fill, hidden: Tensor | None = None
 ) -> Tensor:
     """How far the class's logit falls for each row of `hidden`; by default for each cell alone."""
     hidden = torch.eye(int(cells.max()) + 1, dtype=torch.bool) if hidden is None else hidden
-    logits = logits_showing(case, cells, ~torch.cat([torch.zeros_like(hidden[:1]), hidden]), fill)
+    shown = ~torch.cat([torch.zeros_like(hidden[:1]), hidden])
+    logits = case.shared(
+        ("hiding", xaibench.seed_from(cells, shown, fill)),
+        lambda: case.model.mixtures(case.image, xaibench.filled(case.image, fill), cells, shown),
+    ).double()
     drops = logits[0, case.target] - logits[1:, case.target]
     if drops.abs().max() <= _ROUNDING * logits[0].abs().max():
         raise xaibench.Undefined("hiding parts of the image doesn't change the model's output")

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench_standard.metrics.cells import correlation, logits_showing, totals
+from xaibench_standard.metrics.cells import correlation, totals
 from xaibench_standard.metrics.curves import Insertion
 from xaibench_standard.metrics.effects import Hiding
 
@@ -26,7 +26,8 @@ def removal_curve(
     most = min(most or len(means), len(means))
     last = int(np.searchsorted(removed, most))
     shown = level >= torch.arange(last + 1)[:, None]
-    curve = logits_showing(case, regions, shown, fill).softmax(1)[:, case.target]
+    logits = case.model.mixtures(case.image, xaibench.filled(case.image, fill), regions, shown)
+    curve = logits.double().softmax(1)[:, case.target]
     return np.interp(np.arange(most + 1), removed[: last + 1], curve.numpy())
 
 

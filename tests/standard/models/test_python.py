@@ -28,7 +28,7 @@ def test_predictions_are_the_networks_own_with_its_weights_and_class_order():
     ("changes", "words"),
     [
         ({"factory": "builtins:dict"}, ["dict, not a torch.nn.Module"]),
-        ({"args": {"classes": 5}}, ["5 outputs", "3 classes"]),
+        ({"args": {"classes": 5}}, ["5 outputs", "a, b, c (3 in all)"]),
         ({"args": {"channels": 1}}, ["channels: grey"]),
         ({"args": {"depth": 1}}, ["depth"]),
     ],
@@ -37,4 +37,4 @@ def test_check_names_what_is_wrong(changes, words):
     Path("spec.yaml").write_text(safe_dump(spec(**changes)))
     result = cli("check", "spec.yaml")
     assert result.exit_code == 2
-    assert all(word in " ".join(result.output.split()) for word in words)
+    assert all(word in " ".join(result.output.split()) for word in words), result.output
