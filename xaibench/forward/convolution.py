@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from xaibench.forward import winograd
+from xaibench.forward.packed import Packed, Pair
 
-Pair = tuple[int, int]
 _ACTIVATIONS: dict[str, Any] = {
     "relu": nn.functional.relu,
     "swish": nn.functional.silu,
@@ -19,7 +18,6 @@ _ACTIVATIONS: dict[str, Any] = {
     "hardtanh": nn.functional.relu6,
     "gelu": lambda x, inplace=False: nn.functional.gelu(x),
 }
-_ACTIVATION_OPTIONS: dict[str | None, Any] = {"hardtanh": ([0.0, 6.0], ""), "gelu": ([], "none")}
 # Winograd's intermediate values are made in pieces of about this size, which stay in the cache.
 _PIECE_BYTES = 4_000_000
 
@@ -31,45 +29,6 @@ def supports(layer: nn.Module | None) -> bool:
         and not isinstance(layer.padding, str)
         and not (layer._forward_hooks or layer._forward_pre_hooks)
     )
-
-
-class _Packed:
-    """A weight in the layouts that oneDNN prefers, which depend on the input's shape."""
-
-    def __init__(self, weight: Callable[[], Tensor], bias: Tensor | None, *geometry: Any) -> None:
-        self._weight, self._bias = weight, bias  # made again when needed, as Winograd's is large
-        self._size: torch.Size | None = None
-        self._geometry = geometry  # stride, dilation, groups
-        self._by_shape: dict[object, Tensor] = {}
-        self._by_layout: dict[bytes, Tensor] = {}
-
-    def __call__(
-        self, x: Tensor, padding: Pair, activation: str | None = None, plus: Tensor | None = None
-    ) -> Tensor:
-        ops, place = torch.ops.mkldnn, (x.shape, padding)
-        if place not in self._by_shape:
-            self._by_shape[place] = self._packed_for(x.shape, padding)
-        common = (self._by_shape[place], self._bias, padding, *self._geometry)
-        if plus is None:
-            options = _ACTIVATION_OPTIONS.get(activation, ([], ""))
-            return ops._convolution_pointwise(x, *common, activation or "none", *options)
-        return ops._convolution_pointwise.binary(x, plus, *common, "add", 1.0, activation, [], "")
-
-    def _packed_for(self, shape: torch.Size, padding: Pair) -> Tensor:
-        def pack(weight: Tensor) -> tuple[bytes, Tensor]:
-            ops, self._size = torch.ops.mkldnn, weight.shape
-            packed = ops._reorder_convolution_weight(
-                weight.contiguous(), padding, *self._geometry, shape
-            )
-            return ops._get_mkldnn_serialized_md(packed).numpy().tobytes(), packed
-
-        # Packing a blank shows the layout, which most shapes share.
-        if (
-            self._size is not None
-            and (layout := pack(torch.empty(self._size))[0]) in self._by_layout
-        ):
-            return self._by_layout[layout]
-        return self._by_layout.setdefault(*pack(self._weight()))
 
 
 class FastConv(nn.Module):
@@ -190,14 +149,14 @@ class FastConv(nn.Module):
         )
 
     @cached_property
-    def _direct(self) -> _Packed:
-        return _Packed(self.weight.detach, self.bias, self.stride, self.dilation, self.groups)
+    def _direct(self) -> Packed:
+        return Packed(self.weight.detach, self.bias, self.stride, self.dilation, self.groups)
 
     @cached_property
-    def _mixer(self) -> _Packed:
+    def _mixer(self) -> Packed:
         scheme = self._scheme
         bias = None if self.bias is None else scheme.bias(self.bias)
-        return _Packed(partial(scheme.weight, self.weight), bias, (1, 1), (1, 1), scheme.points)
+        return Packed(partial(scheme.weight, self.weight), bias, (1, 1), (1, 1), scheme.points)
 
     def _winograd_pays(self, count: int, height: int, width: int) -> bool:
         """It needs enough channels to repay the transforms, and pixels to repay larger weights."""
