@@ -70,6 +70,7 @@ class Case:
         self.explainer = explainer
         """For metrics: what made the map."""
         self._subject, self._scorer, self._reads = subject, scorer, open_reads()
+        self._plugin = type(component).__module__.partition(".")[0]
         # Rounded to 8 bits, so that a last-digit difference in resizing gives the same draws.
         seeding = self.image if subject.draws_of is None else subject.draws_of
         self._content = (seeding * 255).round().to(torch.uint8)
@@ -85,12 +86,12 @@ class Case:
         return torch.Generator().manual_seed(seed_from(self._subject.seed, self._content, name))
 
     def shared(self, key: Hashable, make: Callable[[], _Shared]) -> _Shared:
-        """`make()`, computed once for all components on this photo, model and target.
+        """`make()`, computed once per photo, model and target for all components of this plugin.
 
         `key` names all else that it depends on. It must not draw from `generator`, or read a mask,
         label, name or background.
         """
-        if key not in self._subject.shared:
+        if (key := (self._plugin, key)) not in self._subject.shared:
             self._subject.shared[key] = make()
         return self._subject.shared[key]
 

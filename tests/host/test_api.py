@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import xaibench
-from support import small_net, smooth_images, write_spec
+from support import small_net, smooth_images, write_plugin, write_spec
 
 
 class Fails(xaibench.Explainer):
@@ -148,3 +148,19 @@ def test_a_second_call_sees_a_new_backward_hook_and_new_weights():
     torch.testing.assert_close(gradient(), 2 * first)
     net[-1].weight.data *= -1
     torch.testing.assert_close(gradient(), -2 * first)
+
+
+def test_shared_work_is_done_once_per_photo_and_kept_apart_between_plugins(tmp_path):
+    source = """
+        class Counter(xaibench.Metric):
+            name = "{0}"
+            better = "higher"
+            def score(self, case, attribution):
+                calls = case.shared("calls", list)
+                calls.append(1)
+                return len(calls)
+    """
+    names = ["first", "second"]
+    plugins = [write_plugin(tmp_path / f"{n}.py", source.format(n), "", "Counter") for n in names]
+    spec = write_spec(tmp_path, explainers=["controls"], metrics=names, plugins=plugins)
+    assert xaibench.run(spec).scores["value"].tolist() == [1, 1, 2, 2] * 6

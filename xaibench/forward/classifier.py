@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -53,6 +54,7 @@ class Classifier:
         self.paths = Paths(plain, self._traits, self.precision, tuned)
         self._loan = Loan(plain)
         self._image: Tensor | None = None
+        vars(self).pop("plain", None)
 
     def __call__(self, images: Tensor) -> Tensor:
         gradients = images.requires_grad and torch.is_grad_enabled()
@@ -100,6 +102,14 @@ class Classifier:
         lent: LogitModule = self._loan.lend()
         return lent
 
+    @cached_property
+    def plain(self) -> "Classifier":
+        """This model without any fast path, as `module` is, so that times compare."""
+        twin = copy.copy(self)
+        twin._serve(self.network, self._plain, False)
+        twin.paths.stay_plain()
+        return twin
+
     def with_module(self, module: nn.Module) -> "Classifier":
         """A classifier around a changed copy of `self.module`."""
         if isinstance(module, LogitModule):
@@ -135,6 +145,7 @@ class Classifier:
         """Free the copies, which are made again when needed."""
         self.paths.clear()
         self._loan = Loan(self._plain)
+        vars(self).pop("plain", None)
         gc.collect()  # traced graphs are full of cycles
         heap.trim(always=True)
 

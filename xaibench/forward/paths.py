@@ -1,6 +1,7 @@
 """Which form of a network serves a call."""
 
 import copy
+import math
 
 import torch
 
@@ -28,7 +29,10 @@ class Paths:
 
     def restart(self, tuned: bool) -> None:
         """Tune for the next call, or only once the calls add up to enough work."""
-        self._patience = 0 if tuned or self._precision != "float32" else PATIENCE
+        self._patience: float = 0 if tuned or self._precision != "float32" else PATIENCE
+
+    def stay_plain(self) -> None:
+        self._patience, self._untuned = math.inf, self._plain
 
     def serving(self, count: int, gradients: bool) -> LogitModule:
         self._patience -= count * (3 if gradients else 1)

@@ -241,6 +241,9 @@ def test_an_untuned_model_tunes_itself_once_the_work_adds_up():
     assert not model.paths.names
     model(smooth_images(100))
     assert model.paths.names["forward"] != "plain"
+    images = smooth_images(200)
+    assert model.plain(images).equal(model.module(images))
+    assert not model.plain.paths.names
 
 
 class Awkward(nn.Module):
