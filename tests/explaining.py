@@ -2,6 +2,8 @@
 
 from torch import nn
 
+from xaibench.forward.paths import Paths
+
 
 class Then(nn.Module):
     """A function as a layer."""
@@ -23,3 +25,7 @@ def assert_same(found, expected, tolerance=1e-3):
 def in_threes(self, count, gradients=False):
     """To stand in for `Classifier.batches`."""
     return (slice(start, min(start + 3, count)) for start in range(0, count, 3))
+
+
+def never_tune(monkeypatch):
+    monkeypatch.setattr(Paths, "restart", lambda paths, tuned: paths.stay_plain())

@@ -31,8 +31,8 @@ class UnderNoise(Robustness):
 
     def maps(self, case: xaibench.Case, neighbours: Tensor) -> list[Tensor]:
         """Only the latest explainer's are kept, as its metrics follow one another."""
-        latest: dict[str, list[Tensor]] = case.shared(("maps", self.samples, self.radius), dict)
-        if (key := repr(case.explainer)) not in latest:
+        latest: dict[object, list[Tensor]] = case.shared(("maps", self.samples, self.radius), dict)
+        if (key := (type(case.explainer), repr(case.explainer))) not in latest:
             latest.clear()
             latest[key] = [case.explain(image).values for image in neighbours]
         return latest[key]

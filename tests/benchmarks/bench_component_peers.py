@@ -61,7 +61,7 @@ def by_zennit(composite, start):
 def on_superpixels(method, **options):
     def explain(image, target):
         found = slic(image[0].permute(1, 2, 0).double().numpy(), 50, slic_zero=True)
-        mask = torch.from_numpy(found).unique(return_inverse=True)[1].expand_as(image)
+        mask = torch.from_numpy(found).unique(return_inverse=True)[1].repeat(1, 3, 1, 1)
         cover = image.mean((2, 3), keepdim=True).expand_as(image)
         settings = {"feature_mask": mask, "perturbations_per_eval": BATCH, **options}
         return method(NET).attribute(image, cover, target, **settings)[0, 0]
@@ -145,8 +145,8 @@ def apart(found, expected):
     return float(np.linalg.norm(np.subtract(found, expected)) / np.linalg.norm(expected))
 
 
-def explainer_row(name, images):
-    times = []
+def explainer_row(name, images, maps):
+    times, settings = [], SCALING | {"target": [made.target for made in maps]}
 
     class Peer(xaibench.Explainer):
         def explain(self, case):
@@ -158,8 +158,8 @@ def explainer_row(name, images):
     given = dict(xaibench.resolve("explainer", name))
     fewer = {key: n for key, n in FEWER.items() if given.get(key, 0) > n}
     xaibench.explain(RESNET, images[:1], name, **SCALING, **fewer)
-    maps, ours = timed(xaibench.explain, RESNET, images, name, **SCALING)
-    theirs = xaibench.explain(RESNET, images, Peer, **SCALING)
+    maps, ours = timed(xaibench.explain, RESNET, images, name, **settings)
+    theirs = xaibench.explain(RESNET, images, Peer, **settings)
     difference = apart(*([one.values for one in side] for side in (maps, theirs)))
     return name, sum(times), ours, None if name in OTHERWISE else difference
 
@@ -195,7 +195,7 @@ def main():
     images = torch.stack([fit(xaibench.read_photo(path)).image for path in arguments.photos])
     maps = xaibench.explain(RESNET, images, "gradient", **SCALING)
     rows = [
-        explainer_row(name, images) if name in EXPLAINERS else metric_row(name, images, maps)
+        (explainer_row if name in EXPLAINERS else metric_row)(name, images, maps)
         for name in arguments.only
     ]
     table = pd.DataFrame(rows, columns=["name", "peer", "ours", "apart"])

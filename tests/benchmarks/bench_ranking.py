@@ -1,9 +1,10 @@
 """Simulates how often the ranking's intervals cover, and equal explainers are called different.
 
-python tests/benchmarks/bench_ranking.py [RUNS]
+python tests/benchmarks/bench_ranking.py [RUNS | time]
 """
 
 import sys
+import time
 
 import numpy as np
 import pandas as pd
@@ -46,7 +47,18 @@ def simulate(shape, groups, most_photos, runs):
     return pd.DataFrame(rows).mean()
 
 
-if __name__ == "__main__":
+def timings():
+    random = np.random.default_rng(0)
+    for photos, explainers in ((24, 7), (10_000, 8), (10_000, 20)):
+        values = pd.DataFrame(random.normal(size=(photos, explainers))).rename(columns=str)
+        start = time.process_time()
+        ranked = by_metric("normal", values, True, np.arange(photos), 0.05, 0).standings
+        print(f"{photos} photos, {len(ranked)} explainers: {time.process_time() - start:.2f} s")
+
+
+if sys.argv[1:] == ["time"]:
+    timings()
+elif __name__ == "__main__":
     runs = int(sys.argv[1]) if len(sys.argv) > 1 else 500
     designs = [(shape, *size) for shape in SHAPES for size in ((15, 1), (15, 6), (50, 1))]
     table = pd.DataFrame({design: simulate(*design, runs) for design in designs}).T

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 import xaibench
-from explaining import in_threes
+from explaining import in_threes, never_tune
 from support import linear_net, model_entry, save_image, small_net, smooth_images, write_plugin
 from xaibench.registry import Registry, kind_of
 
@@ -31,7 +31,7 @@ FEWER = {"samples": 3, "runs": 8, "steps": 4, "regions": 10, "segments": 12, "gr
 @pytest.fixture(autouse=True)
 def _plain_path(monkeypatch):
     """Tracing a network takes longer than these scores do."""
-    monkeypatch.setattr("xaibench.api._PASSES_THAT_REPAY_TUNING", float("inf"))
+    never_tune(monkeypatch)
 
 
 def masks(count):

@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 import xaibench
-from explaining import Then, assert_same, in_threes
+from explaining import Then, assert_same, in_threes, never_tune
 from support import small_net, smooth_images
 from xaibench.registry import Registry, kind_of
 
@@ -159,8 +159,7 @@ def live_tensors():
 
 @every_explainer
 def test_a_loop_with_an_error_leaves_no_hook_and_no_tensor(name, monkeypatch):
-    # Tuning in the middle of the loop would add tensors of its own.
-    monkeypatch.setattr("xaibench.forward.paths.PATIENCE", float("inf"))
+    never_tune(monkeypatch)  # which would add tensors of its own in the middle of the loop
     inner, broken, errors, counts = xaibench.resolve("explainer", CHEAP[name]), [], [], []
 
     def fragile(logits):
@@ -206,6 +205,7 @@ def test_memory_stays_flat_over_200_steps(name, monkeypatch):
         return features
 
     monkeypatch.setattr(xaibench.Classifier, "batches", in_threes)
+    never_tune(monkeypatch)  # as the short ways size their own batches
     counts = dict.fromkeys({"samples", "steps"} & set(CHEAP[name]), 200)
     if name == "kernel-shap":  # whose repeated samples take one pass
         counts = {"samples": 400, "segments": 50}
