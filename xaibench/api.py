@@ -29,8 +29,6 @@ from xaibench.spec.validation import validate
 
 Images = Tensor | np.ndarray | Sequence[Tensor]
 Targets = int | Sequence[int] | Tensor | np.ndarray | None
-# Tracing and checking a network costs about what this many passes save.
-_PASSES_THAT_REPAY_TUNING = 50
 # So that a series of calls probes and tunes once. The entry ends with the caller's module.
 _latest: WeakKeyDictionary[nn.Module, tuple[object, Classifier]] = WeakKeyDictionary()
 
@@ -142,7 +140,8 @@ def _subjects(
     validate(Settings, {"precision": precision, "seed": seed}, Path.cwd())
     model = _classifier(Network(module, preprocessing, classes), choose_device(device), precision)
     # The choice ignores earlier calls, so that a call gives the same bits each time.
-    model.paths.restart(tuned=count * passes(size) >= _PASSES_THAT_REPAY_TUNING)
+    model.paths.restart()
+    model.paths.expect(count * passes(size))
     references = pixels if background is None else _checked(background)
     photos = [Photo(image) for image in pixels]
     if masks is not None:

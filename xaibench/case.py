@@ -250,7 +250,9 @@ def score_alone(metric: Metric, subject: Subject, attribution: Attribution) -> S
 
     def scorer(wanted: Any) -> Score:
         if (key := repr(wanted)) not in known:
-            known[key] = call_metric(resolve("metric", wanted), subject, attribution, scorer)
+            other = resolve("metric", wanted)
+            subject.model.paths.expect(other.passes(subject.model.preprocessing.size, 0))
+            known[key] = call_metric(other, subject, attribution, scorer)
         return known[key]
 
     return call_metric(metric, subject, attribution, scorer)

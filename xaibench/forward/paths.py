@@ -10,8 +10,10 @@ from xaibench.forward.logits import LogitModule
 from xaibench.forward.probing import Traits
 from xaibench.forward.tuning import gradients_agree, tune
 
-# After this many passes, tuning would have paid. A gradient counts as three.
-PATIENCE = 160
+# Tracing and checking a network costs about what this many passes save. A gradient counts as three.
+_REPAYING = 50
+# Calls that announce nothing may end at any time, so they wait longer.
+_PATIENCE = 160
 
 
 class Paths:
@@ -25,11 +27,17 @@ class Paths:
         self._tuned: dict[bool, LogitModule] = {}
         self.names: dict[str, str] = {}
         """Which tuned form has served forward passes, and which gradients."""
-        self.restart(tuned)
+        self.restart()
+        self.expect(math.inf if tuned else 0)
 
-    def restart(self, tuned: bool) -> None:
-        """Tune for the next call, or only once the calls add up to enough work."""
-        self._patience: float = 0 if tuned or self._precision != "float32" else PATIENCE
+    def restart(self) -> None:
+        """Tune only once the calls add up to enough work."""
+        self._patience: float = _PATIENCE if self._precision == "float32" else 0
+
+    def expect(self, passes: float) -> None:
+        """Tune for the next call, if that pays for this much work."""
+        if passes >= _REPAYING:
+            self._patience = 0
 
     def stay_plain(self) -> None:
         self._patience, self._untuned = math.inf, self._plain
