@@ -37,8 +37,7 @@ class FeatureSensitivity(xaibench.Metric):
         direction = attribution.values.double().expand_as(case.image)
         if direction.min() == direction.max():
             raise xaibench.Undefined("the map is constant")
-        key = xaibench.seed_from(case.image, case.target)
-        log_odds, gradient = latest(case.model, self.name, key, lambda: _log_odds(case))
+        log_odds, gradient = case.shared(self.name, lambda: _log_odds(case))
         if not gradient.any():
             raise xaibench.Undefined("the probability has no gradient here")
         cosine = (direction * gradient).sum() / (direction.norm() * gradient.norm())

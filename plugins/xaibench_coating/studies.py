@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import yaml
+
 import xaibench
 
 
@@ -12,8 +14,15 @@ class Coating(xaibench.Study):
     spec = Path(__file__).with_name("coating.yaml")
 
 
+def _quick() -> dict:
+    spec = yaml.safe_load(Coating.spec.read_bytes())
+    spec["dataset"]["size"] = spec["models"][0]["size"] = 448
+    spec["dataset"]["source"]["size"] = 640
+    return spec | {"title": f"{spec['title']} (quick)"}
+
+
 class CoatingQuick(xaibench.Study):
     """The coating study at 448×448 instead of 896×896."""
 
     name = "coating-quick"
-    spec = Path(__file__).with_name("coating-quick.yaml")
+    spec = _quick()

@@ -11,9 +11,9 @@ import xaibench
 from xaibench_audit.twins import match, thumbnail
 
 if __name__ == "__main__":
-    plates = xaibench.resolve("dataset", {"use": "synthetic", "per_class": 2500, "size": 128})
+    plates = xaibench.resolve("dataset", {"use": "synthetic", "per_class": 7500, "size": 128})
     items = sorted(plates.items(), key=lambda item: item.name[-8:])
-    for count in (1000, 3000, 10000):
+    for count in (1000, 10000, 30000):
         start, thumbnails = time.process_time(), []
         for number, item in enumerate(items[:count]):
             is_copy = number % 10 == 1
