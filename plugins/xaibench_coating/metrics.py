@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
@@ -10,13 +11,13 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 import xaibench
-from xaibench_coating.memory import latest
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # One timing this long is steady enough; a shorter one is repeated.
 _ENOUGH_SECONDS = 0.25
+_warmed_up: WeakKeyDictionary[xaibench.Classifier, set[str]] = WeakKeyDictionary()
 
 
 class FeatureSensitivity(xaibench.Metric):
@@ -114,15 +115,14 @@ class Speed(xaibench.Metric):
     """The most timings per photo, of which the shortest counts. Slow explainers get one."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
-        model = case.model
-        if self.plain:
-            model = latest(model, "plain", None, lambda: case.model.with_module(case.model.module))
+        model = case.model.plain if self.plain else case.model
 
         def timed() -> float:
             return case.explain(model=model).seconds or 0.0
 
-        warm_up = f"warm-up of {case.explainer!r}, plain: {self.plain}"
-        latest(case.model, warm_up, None, timed)
+        if repr(case.explainer) not in (warm := _warmed_up.setdefault(model, set())):
+            warm.add(repr(case.explainer))
+            timed()
         timings = [timed()]
         while len(timings) < self.repeats and sum(timings) < _ENOUGH_SECONDS:
             timings.append(timed())

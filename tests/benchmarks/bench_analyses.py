@@ -2,7 +2,7 @@
 
 python tests/benchmarks/bench_analyses.py FOLDER [audit|pv|coating ...]
 
-The photos are synthetic plates and the network is a small CNN, so that the analyses' own work shows.
+The photos are synthetic plates and the network is a small CNN, so the analyses' own work shows.
 Each time is that of a run with the analysis, less that of the same run again.
 """
 
