@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
+import yaml
 
 import xaibench
 from support import cli, livened, model_entry, photo_folder, save_image
@@ -173,7 +174,7 @@ def test_folding_and_pooling_leave_the_network_s_function(tmp_path, arch):
 
 
 def test_the_quick_study_differs_in_size_alone():
-    full, quick = (cli("describe", name).stdout for name in ("coating", "coating-quick"))
-    assert "size: 896" in full
-    assert "size: 896" not in quick
-    assert full.partition("explainers:")[2].split() == quick.partition("explainers:")[2].split()
+    full, quick = (yaml.safe_load(cli("describe", n).stdout) for n in ("coating", "coating-quick"))
+    sizes = [(spec["dataset"]["size"], spec["models"][0]["size"]) for spec in (full, quick)]
+    assert sizes == [(896, 896), (448, 448)]
+    assert {key for key in full if full[key] != quick[key]} == {"title", "dataset", "models"}

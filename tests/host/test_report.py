@@ -120,6 +120,10 @@ def test_links_lead_somewhere_and_a_phone_needs_no_sideways_scrolling(page, run)
             else (run.folder / target).is_file()
         )
     page.set_viewport_size({"width": 360, "height": 700})
+    figure = page.locator("img.figure").first
+    assert figure.bounding_box()["width"] < 360
+    figure.click()
+    assert figure.bounding_box()["width"] > 360
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 

@@ -95,7 +95,7 @@ class Shortcuts(xaibench.Analysis):
             answers.append(xaibench.Text(text, headline=True))
         yield from answers + outputs
         if rows:
-            yield from _tables(rows)
+            yield from _tables(rows, self.least_effect)
 
     def _audited(
         self, owners: dict[str, str], groups: dict[str, str]
@@ -202,13 +202,15 @@ def _rows(
             yield [*named(one.cue), "set aside", *[None] * 6]
 
 
-def _tables(rows: list[list[Any]]) -> Iterator[xaibench.Output]:
+def _tables(rows: list[list[Any]], least: float) -> Iterator[xaibench.Output]:
     columns = ["model", "class", "cue", "verdict", "n", "effect", "low", "high", "p", "note"]
     table = pd.DataFrame(rows, columns=columns).astype({"n": "Int64"})
     caption = (
         "The cues that were tested. The effect is the share of n photos that a cue draws to the "
         "class, less its control's share, with a 95% interval. p is corrected for the number of "
-        "tests. The fault itself draws photos too, and is cleared."
+        f"tests. A mark that can't be the fault is confirmed from an effect of {least:.0%}, on "
+        "adding or removing it. What may be legitimate, such as a colour, is suspected from "
+        f"{trial.DOUBT * least:.0%}. The fault itself draws photos too, and is cleared."
     )
     tested = table[table["verdict"] != "set aside"]
     yield xaibench.Table("shortcuts", tested, caption, in_report=not tested.empty)

@@ -15,6 +15,8 @@ from xaibench_audit.shortcuts.pool import Pool, Target, margins
 SCREENING = 20
 # How many cues of each family are tested per model. Every test makes the others stricter.
 PLACES = {"pattern": 8, "look": 4, "hot spot": 3, "border": 2, "background": 1}
+DOUBT = 1.5
+"""How much more a cue that may be legitimate has to do before it takes a person's time."""
 _LEVEL = 0.05
 _REMOVALS = 40
 
@@ -200,8 +202,7 @@ def _p(result: Result) -> float:
 def _judged(result: Result, least: float) -> Result:
     nature, added = result.cue.nature, result.added
     removal = result.removed.effect if result.removed and _removal_counts(result) else 0
-    # What may be legitimate has to do more before it takes a person's time.
-    needed = least * (1 if nature == "foreign" else 1.5)
+    needed = least * (1 if nature == "foreign" else DOUBT)
     is_large = max(added.effect, removal) >= needed - 1e-9
     if nature == "subject":
         return result
@@ -210,5 +211,6 @@ def _judged(result: Result, least: float) -> Result:
     if is_large and nature == "foreign" and _p(result) < 4 * _LEVEL:
         why = "The photos are too few to rule out chance."
         return replace(result, verdict="suspected", why=why)
-    why = "That could be chance" if is_large else f"That is under the {needed:.0%} that counts"
+    kind = "a mark" if nature == "foreign" else "something that may be legitimate"
+    why = "That could be chance" if is_large else f"That is under the {needed:.0%} asked of {kind}"
     return replace(result, why=f"{why}; an effect over {added.interval[1]:.0%} is unlikely.")

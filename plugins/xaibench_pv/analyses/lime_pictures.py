@@ -11,7 +11,9 @@ from PIL import Image
 import xaibench
 from xaibench_pv.analyses.common import OfExplainer, explained
 
-_COLOURS = {"red": (0.9, 0.0, 0.0), "green": (0.0, 0.75, 0.0), "blue": (0.0, 0.25, 1.0)}
+# The paper's red, green and blue. Numbers tell them apart under colour blindness.
+_COLOURS = [(0.9, 0.0, 0.0), (0.0, 0.75, 0.0), (0.0, 0.25, 1.0)]
+_NUMBER = {"ha": "center", "va": "center", "color": "white", "weight": "bold", "fontsize": 8}
 
 
 class LimePictures(OfExplainer):
@@ -46,7 +48,7 @@ def _pictures(image: torch.Tensor, segments: torch.Tensor, top: list[int]) -> li
 
     borders = torch.from_numpy(find_boundaries(segments.numpy(), mode="outer"))
     tinted = (0.35 + 0.5 * image.mean(0)).expand_as(image)
-    for index, colour in zip(top, _COLOURS.values(), strict=False):
+    for index, colour in zip(top, _COLOURS, strict=False):
         paint = 0.2 * image + 0.8 * torch.tensor(colour).view(3, 1, 1)
         tinted = torch.where(segments == index, paint, tinted)
     return [image, torch.where(borders, torch.tensor([1.0, 1, 0]).view(3, 1, 1), image), tinted]
@@ -65,7 +67,7 @@ class _Sheet:
         for panel in self.panels[:3]:
             panel.set_axis_off()
         chart = self.panels[3]
-        self.bars = chart.bar(list(_COLOURS), 0, color=list(_COLOURS.values()))
+        self.bars = chart.bar(["1", "2", "3"], 0, color=_COLOURS)
         chart.set_title("coefficients", y=1)
         chart.yaxis.tick_right()
         chart.spines[["left", "right"]].set_visible(False)
@@ -79,6 +81,9 @@ class _Sheet:
         for panel, name, picture in zip(self.panels, ("original", *titles), pictures, strict=False):
             shown.append(panel.imshow(xaibench.to_picture(picture)))
             panel.set_title(name, y=1)
+        for rank, index in enumerate(top, 1):
+            y, x = (details["segments"] == index).nonzero().float().mean(0).tolist()
+            shown.append(self.panels[2].text(x, y, str(rank), **_NUMBER))
         heights = [*coefficients[top].tolist(), 0, 0, 0]
         for bar, height in zip(self.bars, heights, strict=False):
             bar.set_height(height)
