@@ -3,8 +3,8 @@
 import inspect
 from pathlib import Path
 
-from xaibench.describing import declared, installed, parameter
-from xaibench.registry import KINDS, Registry
+from xaibench.commands.describing import declared, installed, parameter
+from xaibench.spec.registry import KINDS, Registry
 
 PAGE = Path(__file__).parents[1] / "docs/components.md"
 

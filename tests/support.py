@@ -9,7 +9,7 @@ from PIL import Image
 from torch import nn
 from typer.testing import CliRunner
 
-from xaibench.cli import app
+from xaibench.commands.cli import app
 
 
 def livened(module):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from xaibench.registry import Registry, kind_of
+from xaibench.spec.registry import Registry, kind_of
 from xaibench.testing import SIZE, check_explainer, check_metric
 
 # The contract doesn't depend on the number of samples, and the test's time does.

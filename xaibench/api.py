@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from xaibench.attribution import Attribution, Score
 from xaibench.case import Subject, as_attribution, call_explainer, plain_torch, score_alone
+from xaibench.contracts.attribution import Attribution, Score
 from xaibench.contracts.component import Component
 from xaibench.contracts.model import Network
 from xaibench.contracts.preprocessing import Preprocessing
@@ -20,9 +20,9 @@ from xaibench.errors import InputError, NotApplicable, Undefined, reason
 from xaibench.forward.classifier import Classifier
 from xaibench.forward.copies import outline
 from xaibench.forward.devices import Precision, choose_device
-from xaibench.images import Photo, resize_mask
-from xaibench.plan import SpecSource, make_plan
-from xaibench.results import Run
+from xaibench.imaging.images import Photo, resize_mask
+from xaibench.planning.plan import SpecSource, make_plan
+from xaibench.results.run import Run
 from xaibench.spec.resolver import resolve
 from xaibench.spec.schema import Settings
 from xaibench.spec.validation import validate
@@ -44,8 +44,8 @@ def run(
     progress: bool = False,
 ) -> Run:
     """Run or resume a spec file, a study's name or a dict. `out` defaults to runs/NAME."""
-    from xaibench.loop import execute
-    from xaibench.terminal import progress_display
+    from xaibench.commands.terminal import progress_display
+    from xaibench.running.loop import execute
 
     plan = make_plan(spec, overrides, device)
     with progress_display(enabled=progress) as report:

@@ -16,13 +16,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from xaibench.attribution import Attribution, Score
+from xaibench.contracts.attribution import Attribution, Score
 from xaibench.contracts.component import Component
 from xaibench.contracts.explanation import Explainer, Mask, Metric
 from xaibench.errors import NotApplicable, Undefined
 from xaibench.forward.classifier import Classifier
 from xaibench.forward.devices import full_float32, synchronise
-from xaibench.images import Photo, resize, resize_mask
+from xaibench.imaging.images import Photo, resize, resize_mask
 from xaibench.keys import open_reads, seed_from
 from xaibench.spec.resolver import resolve
 

@@ -28,9 +28,9 @@ from xaibench.contracts.model import Network
 from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.errors import PLUGIN_ERRORS, NotApplicable, Undefined, reason
 from xaibench.forward.classifier import Classifier
-from xaibench.images import Photo, resize
-from xaibench.packing import pack
+from xaibench.imaging.images import Photo, resize
 from xaibench.spec.resolver import resolve
+from xaibench.storage.packing import pack
 
 # Not square, so that swapped axes show.
 SIZE = (36, 44)

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import xaibench
-from xaibench.registry import Registry, kind_of
+from xaibench.spec.registry import Registry, kind_of
 
 NETWORKS = {
     "ResNet50": {"use": "timm", "arch": "resnet50.tv_in1k"},

@@ -23,9 +23,9 @@ import torch
 from typer.testing import CliRunner
 
 import xaibench
-from xaibench.cli import app
-from xaibench.estimate import estimate
-from xaibench.plan import make_plan
+from xaibench.commands.cli import app
+from xaibench.planning.plan import make_plan
+from xaibench.running.estimate import estimate
 from xaibench_standard.demo import small_cnn
 
 SETTINGS = {

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import xaibench
 from xaibench.keys import digest
-from xaibench.packing import pack, unpack
+from xaibench.storage.packing import pack, unpack
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 VALUES = st.recursive(

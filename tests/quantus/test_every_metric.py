@@ -13,7 +13,7 @@ from torch import nn
 import xaibench
 from explaining import in_threes, never_tune
 from support import linear_net, model_entry, save_image, small_net, smooth_images, write_plugin
-from xaibench.registry import Registry, kind_of
+from xaibench.spec.registry import Registry, kind_of
 
 SIZE = (16, 20)
 REGISTRY = Registry()

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from PIL.Image import Image
 
-    from xaibench.evidence import Evidence
-    from xaibench.plan import Plan
+    from xaibench.planning.plan import Plan
+    from xaibench.running.evidence import Evidence
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from xaibench.attribution import Attribution, HeatRule, MapKind
+from xaibench.contracts.attribution import Attribution, HeatRule, MapKind
 from xaibench.contracts.component import Component
 
 if TYPE_CHECKING:

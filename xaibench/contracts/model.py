@@ -14,7 +14,7 @@ from xaibench.contracts.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from xaibench.forward.classifier import Classifier
-    from xaibench.photos import Photos
+    from xaibench.planning.photos import Photos
 
 
 @dataclass(frozen=True)

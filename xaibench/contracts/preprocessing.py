@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from xaibench.contracts.component import Parameters
-from xaibench.images import Photo, resize, resize_mask
+from xaibench.imaging.images import Photo, resize, resize_mask
 
 
 def _repeated(times: int, element: type) -> BeforeValidator:

@@ -3,77 +3,23 @@
 import base64
 import itertools
 from collections import defaultdict
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import torch
-from PIL import Image
 
-from xaibench import pictures
-from xaibench.errors import PLUGIN_ERRORS, InputError
-from xaibench.evidence import Setting
-from xaibench.examination import Row
-from xaibench.images import Photo, resize, resize_mask
-from xaibench.keys import digest
-from xaibench.results import Run
-from xaibench.split import shuffled
-from xaibench.usercode import code_digest
+from xaibench.errors import InputError
+from xaibench.imaging import pictures
+from xaibench.imaging.images import resize
+from xaibench.results.run import Row, Run
 
-MAX_TILES = 700
-"""Photos and maps together."""
 MAX_BYTES = 11_000_000
 _MARKUP_BYTES = 100  # per score
-_TILE_SIDE = 192
+TILE_SIDE = 192
 
 
-def store_thumbnails(run: Run, setting: Setting) -> dict[str, dict[str, str]]:
-    """Keys by model and image. They let the report be written again without the photos."""
-    index = run.index
-    keys: dict[str, dict[str, str]] = {}
-    explained = {(row["model"], row["image"]) for row in index["maps"]}
-    count = max(1, MAX_TILES // max(1, len(setting.benches) * (len(index["explainers"]) + 1)))
-    for model, bench in setting.benches.items():
-        rows = [row for row in index["predictions"] if row["model"] == model]
-        rows = [
-            row for row in rows if (model, row["image"]) in explained or not index["explainers"]
-        ]
-        keys[model] = {}
-        for name in _spread(rows, count if index["explainers"] else min(count, 60)):
-            facts, preprocessing = setting.photos.facts[name], bench.model.preprocessing
-            base = digest(code_digest(_thumbnail), facts.pixels, facts.masks, preprocessing)
-            work = partial(_thumbnail, partial(setting.photos.read, name, preprocessing))
-            with suppress(*PLUGIN_ERRORS):  # a photo that has gone bad since the survey isn't shown
-                keys[model][name] = setting.store.get(base, work, setting.plan.resolver.current).key
-    return keys
-
-
-def _spread(rows: list[Row], count: int) -> list[str]:
-    """Take turns between the classes, and within each between right and wrong predictions."""
-    by_name = {row["image"]: row for row in rows}
-    piles = defaultdict(list)
-    for name in shuffled(by_name, "gallery"):
-        row = by_name[name]
-        piles[row["label"] or row["predicted"], row["label"] == row["predicted"]].append(name)
-    turns = itertools.chain(*itertools.zip_longest(*piles.values()))
-    return list(itertools.islice(filter(None, turns), count))
-
-
-def _tile_size(height: int, width: int, most: float = 1) -> tuple[int, int]:
-    scale = min(most, _TILE_SIDE / max(height, width))
+def tile_size(height: int, width: int, most: float = 1) -> tuple[int, int]:
+    scale = min(most, TILE_SIDE / max(height, width))
     return max(1, round(height * scale)), max(1, round(width * scale))
-
-
-def _thumbnail(read: "partial[Photo]") -> dict[str, bytes]:
-    photo = read()
-    size = _tile_size(*photo.image.shape[1:])
-    files = {"photo": pictures.encoded(pictures.to_picture(resize(photo.image, size)), "JPEG")}
-    if photo.mask is not None and photo.mask.any():
-        size = _tile_size(*size, most=_TILE_SIDE)  # a thin line, however small the photo
-        line = Image.new("RGB", size[::-1], pictures.OUTLINE_COLOUR)
-        line.putalpha(Image.fromarray(pictures.outline(resize_mask(photo.mask, size)).numpy()))
-        files["outline"] = pictures.encoded(line, "PNG")
-    return files
 
 
 def data_address(content: bytes) -> str:
@@ -112,7 +58,7 @@ def _tile(run: Run, row: Row, scores: list[Row]) -> dict[str, Any]:
         attribution = run.attribution(row["model"], row["explainer"], row["image"])
     except InputError:
         return tile | {"note": "the stored map is damaged; run the spec again to restore it"}
-    size = _tile_size(*attribution.heat.shape)
+    size = tile_size(*attribution.heat.shape)
     tile["heat"] = _drawn(pictures.stretched(resize(attribution.heat, size)), pictures.HEAT_COLOURS)
     signed = resize(attribution.values.sum(0), size)
     if signed.min() < 0:

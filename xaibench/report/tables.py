@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from xaibench.terminal import interval, number
+from xaibench.report.wording import interval, number
 
 MAX_ROWS = 60
 

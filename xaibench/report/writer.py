@@ -7,10 +7,10 @@ from typing import Any
 import jinja2
 import yaml
 
-from xaibench import pictures
+from xaibench.imaging import pictures
 from xaibench.report import gallery, tables
-from xaibench.results import Run
-from xaibench.terminal import duration, number
+from xaibench.report.wording import duration, number
+from xaibench.results.run import Run
 
 MAX_FIGURE_BYTES = 7_500_000
 """For all figures together. Those past it are linked instead."""

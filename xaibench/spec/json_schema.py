@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from xaibench.registry import KINDS, Kind, Registry, kind_of
+from xaibench.spec.registry import KINDS, Kind, Registry, kind_of
 from xaibench.spec.schema import SECTIONS, Settings
 
 Schema = dict[str, Any]

@@ -14,8 +14,8 @@ from xaibench.contracts.component import Component, class_digest
 from xaibench.contracts.explanation import Mask
 from xaibench.errors import InputError, Where
 from xaibench.keys import digest, open_reads
-from xaibench.registry import Kind, Registry, kind_of
 from xaibench.spec.document import settled
+from xaibench.spec.registry import Kind, Registry, kind_of
 from xaibench.spec.schema import as_list
 from xaibench.spec.validation import Inside, validate
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import xaibench
 from support import photo_folder
-from xaibench.plan import make_plan
+from xaibench.planning.plan import make_plan
 from xaibench.spec.document import Document, settled
 
 MODEL = "{use: python, factory: 'support:small_net', size: 24, mean: 0, std: 1"

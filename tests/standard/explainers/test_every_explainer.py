@@ -16,7 +16,7 @@ from torch.nn import functional
 import xaibench
 from explaining import Then, assert_same, in_threes, never_tune
 from support import small_net, smooth_images
-from xaibench.registry import Registry, kind_of
+from xaibench.spec.registry import Registry, kind_of
 
 FEWER = {"samples": 24, "steps": 4, "segments": 9, "orders": 2, "patch": 8, "stride": 4}
 FEWER |= {"max_dist": 3}  # or so small an image is one superpixel

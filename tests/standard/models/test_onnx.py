@@ -9,7 +9,7 @@ from torch import nn
 import xaibench
 from explaining import Then
 from support import model_entry, photo_folder, small_net, smooth_images
-from xaibench.registry import Registry, kind_of
+from xaibench.spec.registry import Registry, kind_of
 
 onnx = pytest.importorskip("onnx")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -1,0 +1,108 @@
+"""What explainers and metrics return."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import torch
+from torch import Tensor
+
+from xaibench.imaging import pictures
+from xaibench.imaging.images import resize
+
+if TYPE_CHECKING:
+    from xaibench.contracts.explanation import Explainer
+
+HeatRule = Literal["positive", "absolute"]
+MapKind = Literal["sensitivity", "relevance"]
+# Variation below this share of the peak is float32 rounding, which scaling would blow up.
+_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Attribution:
+    """A map. An explainer gives `values` and `details`; the host fills in the rest."""
+
+    values: Tensor
+    """C×H×W at the model's size, C 1 or 3, signed and unscaled."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Numbers, text, arrays, and lists or dicts of them."""
+    heat_rule: HeatRule = "positive"
+    kind: MapKind = "relevance"
+    target: int | None = None
+    explainer: Explainer | None = field(default=None, repr=False)
+    seconds: float | None = None
+    """How long the explainer alone took, with the device synchronised."""
+    photo: Tensor | None = field(default=None, repr=False)
+    """What a notebook shows under the heat."""
+
+    @classmethod
+    def stored(cls, fields: dict[str, Any], **declared: Any) -> Attribution:
+        return cls(fields["values"], fields["details"], seconds=fields["seconds"], **declared)
+
+    def _repr_png_(self) -> bytes:
+        heat = pictures.stretched(self.heat)
+        size = (heat.shape[0], heat.shape[1])
+        below = pictures.coloured(heat) if self.photo is None else resize(self.photo, size)
+        both = [below] if self.photo is None else [below, pictures.blended(below, heat)]
+        return pictures.encoded(pictures.to_picture(torch.cat(both, dim=2)), "PNG")
+
+    @cached_property
+    def heat(self) -> Tensor:
+        """H×W in [0, 1]: what metrics rank and pictures show."""
+        values = self.values.double()
+        absolute = self.heat_rule == "absolute"
+        heat = values.abs().mean(0) if absolute else values.sum(0).clamp(min=0)
+        low, high = heat.min(), heat.max()
+        if high - low <= _ROUNDING * high:
+            return torch.full(heat.shape, float(high > 0 and not absolute))
+        return ((heat - low) / (high - low) if absolute else heat / high).float()
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the heat ranks no pixel above another."""
+        return bool(self.heat.min() == self.heat.max())
+
+    def heat_at(self, size: tuple[int, int] | None) -> Tensor:
+        """The heat resized, so that models of different sizes compare."""
+        return self.heat if size is None else resize(self.heat, size).clamp(0, 1)
+
+
+def top_share(heat: Tensor, fraction: float) -> Tensor:
+    """Each pixel's membership, 0 to 1, of the hottest `fraction` (at least one pixel).
+
+    Pixels tied at the threshold share the remaining places equally, so their order gives no
+    advantage and the memberships always sum to the same count.
+    """
+    count = max(1, round(fraction * heat.numel()))
+    threshold = heat.flatten().topk(count).values[-1]
+    tied = torch.isclose(heat, threshold, rtol=_ROUNDING, atol=0)
+    above = (heat > threshold) & ~tied
+    return above.double() + tied.double() * (count - above.sum()) / tied.sum()
+
+
+class Score(float):
+    """A metric's value, which is a float, with what the metric wants to keep beside it."""
+
+    details: dict[str, Any]
+    note: str
+    status: str
+
+    def __new__(
+        cls,
+        value: Any = math.nan,
+        details: dict[str, Any] | None = None,
+        note: str = "",
+        status: str = "ok",
+    ) -> Self:
+        score = super().__new__(cls, value)
+        score.details, score.note, score.status = details or {}, note, status
+        return score
+
+    @property
+    def value(self) -> float:
+        """NaN unless `status` is ok."""
+        return float(self)

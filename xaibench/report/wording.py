@@ -1,0 +1,23 @@
+"""Numbers as the terminal and the report show them."""
+
+import math
+
+
+def number(value: float) -> str:
+    """Three decimals, more for a small value and none for a large one; or a dash."""
+    if math.isnan(value):
+        return "–"
+    if 0 < abs(value) < 0.01:
+        return f"{value:.4f}" if abs(value) >= 0.0005 else f"{value:.1e}"
+    return format(value, ".3f" if abs(value) < 100 else ".0f" if abs(value) < 1e7 else ".2e")
+
+
+def interval(low: float, high: float) -> str:
+    """A dash where there is none, as for one photo or for values that are all the same."""
+    return f"{number(low)} to {number(high)}" if high - low > 1e-9 * abs(high) else "–"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.2g} s" if seconds >= 0.01 else "under 0.01 s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

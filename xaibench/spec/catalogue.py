@@ -1,0 +1,77 @@
+"""registry.yaml: known bundles and named presets, ours and those beside a user's spec."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from xaibench.contracts.component import Parameters
+from xaibench.errors import InputError, nearest
+from xaibench.spec.document import Document
+from xaibench.spec.validation import Inside, validate
+
+FILE_NAME = "registry.yaml"
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the file inside the package; in a checkout it stands at the top.
+BUILT_IN = _PACKAGE / FILE_NAME if (_PACKAGE / FILE_NAME).exists() else _PACKAGE.parent / FILE_NAME
+
+
+class Bundle(Parameters):
+    install: str = ""
+    enabled: bool = True
+
+
+@dataclass(frozen=True)
+class Preset:
+    entries: Any
+    origin: str
+
+
+@dataclass
+class Catalogue:
+    bundles: dict[str, Bundle] = field(default_factory=dict)
+    presets: dict[str, dict[str, Preset]] = field(default_factory=dict)
+    """By the plural of a kind, then by name."""
+    starting_spec: str = ""
+    """The Jinja template that `init` fills. Only our own file's counts: a template can run code."""
+
+    @classmethod
+    def load(cls, beside: Path | None, kinds: list[str]) -> "Catalogue":
+        catalogue = cls()
+        own = [beside / FILE_NAME] if beside and (beside / FILE_NAME).is_file() else []
+        for path in dict.fromkeys(path.resolve() for path in [BUILT_IN, *own]):
+            document = Document.read(path)
+            if path == BUILT_IN.resolve():
+                catalogue.starting_spec = document.content["init"]
+            with document.locating_errors():
+                catalogue._add(document, path.parent, kinds)
+        return catalogue
+
+    def _add(self, document: Document, base: Path, kinds: list[str]) -> None:
+        sections = _mapping(document.content, ["bundles", "presets", "init"])
+        with Inside("bundles"):
+            for name, given in _mapping(sections.get("bundles")).items():
+                with Inside(name):
+                    settings = given if isinstance(given, dict) else {"enabled": given}
+                    self.bundles[name] = validate(Bundle, settings, base)
+        with Inside("presets"):
+            for kind, presets in _mapping(sections.get("presets"), kinds).items():
+                with Inside(kind):
+                    known = self.presets.setdefault(kind, {})
+                    for name, entries in _mapping(presets).items():
+                        # A clone's copy of our own file repeats the presets as they are.
+                        if name in known and known[name].entries != entries:
+                            message = (
+                                f"The preset '{name}' is also defined in {known[name].origin}."
+                            )
+                            raise InputError(message, (name,))
+                        origin = document.origins.get(("presets", kind, name), document.name)
+                        known[name] = Preset(entries, origin)
+
+
+def _mapping(value: Any, keys: list[str] | None = None) -> dict[str, Any]:
+    if not isinstance(value, dict | None):
+        raise InputError("Expected keys with values here.")
+    for key in value or {}:
+        if keys is not None and key not in keys:
+            raise InputError(f"Unknown key '{key}'. {nearest(key, keys)}", (key,))
+    return value or {}
