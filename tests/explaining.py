@@ -28,4 +28,4 @@ def in_threes(self, count, gradients=False):
 
 
 def never_tune(monkeypatch):
-    monkeypatch.setattr(Paths, "restart", lambda paths, tuned: paths.stay_plain())
+    monkeypatch.setattr(Paths, "serving", lambda paths, *_: paths._plain)
