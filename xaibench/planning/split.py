@@ -91,7 +91,9 @@ def _merged(items: dict[str, Item], found: Iterable[Iterable[str]]) -> dict[str,
         joined = group.union(*touched.values())
         members |= dict.fromkeys(joined, joined)
     firsts = {id(group): min(group) for group in {id(g): g for g in members.values()}.values()}
-    return {name: items[firsts[id(g)]].group or firsts[id(g)] for name, g in members.items()}
+    # Sorted, as the order of a set changes with each process, and the split is part of keys.
+    leaders = {name: firsts[id(members[name])] for name in sorted(members)}
+    return {name: items[leader].group or leader for name, leader in leaders.items()}
 
 
 def _stratified(

@@ -1,6 +1,11 @@
 """Nothing is computed twice, and nothing stale is served."""
 
+import os
 import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -184,3 +189,19 @@ def test_an_analysis_runs_again_only_if_it_read_what_changed(project):
     (project.run.folder / "tables/mine.csv").write_text("mine")
     project.calls(analyses=[])
     assert [path.name for path in project.run.folder.glob("tables/*")] == ["mine.csv"]
+
+
+def test_another_process_finds_every_result_though_its_sets_have_another_order(tmp_path):
+    analyses = ["classification", "dataset-audit", "ranking"]
+    spec = write_spec(
+        tmp_path, explainers=["gradient", "controls"], metrics=["faithfulness"], analyses=analyses
+    )
+    for photo in list(tmp_path.glob("photos/*/*.png")):
+        shutil.copy(photo, photo.with_stem(f"{photo.stem} copy"))
+    counts = []
+    for hash_seed in "12":
+        command = [sys.executable, "-m", "xaibench", "run", spec, "--out", "out"]
+        subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": hash_seed})
+        with closing(sqlite3.connect("out/store/results.sqlite")) as store:
+            counts += store.execute("SELECT count(*) FROM results").fetchone()
+    assert counts[0] == counts[1]
