@@ -125,8 +125,11 @@ def _views(thumbnails: Tensor) -> tuple[Tensor, Tensor]:
     effects = torch.stack(
         [cosines @ _warped(pixels, warp[None])[0] @ cosines.T * weights for warp in warps], 1
     )
-    small = [xaibench.resize(part.float(), (24, 24)) for part in thumbnails.split(_CHUNK)]
-    views = torch.tensordot(torch.cat(small).flatten(1), effects.flatten(2), 1)
+    # Filled in place: pieces kept between large temporaries would leave the heap full of holes.
+    views = torch.empty(len(thumbnails), len(warps), _FREQUENCIES**2)
+    for part, filled in zip(thumbnails.split(_CHUNK), views.split(_CHUNK), strict=True):
+        small = xaibench.resize(part.float(), (24, 24)).flatten(1)
+        torch.mm(small, effects.flatten(1), out=filled.flatten(1))
     return warps, functional.normalize(views, dim=2, eps=1, out=views)
 
 
