@@ -167,7 +167,7 @@ def built(name, size):
     """The study's networks with its head, and any other timm network as it is published."""
     entry = {"arch": name, "pretrained": "." in name} | ({"size": size} if size else {})
     if name not in NETWORKS:
-        return xaibench.resolve("model", entry | {"use": "timm"}).build([])
+        return xaibench.resolve("model", entry | {"use": "timm"}).build(list("abcdef"))
     entry = {"use": "pv-baseline"} if name == "baseline" else entry | {"use": "pv-transfer"}
     return xaibench.resolve("model", entry | {"train": "head"}).build(list("abcdef"))
 
