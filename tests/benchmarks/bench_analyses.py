@@ -1,14 +1,17 @@
-"""CPU seconds of each analysis of the audit, pv and coating bundles, on few and many photos.
+"""CPU seconds of each analysis, on few and many photos.
 
-python tests/benchmarks/bench_analyses.py FOLDER [audit|pv|coating ...]
+python tests/benchmarks/bench_analyses.py FOLDER [audit|pv|coating|standard ...] [--cli]
 
 The photos are synthetic plates and the network is a small CNN, so the analyses' own work shows.
 Each time is that of a run with the analysis, less that of the same run again.
 """
 
+import os
+import subprocess
 import sys
-import time
 from pathlib import Path
+
+import yaml
 
 import xaibench
 
@@ -52,16 +55,32 @@ def coating(photos):
     }
 
 
+def standard(photos):
+    return {
+        "dataset": plates(photos),
+        "explainers": ["gradient", "input-x-gradient", "controls"],
+        "metrics": ["pointing-game", "relevance-mass"],
+        "analyses": ["classification", "ranking"],
+    }
+
+
 def seconds(spec, folder):
-    start = time.process_time()
-    run = xaibench.run(spec, folder)
-    assert not run.failures, run.failures
-    return time.process_time() - start
+    start = sum(os.times()[:4])
+    if "--cli" in sys.argv:
+        (file := folder.with_suffix(".yaml")).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(yaml.safe_dump(spec))
+        command = [sys.executable, "-m", "xaibench", "run", file, "--out", folder]
+        subprocess.run(command, check=True, capture_output=True)
+    else:
+        failures = xaibench.run(spec, folder).failures
+        assert not failures, failures
+    return sum(os.times()[:4]) - start
 
 
 if __name__ == "__main__":
     cases = {"audit": (audit, 200, 10_000), "pv": (pv, 12, 400), "coating": (coating, 12, 400)}
-    for bundle in sys.argv[2:] or cases:
+    cases["standard"] = (standard, 12, 1000)
+    for bundle in [name for name in sys.argv[2:] if name != "--cli"] or cases:
         make, *counts = cases[bundle]
         for photos in counts:
             spec = make(photos) | {"models": [NETWORK], "split": {"keep_groups": False}}
