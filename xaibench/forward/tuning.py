@@ -127,9 +127,8 @@ def shared_layers(
         return None
     with suppress(Exception):
         both = module.normalise(torch.stack([image, cover]))
-        if not (
-            rest := share_first_layers(module.network.traced, both[0], both[1], segments, kept)
-        ):
+        rest = share_first_layers(module.network.traced, both[0], both[1], segments, kept)
+        if rest is None:
             return None
 
         def logits(rows: slice) -> Tensor:

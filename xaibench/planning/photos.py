@@ -82,9 +82,13 @@ class Photos:
         """The photo as it is, or fitted to a model."""
         if preprocessing is None:
             return self.dataset.read(self.items[name])
-        if (key := _Fitted.key(name, preprocessing)) not in self._fitted.photos:
-            self._fitted.offer(name, photo := self.read(name), preprocessing)
-        return copy.deepcopy(self._fitted.photos.get(key)) or preprocessing.fit(photo)
+        key, kept = _Fitted.key(name, preprocessing), self._fitted.photos
+        if key not in kept:
+            photo = self.read(name)
+            self._fitted.offer(name, photo, preprocessing)
+            if key not in kept:
+                return preprocessing.fit(photo)
+        return copy.deepcopy(kept[key])
 
     def batch(self, names: Iterable[str], preprocessing: Preprocessing) -> torch.Tensor:
         """N×3×H×W, ready for a model."""
