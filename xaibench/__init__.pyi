@@ -26,6 +26,7 @@ from .contracts.model import Model as Model
 from .contracts.model import Network as Network
 from .contracts.model import Trainer as Trainer
 from .contracts.preprocessing import Channels as Channels
+from .contracts.preprocessing import CropRounding as CropRounding
 from .contracts.preprocessing import Mean as Mean
 from .contracts.preprocessing import Preprocessing as Preprocessing
 from .contracts.preprocessing import Resize as Resize
@@ -54,6 +55,7 @@ from .imaging.images import Photo as Photo
 from .imaging.images import read_photo as read_photo
 from .imaging.images import resize as resize
 from .imaging.images import resize_mask as resize_mask
+from .imaging.resampling import Interpolation as Interpolation
 from .imaging.pictures import overlay as overlay
 from .imaging.pictures import stretched as stretched
 from .imaging.pictures import to_picture as to_picture

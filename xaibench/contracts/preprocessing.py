@@ -1,6 +1,5 @@
 """How a photo becomes a network's input."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
@@ -10,6 +9,7 @@ from torch.nn.functional import pad
 
 from xaibench.contracts.component import Parameters
 from xaibench.imaging.images import Photo, resize, resize_mask
+from xaibench.imaging.resampling import Interpolation, opencv, resample
 
 
 def _repeated(times: int, element: type) -> BeforeValidator:
@@ -22,6 +22,7 @@ def _repeated(times: int, element: type) -> BeforeValidator:
 
 Size = Annotated[tuple[PositiveInt, PositiveInt], _repeated(2, int)]
 Resize = Literal["stretch", "crop", "letterbox"]
+CropRounding = Literal["nearest", "down"]
 Channels = Literal["rgb", "bgr", "grey"]
 Mean = Annotated[tuple[float, ...], Field(min_length=1), _repeated(1, float)]
 Std = Annotated[tuple[PositiveFloat, ...], Field(min_length=1), _repeated(1, float)]
@@ -34,12 +35,33 @@ class Preprocessing(Parameters):
     """The height and width that the network takes."""
     resize: Resize = "stretch"
     """How a photo of another shape is fitted: stretched, cropped at its centre or padded."""
+    short_side: PositiveInt | None = None
+    """Resize the shorter side to this, then crop `size` from the centre: 256 for Resize(256) and
+    CenterCrop(224). With `resize: stretch`, both sides: Resize((256, 256))."""
+    interpolation: Interpolation = "bilinear"
+    """Plain names are Pillow's, as torchvision resizes a PIL picture; opencv- is cv2.resize, as in
+    albumentations; uint8- and float- are torchvision on such a tensor."""
+    crop_rounding: CropRounding = "nearest"
+    """How a crop's offset is rounded: nearest in torchvision and timm, down in most others."""
     channels: Channels = "rgb"
     """What the network takes."""
     mean: Mean
     """What is subtracted from values in [0, 1], in the network's channel order; 0 for none."""
     std: Std
     """What they are then divided by; 1 for none."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_side_implies_a_crop(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("short_side"):
+            return {"resize": "crop"} | given
+        return given
+
+    @model_validator(mode="after")
+    def _library_is_present(self) -> Self:
+        if self.interpolation.startswith("opencv-"):
+            opencv()
+        return self
 
     @model_validator(mode="after")
     def _one_value_per_channel(self) -> Self:
@@ -50,20 +72,44 @@ class Preprocessing(Parameters):
 
     def fit(self, photo: Photo) -> Photo:
         """The photo at the network's size, its masks following the same geometry."""
+        grey = self.channels == "grey" and len(photo.image) == 3
+        image = resample(photo.image, self._scaled_size(photo.image), self.interpolation, grey)
         return replace(
             photo,
-            image=self._fitted(photo.image, resize).clamp(0, 1),
-            mask=None if photo.mask is None else self._fitted(photo.mask, resize_mask),
-            regions={name: self._fitted(mask, resize_mask) for name, mask in photo.regions.items()},
+            image=self._centred(image).expand(len(photo.image), -1, -1).contiguous(),
+            mask=None if photo.mask is None else self._fit_mask(photo.mask),
+            regions={name: self._fit_mask(mask) for name, mask in photo.regions.items()},
         )
 
-    def _fitted(self, array: Tensor, scale: Callable[[Tensor, tuple[int, int]], Tensor]) -> Tensor:
-        if self.resize == "stretch":
-            return scale(array, self.size)
+    def fit_map(self, values: Tensor) -> Tensor:
+        """An attribution map of the whole photo in the same geometry, its values not rounded."""
+        return self._centred(resize(values, self._scaled_size(values)))
+
+    def _fit_mask(self, mask: Tensor) -> Tensor:
+        return self._centred(resize_mask(mask, self._scaled_size(mask)))
+
+    def _scaled_size(self, array: Tensor) -> tuple[int, int]:
+        """The height and width before cropping or padding."""
         (height, width), (rows, columns) = array.shape[-2:], self.size
+        short_side = self.short_side or min(self.size)
+        if self.resize == "crop" and (self.short_side or rows == columns):
+            # torchvision rounds the longer side down, and albumentations to the nearest.
+            rounded = round if self.interpolation.startswith("opencv-") else int
+            shortest = min(height, width)
+            return rounded(short_side * height / shortest), rounded(short_side * width / shortest)
+        rows, columns = (side * short_side // min(self.size) for side in self.size)
+        if self.resize == "stretch":
+            return rows, columns
         factor = (max if self.resize == "crop" else min)(rows / height, columns / width)
-        scaled = scale(array, (max(1, round(height * factor)), max(1, round(width * factor))))
-        spare_rows, spare_columns = rows - scaled.shape[-2], columns - scaled.shape[-1]
-        top, left = int(spare_rows / 2), int(spare_columns / 2)
+        return max(1, round(height * factor)), max(1, round(width * factor))
+
+    def _centred(self, array: Tensor) -> Tensor:
+        """Cropped or padded with zeros to `size`."""
+        margins: list[int] = []
+        for wanted, found in zip(self.size, array.shape[-2:], strict=True):
+            spare = wanted - found
+            to_nearest = spare < 0 and self.crop_rounding == "nearest"
+            before = round(spare / 2) if to_nearest else int(spare / 2)
+            margins = [before, spare - before, *margins]
         # Negative padding crops.
-        return pad(scaled, (left, spare_columns - left, top, spare_rows - top))
+        return pad(array, margins) if any(margins) else array

@@ -44,7 +44,7 @@ class _Fitted:
 
     @staticmethod
     def key(name: str, preprocessing: Preprocessing) -> object:
-        return name, preprocessing.size, preprocessing.resize
+        return name, preprocessing.model_dump_json(exclude={"mean", "std"})
 
     def offer(self, name: str, photo: Photo, preprocessing: Preprocessing) -> None:
         size, key = 12 * math.prod(preprocessing.size), self.key(name, preprocessing)

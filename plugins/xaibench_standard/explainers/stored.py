@@ -43,10 +43,7 @@ class MapFolder(xaibench.Explainer):
         (height, width), (rows, columns) = values.shape[1:], preprocessing.size
         if math.isclose(height / width, rows / columns, rel_tol=0.01) or not values.any():
             return xaibench.resize(values, preprocessing.size)
-        # A photo's values lie in [0, 1], so each sign is fitted by itself.
-        peak = values.abs().max()
-        up, down = (preprocessing.fit(xaibench.Photo(v.relu() / peak)) for v in (values, -values))
-        return (up.image - down.image) * peak
+        return preprocessing.fit_map(values)
 
     def passes(self, size: tuple[int, int]) -> float:
         return 0
