@@ -6,6 +6,7 @@ from .case import Case as Case
 from .contracts.analysis import Analysis as Analysis
 from .contracts.analysis import Figure as Figure
 from .contracts.analysis import Finding as Finding
+from .contracts.analysis import Gap as Gap
 from .contracts.analysis import Output as Output
 from .contracts.analysis import Study as Study
 from .contracts.analysis import Table as Table
@@ -55,10 +56,10 @@ from .imaging.images import Photo as Photo
 from .imaging.images import read_photo as read_photo
 from .imaging.images import resize as resize
 from .imaging.images import resize_mask as resize_mask
-from .imaging.resampling import Interpolation as Interpolation
 from .imaging.pictures import overlay as overlay
 from .imaging.pictures import stretched as stretched
 from .imaging.pictures import to_picture as to_picture
+from .imaging.resampling import Interpolation as Interpolation
 from .keys import seed_from as seed_from
 from .names import composed as composed
 from .names import existing as existing
@@ -70,6 +71,7 @@ from .results.run import Run as Run
 from .results.run import open_run as open_run
 from .results.stats import accuracy as accuracy
 from .results.stats import class_scores as class_scores
+from .results.stats import grouped_share_interval as grouped_share_interval
 from .results.stats import holm as holm
 from .results.stats import mean_interval as mean_interval
 from .results.stats import share_interval as share_interval

@@ -39,10 +39,13 @@ class DatasetAudit(xaibench.Analysis):
 
     def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
         found = twin_groups(find_twins(evidence.photos, self.similarity))
-        roles = evidence.split.roles()
+        roles = _roles(evidence)
         groups = [_described(names, evidence.photos, roles) for names in found]
         groups.sort(key=lambda group: (len(group.labels) < 2, not group.leaked, -len(group.names)))
-        properties = _properties(evidence, groups)
+        files = _testable_files(evidence, groups)
+        properties = None
+        if files["label"].nunique() > 1:
+            properties = predictive_properties(files, evidence.seed)
         telling = [] if properties is None else list(_property_findings(properties))
         by_leak = _accuracy_by_leak(evidence, groups)
         alarm = any(group.leaked or len(group.labels) > 1 for group in groups)
@@ -72,6 +75,37 @@ class DatasetAudit(xaibench.Analysis):
             yield xaibench.Table("file-properties", properties, caption, in_report=bool(telling))
         yield from telling
         yield from _twin_findings(groups)
+        yield from _gaps(evidence, files)
+
+
+def _roles(evidence: xaibench.Evidence) -> dict[str, str]:
+    """Each photo's side. The split has no use for unlabelled training photos, but they can leak."""
+    sides = {"train": "training", "val": "validation"}
+    items = evidence.photos.items
+    given = {name: sides[item.split] for name, item in items.items() if item.split in sides}
+    return given | evidence.split.roles()
+
+
+def _has_training(evidence: xaibench.Evidence) -> bool:
+    return "training" in _roles(evidence).values()
+
+
+def _gaps(evidence: xaibench.Evidence, files: pd.DataFrame) -> Iterator[xaibench.Gap]:
+    classes = {item.label for item in evidence.photos.items.values() if item.label is not None}
+    if not _has_training(evidence):
+        reason = "there are no training photos to compare with"
+        yield xaibench.Gap("leak", reason, "Give the photos in train and test folders")
+    if len(evidence.photos) < 2:
+        for kind in ("duplicate", "look-alike"):
+            yield xaibench.Gap(kind, "there is no second photo to compare with", "Add photos")
+    if len(classes) < 2:
+        reason = "there are no two classes to compare"
+        yield xaibench.Gap("label-conflict", reason, "Give labelled photos of two classes")
+    reason = f"it takes two classes, and {_LEAST_PHOTOS} different photos of each"
+    if files["label"].nunique() < 2:
+        yield xaibench.Gap("file-property", reason, "Add photos")
+    elif too_small := sorted(classes - set(files["label"])):
+        yield xaibench.Gap("file-property", reason, "Add photos", classes=too_small)
 
 
 def _described(names: list[str], photos: xaibench.Photos, roles: dict[str, str]) -> Twins:
@@ -106,7 +140,7 @@ def _headline(
         rest = by_leak[by_leak["twin_in_training"] == "no"].itertuples()
         if shares := ", ".join(f"{row.accuracy:.1%} for {row.model}" for row in rest):
             sentences.append(f"Without those photos it is {shares}.")
-    elif not split.training:
+    elif not _has_training(evidence):
         sentences.append("To check for leaks, give the photos in train and test folders.")
     elif groups:
         sentences.append("No evaluation photo has a twin in training.")
@@ -153,7 +187,7 @@ def _listing(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.DataFrame:
 
 
 def _pictures(evidence: xaibench.Evidence, groups: list[Twins]) -> Any:
-    roles, photos = evidence.split.roles(), evidence.photos
+    roles, photos = _roles(evidence), evidence.photos
 
     def cell(name: str) -> tuple[Image, str]:
         picture = xaibench.to_picture(photos.read(name).image)
@@ -166,13 +200,12 @@ def _pictures(evidence: xaibench.Evidence, groups: list[Twins]) -> Any:
     return xaibench.picture_grid(rows, ["photo", "twin"], legend=False)
 
 
-def _properties(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.DataFrame | None:
+def _testable_files(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.DataFrame:
     """Copies and photos of one part would count as separate evidence, so one of each is kept."""
     copies = {name for group in groups for name in group.names[1:]}
     files = evidence.grouped(evidence.images).dropna(subset=["label", "width"])
     files = files[~files["image"].isin(copies)].drop_duplicates(["group", "label"])
-    files = files[files["label"].map(files["label"].value_counts()) >= _LEAST_PHOTOS]
-    return predictive_properties(files, evidence.seed) if files["label"].nunique() > 1 else None
+    return files[files["label"].map(files["label"].value_counts()) >= _LEAST_PHOTOS]
 
 
 def _property_findings(properties: pd.DataFrame) -> Iterator[xaibench.Finding]:

@@ -116,14 +116,14 @@ class PlantedEffect(xaibench.Analysis):
         if others.empty:
             raise xaibench.NotApplicable(f"every photo is already called {dataset.label}")
         for model, part in others.groupby("model", sort=False):
-            classifier, names, flips = evidence.models[model], part["image"].tolist(), 0
+            classifier, names, flips = evidence.models[model], part["image"].tolist(), []
             for batch in classifier.batches(len(names)):
                 photos = [dataset.plant(evidence.photos.read(name), name) for name in names[batch]]
                 images = torch.stack([classifier.preprocessing.fit(p).image for p in photos])
                 called = classifier(images).argmax(1).tolist()
-                flips += sum(classifier.classes[index] == dataset.label for index in called)
-            interval = xaibench.share_interval(flips, len(names))
-            rows.append([model, len(names), flips / len(names), *interval])
+                flips += [classifier.classes[index] == dataset.label for index in called]
+            interval = xaibench.grouped_share_interval(flips, evidence.grouped(part)["group"])
+            rows.append([model, len(names), sum(flips) / len(names), *interval])
         shares = ", ".join(f"{row[2]:.0%} (for {row[0]})" for row in rows)
         yield xaibench.Text(
             f"The cue ({dataset.cue}) is on {dataset.share:.0%} of “{dataset.label}” photos. Added "

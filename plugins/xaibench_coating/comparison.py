@@ -7,7 +7,11 @@ import pandas as pd
 import xaibench
 
 
-def class_balanced(scores: pd.DataFrame, value: str = "value") -> pd.DataFrame:
+def class_balanced(
+    scores: pd.DataFrame,
+    value: str = "value",
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+) -> pd.DataFrame:
     """`summarise` per model, explainer and metric, but with the mean of the classes' means."""
     by = ["model", "explainer", "metric"]
     rows = scores.assign(label=scores["label"].fillna(scores["predicted"]))
@@ -17,7 +21,9 @@ def class_balanced(scores: pd.DataFrame, value: str = "value") -> pd.DataFrame:
     means = rows.assign(weighted=weights * rows[value]).groupby(by)["weighted"].transform("mean")
     # Each photo's influence on the weighted mean: they average to it, and give its interval.
     influences = rows.assign(influence=means + weights * (rows[value] - means))
-    return xaibench.summarise(influences, by, "influence").drop(columns="sd")
+    return xaibench.summarise(influences, by, "influence", bounds or (None, None)).drop(
+        columns="sd"
+    )
 
 
 def dominated_by(merits: pd.DataFrame, margins: Mapping[str, float]) -> dict[str, list[str]]:

@@ -29,6 +29,7 @@ class FeatureSensitivity(xaibench.Metric):
 
     name = "feature-sensitivity"
     better = "higher"
+    bounds = (None, 1)
     category = "faithfulness"
     needs = ("sensitivity",)
     step: float = Field(1e-5, ge=0, le=1e-4)
@@ -71,6 +72,7 @@ class NoiseSusceptibility(xaibench.Metric):
 
     name = "noise-susceptibility"
     better = "higher"
+    bounds = (-1, 1)
     category = "complexity"
     needs = ("contrast",)
     sigma: PositiveFloat = 1.0
@@ -106,6 +108,7 @@ class Speed(xaibench.Metric):
 
     name = "speed"
     better = "higher"
+    bounds = (0, None)
     category = "cost"
     needs = ("re-explaining",)
     timing = True

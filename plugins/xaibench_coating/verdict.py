@@ -65,7 +65,8 @@ class Verdict(xaibench.Analysis):
         judged = scores[scores["metric"].isin(list(self.margins.by_metric()))]
         if judged["value"].isna().all():
             raise xaibench.Undefined("no explainer has a score")
-        summary = class_balanced(judged)
+        bounds = {entry.component.name: entry.component.bounds for entry in entries.values()}
+        summary = class_balanced(judged, bounds=bounds)
         subject = "synthetic photos" if evidence.plan.dataset.is_synthetic() else "photos"
         tables = []
         for model, rows in summary.groupby("model", sort=False):
@@ -80,6 +81,10 @@ class Verdict(xaibench.Analysis):
                 if better:
                     claim = f"{explainer} is dominated by {_joined(better)}."
                     yield xaibench.Finding(self.findings[0], "confirmed", claim, model)
+            if len(beaten) < max(2, len(means)):
+                reason = "not every explainer has all three scores and another to be compared with"
+                remedy = "List two or more explainers, and only those that the metrics apply to"
+                yield xaibench.Gap(self.findings[0], reason, remedy, model)
         yield xaibench.Text(_method(judged, subject))
         table = pd.concat(tables).reset_index()
         yield xaibench.Table("verdict", table[["model", *table.columns.drop("model")]], self._key())
@@ -93,7 +98,9 @@ class Verdict(xaibench.Analysis):
         chart = drawing.metric_bars(summary, {SENSITIVITY: published}, lower={RANDOMISATION})
         yield xaibench.Figure("verdict", chart, caption)
         yield xaibench.Table("verdict-intervals", summary, in_report=False)
-        by_class = xaibench.summarise(judged, ["model", "explainer", "metric", "label"])
+        by_class = xaibench.summarise(
+            judged, ["model", "explainer", "metric", "label"], bounds=bounds
+        )
         yield xaibench.Table("verdict-by-class", by_class, in_report=False)
         yield from _times(evidence, scores[scores["metric"] == SPEED].dropna(subset="value"))
         yield from _overlaps(evidence, scores[scores["metric"] == "iou"])

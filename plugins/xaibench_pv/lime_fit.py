@@ -22,6 +22,7 @@ class LimeR2(LimeFit):
 
     name = "lime-r2"
     better = "higher"
+    bounds = (None, 1)
     detail = "r2"
 
 
@@ -30,4 +31,5 @@ class LimeMse(LimeFit):
 
     name = "lime-mse"
     better = "lower"
+    bounds = (0, None)
     detail = "mse"

@@ -11,6 +11,7 @@ class Sparseness(xaibench.Metric):
 
     name = "sparseness"
     better = "higher"
+    bounds = (0, 1)
     category = "complexity"
     needs = ("contrast",)
 
@@ -24,6 +25,7 @@ class EffectiveComplexity(xaibench.Metric):
 
     name = "effective-complexity"
     better = "lower"
+    bounds = (0, 1)
     category = "complexity"
     needs = ("contrast",)
     threshold: float = Field(0.1, ge=0, lt=1)

@@ -16,6 +16,7 @@ class Auc(Localisation):
     """The chance that a pixel on the mask is hotter than one off it: 0.5 for a random map."""
 
     name = "auc"
+    bounds = (0, 1)
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         assert case.mask is not None
@@ -30,6 +31,10 @@ class AttributionLocalisation(Localisation):
     name = "attribution-localisation"
     weighted: bool = False
     """Divide by the mask's share of the image, so that chance is 1 whatever the fault's size."""
+
+    @property
+    def bounds(self) -> tuple[float, float | None]:  # type: ignore[override]
+        return 0, None if self.weighted else 1
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         assert case.mask is not None

@@ -12,6 +12,7 @@ from xaibench_quantus.bridge import batch, built, evaluate
 
 class Robustness(xaibench.Metric):
     better = "lower"
+    bounds = (0, None)
     category = "robustness"
     needs = ("contrast", "re-explaining")
 

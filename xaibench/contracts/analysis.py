@@ -70,7 +70,21 @@ class Finding:
     details: dict[str, Any] | None = None
 
 
-Output = Text | Table | Figure | Finding
+@dataclass(frozen=True)
+class Gap:
+    """What an analysis did not cover for one kind of finding. It misses a limit on that kind."""
+
+    kind: str
+    reason: str
+    """A clause, such as "there are no training photos to compare with"."""
+    remedy: str
+    """A sentence without its full stop that says how to have it covered."""
+    model: str | None = None
+    classes: Sequence[str] = ()
+    """The classes that were left out, if others were covered. A limit may skip them on purpose."""
+
+
+Output = Text | Table | Figure | Finding | Gap
 
 
 class Analysis(Component):
@@ -82,6 +96,8 @@ class Analysis(Component):
     """What its headline answers. A report without this analysis says that it wasn't asked."""
     findings: ClassVar[tuple[str, ...]] = ()
     """The kinds of finding that it can give, on which a spec may set limits."""
+    counted_verdicts: ClassVar[tuple[str, ...]] = ("confirmed", "suspected")
+    """The verdicts that such a limit counts."""
 
     def check(self, plan: Plan) -> None:
         """Raise `InputError` if the spec lacks its inputs, or `NotApplicable` to be left out."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from xaibench.case import Case
 
 Need = Literal["mask", "contrast", "sensitivity", "re-explaining"]
+Bounds = tuple[float | None, float | None]
 
 
 class Explainer(Component):
@@ -41,6 +42,8 @@ class Metric(Component):
     """A number that judges one map."""
 
     better: ClassVar[Literal["higher", "lower"]]
+    bounds: ClassVar[Bounds] = (None, None)
+    """The least and the greatest possible score, or None. Intervals stay within them."""
     category: ClassVar[str | None] = None
     needs: ClassVar[tuple[Need, ...]] = ()
     """Checked before `score`: a mask that isn't empty, heat that isn't flat, a sensitivity map."""

@@ -45,7 +45,7 @@ def divide(
     evaluation = own["test"] or own["val"]
     validation = own["val"] if own["test"] else []
     used = evaluation if evaluation and not trains else list(items)
-    groups = _merged(items, find_groups(used) if settings.split.keep_groups else [])
+    groups = _merged(items, find_groups(used))
     if not evaluation and not trains:
         return Split(list(items), groups=groups)
 
@@ -131,15 +131,14 @@ def choose_sample(
     labels: dict[str, str | None], wrong: set[str], sample: Sample, seed: int
 ) -> list[str]:
     """From the evaluation photos, by name with their labels."""
-    named, skipped = set(sample.images), {label.casefold() for label in sample.skip_classes}
+    named = set(sample.images)
     taken: Counter[str | None] = Counter()
     ranks = {}
     for name in shuffled(labels, "sample", seed):
         label = labels[name]
         if (
             (not named or name in named)
-            and (not sample.classes or label in sample.classes)
-            and (label or "").casefold() not in skipped
+            and sample.takes_class(label)
             and (sample.only is None or (name in wrong) == (sample.only == "wrong"))
             and (sample.per_class is None or taken[label] < sample.per_class)
         ):

@@ -7,11 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from xaibench.contracts.explanation import Bounds
 from xaibench.errors import InputError, listing
 from xaibench.results import stats
 from xaibench.results.run import Run, open_run
 
 _MOST_FINDINGS = 5
+_MOST_MISSING = 0.02
+"""The share of scores that may be missing, as by default for a limit."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,27 @@ def compare(first: str | Path | Run, second: str | Path | Run) -> Comparison:
         changed.append(moved.assign(model=name, A=moved["predicted_a"], B=moved["predicted"]))
         rows = _paired(a.scores, b.scores, old, new, ["image", "explainer", "metric"])
         rows = rows[~rows["metric"].isin(_redefined(a, b, "metrics"))]
-        scores.append(b.grouped(rows.assign(model=name, value=rows["value"] - rows["value_a"])))
-    summary = stats.summarise(pd.concat(scores), ["model", "metric", "explainer"])
-    summary["verdict"] = [_verdict(b, row) for row in summary.itertuples()]
+        scores.append(
+            b.grouped(
+                rows.assign(
+                    model=name, value_b=rows["value"], value=rows["value"] - rows["value_a"]
+                )
+            )
+        )
+    paired, by = pd.concat(scores, ignore_index=True), ["model", "metric", "explainer"]
+    bounds = {metric: _bounds_of_change(*ends) for metric, ends in b.bounds.items()}
+    summary = stats.summarise(paired, by, bounds=bounds)
+    summary["verdict"] = [
+        _verdict(b, rows, row)
+        for (_, rows), row in zip(paired.groupby(by, sort=False), summary.itertuples(), strict=True)
+    ]
     return Comparison(
         statements, pd.concat(changed)[["model", "image", "label", "A", "B"]], summary
     )
+
+
+def _bounds_of_change(least: float | None, most: float | None) -> Bounds:
+    return (None, None) if least is None or most is None else (least - most, most - least)
 
 
 def _paired(a: pd.DataFrame, b: pd.DataFrame, old: str, new: str, on: list[str]) -> pd.DataFrame:
@@ -87,8 +105,16 @@ def _accuracy(name: str, both: pd.DataFrame) -> Iterator[str]:
     # McNemar's exact test, with each group of photos as one draw.
     net = gain.groupby(known["group"]).sum()
     p = binomtest(int((net > 0).sum()), int((net != 0).sum())).pvalue if net.any() else 1
-    verdict = f"so B is {'better' if (net > 0).sum() > (net < 0).sum() else 'worse'}"
-    verdict = verdict if p < 0.05 else "which chance can explain"
+    gained, lost = (net > 0).sum(), (net < 0).sum()
+    if p >= 0.05:
+        verdict = "which chance can explain"
+    elif (gained - lost) * gain.sum() > 0:
+        verdict = f"so B is {'better' if gained > lost else 'worse'}"
+    else:
+        verdict = (
+            f"yet with each group of photos counted once it gains on {gained} and loses on {lost}, "
+            "so neither is shown to be ahead"
+        )
     yield (
         f"Accuracy goes from {before.mean():.1%} to {after.mean():.1%}: B fixes {(gain > 0).sum()} "
         f"and breaks {(gain < 0).sum()}, {verdict} (p = {p:.2g})."
@@ -124,8 +150,14 @@ def _findings(a: Run, b: Run, old: str, new: str) -> Iterator[str]:
             yield f"And {len(found) - _MOST_FINDINGS} more {where}."
 
 
-def _verdict(run: Run, row: Any) -> str:
+def _verdict(run: Run, pairs: pd.DataFrame, row: Any) -> str:
+    """`row` sums up the paired scores of one model, metric and explainer."""
     if not (row.low > 0 or row.high < 0):
         return "no clear change"
     wants_higher = run.index["metrics"][row.metric]["better"] == "higher"
-    return "better" if (row.mean > 0) == wants_higher else "worse"
+    is_better = (row.mean > 0) == wants_higher
+    # A model must not win by having no score on the photos where it does badly.
+    winner, loser = ("value_b", "value_a") if is_better else ("value_a", "value_b")
+    if (pairs[winner].isna() & pairs[loser].notna()).mean() > _MOST_MISSING:
+        return f"unclear: {'B' if is_better else 'A'} lacks scores"
+    return "better" if is_better else "worse"

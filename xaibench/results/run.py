@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from xaibench.contracts.attribution import Attribution
+from xaibench.contracts.explanation import Bounds
 from xaibench.errors import InputError, nearest
 from xaibench.imaging.pictures import decoded
 from xaibench.results import stats
@@ -86,6 +87,12 @@ class Run:
         missed = [f"Missed: {r['summary']}" for r in self.index["requirements"] if not r["met"]]
         return [*self.index["failures"], *counted, *missed]
 
+    @property
+    def bounds(self) -> dict[str, Bounds]:
+        """Each metric's least and greatest possible score, or None where it declares none."""
+        metrics = self.index["metrics"]
+        return {name: tuple(metrics[name].get("bounds", (None, None))) for name in metrics}
+
     def grouped(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` with a `group` column, so that intervals count photos of one part as one draw."""
         groups = {row["image"]: row["group"] or row["image"] for row in self.index["images"]}
@@ -96,7 +103,8 @@ class Run:
 
     def summary(self) -> pd.DataFrame:
         """The mean of each metric, per model and explainer."""
-        return stats.summarise(self.grouped(self.scores), ["model", "explainer", "metric"])
+        by = ["model", "explainer", "metric"]
+        return stats.summarise(self.grouped(self.scores), by, bounds=self.bounds)
 
     def attribution(self, model: str, explainer: str, image: str) -> Attribution:
         row = self._row("maps", model, explainer, image)

@@ -1,19 +1,26 @@
 """Means and shares with 95% intervals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from xaibench.contracts.explanation import Bounds
+
 _Z = 1.959963984540054
 SUMMARY_COLUMNS = ["n", "left_out", "mean", "sd", "low", "high"]
 
 
-def mean_interval(values: ArrayLike, groups: ArrayLike | None = None) -> tuple[float, float]:
-    """Student's t interval. Values of one group, such as photos of one part, count as one draw."""
+def mean_interval(
+    values: ArrayLike, groups: ArrayLike | None = None, bounds: Bounds = (None, None)
+) -> tuple[float, float]:
+    """Student's t interval. Values of one group, such as photos of one part, count as one draw.
+
+    It is cut off at `bounds`, the least and the greatest possible value.
+    """
     from scipy.special import stdtrit
 
     numbers = np.asarray(values, dtype=float)
@@ -24,8 +31,35 @@ def mean_interval(values: ArrayLike, groups: ArrayLike | None = None) -> tuple[f
     mean = numbers.mean()
     residuals = np.bincount(codes, weights=numbers - mean)
     error = math.sqrt(count / (count - 1) * (residuals**2).sum()) / len(numbers)
-    half_width = stdtrit(count - 1, 0.975) * error
-    return float(mean - half_width), float(mean + half_width)
+    # A large group pulls the mean to itself, and so hides its own residual. It can't be surer than
+    # one draw from the groups' means.
+    sizes = np.bincount(codes)
+    least_error = (residuals / sizes).std(ddof=1) / math.sqrt(_effective_count(sizes))
+    half_width = stdtrit(count - 1, 0.975) * max(error, least_error)
+    low, high = mean - half_width, mean + half_width
+    least, most = bounds
+    if least is not None:
+        low = max(low, min(least, mean))
+    if most is not None:
+        high = min(high, max(most, mean))
+    return float(low), float(high)
+
+
+def _effective_count(sizes: ArrayLike) -> float:
+    """How many independent values a mean over groups of these sizes is worth (Kish)."""
+    return float(np.sum(sizes) ** 2 / np.square(sizes).sum())
+
+
+def grouped_share_interval(hits: ArrayLike, groups: ArrayLike | None = None) -> tuple[float, float]:
+    """Wilson's interval for the share of true values. A group counts as one draw at most."""
+    values = np.asarray(hits, dtype=float)
+    if groups is None or not len(values):
+        return share_interval(values.sum(), len(values))
+    share, codes = values.mean(), pd.factorize(np.asarray(groups))[0]
+    count = _effective_count(np.bincount(codes))
+    if variance := (np.bincount(codes, weights=values - share) ** 2).sum() / len(values) ** 2:
+        count = min(count, share * (1 - share) / variance)
+    return share_interval(share * count, count)
 
 
 def share_interval(hits: float, count: float) -> tuple[float, float]:
@@ -45,16 +79,23 @@ def holm(p_values: ArrayLike) -> np.ndarray:
     return adjusted.clip(max=1)
 
 
-def summarise(rows: pd.DataFrame, by: Sequence[str], value: str = "value") -> pd.DataFrame:
+def summarise(
+    rows: pd.DataFrame,
+    by: Sequence[str],
+    value: str = "value",
+    bounds: Bounds | Mapping[str, Bounds] = (None, None),
+) -> pd.DataFrame:
     """Per combination of `by`: n, how many were left out, the mean, its spread and its interval.
 
     Rows without a value are left out. A `group` column, if there is one, widens the interval.
+    It stays within `bounds`: one pair, or if `by` has "metric", one per metric as in `run.bounds`.
     """
     lines: list[list[Any]] = []
     for labels, part in rows.groupby(list(by), sort=False, dropna=False):
         kept = part[part[value].notna()]
         numbers = kept[value].astype(float)
-        interval = mean_interval(numbers, kept.get("group"))
+        own = bounds[part["metric"].iloc[0]] if isinstance(bounds, Mapping) else bounds
+        interval = mean_interval(numbers, kept.get("group"), own)
         counts = [len(kept), len(part) - len(kept)]
         lines.append([*labels, *counts, numbers.mean(), numbers.std(), *interval])
     return pd.DataFrame(lines, columns=[*by, *SUMMARY_COLUMNS])
@@ -69,13 +110,8 @@ def accuracy(predictions: pd.DataFrame, by: Sequence[str] = ("model",)) -> pd.Da
     labelled = predictions[predictions["label"].notna()]
     for labels, part in labelled.groupby(list(by), sort=False):
         right = part["label"] == part["predicted"]
-        share, count = right.mean(), float(len(part))
-        if "group" in part:
-            variance = ((right - share).groupby(part["group"]).sum() ** 2).sum() / count**2
-            count = (
-                min(count, share * (1 - share) / variance) if variance else part["group"].nunique()
-            )
-        lines.append([*labels, len(part), share, *share_interval(share * count, count)])
+        interval = grouped_share_interval(right, part.get("group"))
+        lines.append([*labels, len(part), right.mean(), *interval])
     return pd.DataFrame(lines, columns=[*by, "n", "accuracy", "low", "high"])
 
 

@@ -32,7 +32,7 @@ def estimate(plan: Plan) -> pd.DataFrame:
     with plan.resolver.activated(), plain_torch():
         photo, reading = _a_photo(plan, sample or split.evaluation)
         # Each photo is read for the survey and for its twins, and most again to be predicted.
-        reads = len(plan.items) * (1 + plan.settings.split.keep_groups) + len(split.evaluation)
+        reads = 2 * len(plan.items) + len(split.evaluation)
         fixed = _START_AND_REPORT + _PER_ANALYSIS * len(plan.analyses)
         rows = [("", "reading and reporting", fixed + reads * reading)]
         for name, entry in plan.models.items():

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from xaibench.case import Subject, call_explainer, seeded
-from xaibench.contracts.analysis import Analysis, Figure, Finding, Output, Table, Text
+from xaibench.contracts.analysis import Analysis, Figure, Finding, Gap, Output, Table, Text
 from xaibench.contracts.attribution import Attribution
 from xaibench.errors import PLUGIN_ERRORS, NotApplicable, Undefined, reason
 from xaibench.forward.classifier import Classifier
@@ -103,8 +103,8 @@ def analyse(run: Run, setting: Setting, host_code: str) -> Iterable[dict[str, An
         return results if read == "results" else plan.resolver.current(read)
 
     for entry in plan.analyses.values():
-        section = {"id": entry.id, "title": entry.component.title or entry.id, "findings": []}
-        section["question"] = entry.component.question
+        section: dict[str, Any] = {"id": entry.id, "title": entry.component.title or entry.id}
+        section |= {"question": entry.component.question, "findings": [], "gaps": []}
         step = f"Analysis: {entry.id}"
         photos.report(step, 0, 1)
         try:
@@ -113,7 +113,8 @@ def analyse(run: Run, setting: Setting, host_code: str) -> Iterable[dict[str, An
             evidence = Evidence(run.folder, run.index, setting, entry.component.name)
             work = partial(_outputs, entry, evidence)
             record = setting.store.get(digest(given, entry.key, entry.id), work, current)
-            stored = {"key": record.key, "findings": record.load()["findings"]}
+            outputs = record.load()
+            stored = {"key": record.key, "findings": outputs["findings"], "gaps": outputs["gaps"]}
             yield section | stored | {"status": "ok", "note": ""}
         except PLUGIN_ERRORS as error:
             status = error.status if isinstance(error, NotApplicable | Undefined) else "failed"
@@ -122,16 +123,18 @@ def analyse(run: Run, setting: Setting, host_code: str) -> Iterable[dict[str, An
 
 
 def _outputs(entry: Entry[Analysis], evidence: Evidence) -> dict[str, Any]:
-    blocks, findings = [], []
+    blocks, findings, gaps = [], [], []
     # Names of a second entry of one analysis must not collide with the first's.
     prefix = "" if entry.id == entry.component.name else f"{entry.id}-"
     with seeded(evidence.seed), figure_style():
         for output in entry.component.analyse(evidence):
             if isinstance(output, Finding):
                 findings.append(_finding(output))
+            elif isinstance(output, Gap):
+                gaps.append(asdict(output) | {"classes": list(output.classes)})
             else:
                 blocks.append(_block(output, prefix))
-    return {"blocks": blocks, "findings": findings}
+    return {"blocks": blocks, "findings": findings, "gaps": gaps}
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
@@ -143,7 +146,9 @@ def _block(output: Output, prefix: str) -> dict[str, Any]:
     if isinstance(output, Text):
         return {"type": "text", **asdict(output)}
     if not isinstance(output, Table | Figure):
-        raise TypeError(f"an analysis yields Text, Table, Figure or Finding, not {type(output)}")
+        raise TypeError(
+            f"an analysis yields Text, Table, Figure, Finding or Gap, not {type(output)}"
+        )
     block = {"name": prefix + output.name, "caption": output.caption, "in_report": output.in_report}
     if isinstance(output, Figure):
         files = figure_files(output.picture, output.photographic)

@@ -121,7 +121,7 @@ class _Loop:
             return list(self.store.get(base, find, self.plan.resolver.current).load())
         except PLUGIN_ERRORS as error:
             failure = f"Finding the photos to keep together failed: {reason(error)}"
-            if self.plan.trains:
+            if self.plan.trains and self.plan.settings.split.keep_groups:
                 # The one failure of a plugin that ends a run, as a split without them could leak.
                 raise InputError(failure) from error
             self.failures.append(failure)

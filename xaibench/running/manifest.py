@@ -59,5 +59,5 @@ def describe_components(plan: Plan, models: dict[str, ReadyModel]) -> dict[str, 
         "synthetic": plan.dataset.is_synthetic(),
         "models": {name: {"classes": model.classifier.classes} for name, model in models.items()},
         "explainers": declared(plan.explainers, "kind", "heat_rule", "control"),
-        "metrics": declared(plan.metrics, "better", "category"),
+        "metrics": declared(plan.metrics, "better", "category", "bounds"),
     }

@@ -33,27 +33,38 @@ class Sample(Parameters):
     only: Literal["wrong", "correct"] | None = None
     """Photos that any model gets wrong, or that all models get right."""
 
+    def takes_class(self, label: str | None) -> bool:
+        """Whether photos of this class may be explained."""
+        skipped = {name.casefold() for name in self.skip_classes}
+        if isinstance(label, str) and label.casefold() in skipped:
+            return False
+        return not self.classes or label in self.classes
+
 
 class Splitting(Parameters):
     """How photos are held out when the dataset has no split of its own."""
 
     holdout: float = Field(0.2, gt=0, lt=1)
     keep_groups: bool = True
-    """Whether twins are looked for, and they and the dataset's groups stay on one side."""
+    """Whether copies, look-alikes and the dataset's groups stay on one side."""
 
 
 class Limit(Parameters):
-    """One requirement: a bound on accuracy, on a metric's mean, or on confirmed findings."""
+    """One requirement: a bound on accuracy, on a metric's mean, or on the number of findings."""
 
     accuracy: float | None = Field(None, ge=0, le=1)
     """The least accuracy."""
     metric: str | None = None
     findings: str | None = None
-    """A kind of finding, whose confirmed ones are counted."""
+    """A kind of finding, whose confirmed and suspected ones are counted."""
     min: float | None = None
     max: float | None = None
     model: str | None = None
     explainer: str | None = None
+    skip_classes: Names = []
+    """Classes that the limit is not about. Any other class that wasn't measured misses it."""
+    max_unmeasured: float = Field(0.02, ge=0, le=1)
+    """The share of the photos that may be skipped, or give no prediction or no score."""
 
     @model_validator(mode="after")
     def _one_subject(self) -> Self:

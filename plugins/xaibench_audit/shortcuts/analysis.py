@@ -20,6 +20,7 @@ from xaibench_audit.wording import counted
 _MOST_CLASSES = 12
 _SHOWN_FIGURES = 4
 _FEW_PHOTOS = 30
+_LEAST_PROPOSING = 3
 _TOO_FEW = (
     f"the photos are too few to test for shortcuts: it takes {LEAST_PHOTOS} unrelated photos of "
     f"one class and {2 * LEAST_PHOTOS} of the others"
@@ -36,6 +37,7 @@ class Shortcuts(xaibench.Analysis):
     title = "Shortcuts"
     question = "Is the model right for the right reasons?"
     findings = ("shortcut",)
+    counted_verdicts = ("confirmed",)
     classes: list[str] = []
     """The classes to audit; by default the twelve with most photos."""
     per_class: int = Field(120, ge=LEAST_PHOTOS)
@@ -76,11 +78,20 @@ class Shortcuts(xaibench.Analysis):
         answers, untested = [], []
         for model_id, model in evidence.models.items():
             owners = owners_of(evidence, model_id)
-            audited, left_out = self._audited(owners, groups)
+            able = self._able(owners, groups)
+            audited = sorted(able if self.classes else able[:_MOST_CLASSES])
+            if not audited:
+                untested.append(model_id)
+                outputs.append(xaibench.Gap("shortcut", _TOO_FEW, "Add photos", model_id))
+                continue
+            pool = Pool(evidence, model_id, owners, groups, audited, self.per_class)
+            beyond = [name for name in able if name not in audited]
+            audited = [name for name in audited if _can_propose(pool, name)]
+            left_out = [name for name in self.classes or model.classes if name not in audited]
+            outputs += _gaps(model_id, [name for name in left_out if name not in beyond], beyond)
             if not audited:
                 untested.append(model_id)
                 continue
-            pool = Pool(evidence, model_id, owners, groups, audited, self.per_class)
             screened = list(self._screened(pool, audited))
             tested = [trial.try_out(pool, one, self.trials) for one in trial.shortlist(screened)]
             results = trial.judge(tested, self.least_effect)
@@ -97,26 +108,21 @@ class Shortcuts(xaibench.Analysis):
         if rows:
             yield from _tables(rows, self.least_effect)
 
-    def _audited(
-        self, owners: dict[str, str], groups: dict[str, str]
-    ) -> tuple[list[str], list[str]]:
-        """The classes that are audited, and those that are left out."""
+    def _able(self, owners: dict[str, str], groups: dict[str, str]) -> list[str]:
+        """The wanted classes that have enough photos, by default the largest first."""
         families = {(owner, groups.get(name, name)) for name, owner in owners.items()}
         sizes = Counter(owner for owner, _ in sorted(families))
         total = len({group for _, group in families})
-        wanted = self.classes or [name for name, _ in sizes.most_common()]
-        able = [name for name in wanted if LEAST_PHOTOS <= sizes[name] <= total - 2 * LEAST_PHOTOS]
-        audited = sorted(set(able if self.classes else able[:_MOST_CLASSES]))
-        return audited, [name for name in wanted if name not in audited]
+        wanted = sorted(set(self.classes)) or [name for name, _ in sizes.most_common()]
+        return [name for name in wanted if LEAST_PHOTOS <= sizes[name] <= total - 2 * LEAST_PHOTOS]
 
     def _screened(self, pool: Pool, audited: list[str]) -> Iterator[trial.Screened]:
         looks, step = Looks(pool), f"{pool.model_id}: looking for shortcuts"
         for done, name in enumerate(audited):
             pool.evidence.photos.report(step, done, len(audited))
             target = pool.target(pool.model.classes.index(name))
-            if min(len(target.proposing.others), len(pool.unrelated(target.proposing.own))) >= 3:
-                cues = [*self._local_cues(pool, target), *looks.cues(target)]
-                yield from (trial.screen(pool, target, cue) for cue in cues)
+            cues = [*self._local_cues(pool, target), *looks.cues(target)]
+            yield from (trial.screen(pool, target, cue) for cue in cues)
         pool.evidence.photos.report(step, len(audited), len(audited))
 
     def _local_cues(self, pool: Pool, target: Target) -> Iterator[Cue]:
@@ -129,6 +135,21 @@ class Shortcuts(xaibench.Analysis):
         yield from regions.spot_cues(pool, target, spots)
         yield from regions.border_cues(pool, target)
         yield from regions.background_cues(pool, target)
+
+
+def _can_propose(pool: Pool, name: str) -> bool:
+    side = pool.target(pool.model.classes.index(name)).proposing
+    return min(len(side.others), len(pool.unrelated(side.own))) >= _LEAST_PROPOSING
+
+
+def _gaps(model_id: str, too_small: list[str], too_many: list[str]) -> Iterator[xaibench.Gap]:
+    if too_small:
+        remedy = "Add photos, or name the classes to audit in the analysis's `classes`"
+        yield xaibench.Gap("shortcut", _TOO_FEW, remedy, model_id, too_small)
+    if too_many:
+        reason = f"only the {_MOST_CLASSES} largest classes are audited by default"
+        remedy = "Name all classes to audit in the analysis's `classes`"
+        yield xaibench.Gap("shortcut", reason, remedy, model_id, too_many)
 
 
 def _groups(evidence: xaibench.Evidence, links: list[tuple[str, str]]) -> dict[str, str]:

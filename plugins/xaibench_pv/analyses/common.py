@@ -83,7 +83,7 @@ def metric_outputs(
 ) -> Iterator[xaibench.Output]:
     """One metric per model and per model and class, beside its controls and the paper."""
     component = evidence.plan.metrics[metric].component
-    by_model = xaibench.summarise(rows, ["model", "explainer"])
+    by_model = xaibench.summarise(rows, ["model", "explainer"], bounds=component.bounds)
     own = by_model["explainer"] == explainer
     for column, figure in (("mean", component.name), ("sd", f"{component.name}_sd")):
         values = published_column(evidence.plan, by_model["model"], figure).where(own)
@@ -93,7 +93,9 @@ def metric_outputs(
     yield xaibench.Table(stem, by_model, f"{meaning} Intervals are at 95%.")
 
     by_class = xaibench.summarise(
-        rows.sort_values("class", kind="stable"), ["class", "model", "explainer"]
+        rows.sort_values("class", kind="stable"),
+        ["class", "model", "explainer"],
+        bounds=component.bounds,
     )
     yield xaibench.Table(f"{stem}-by-class", by_class, in_report=False)
     if rows["value"].notna().any():

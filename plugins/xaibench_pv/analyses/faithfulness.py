@@ -54,7 +54,7 @@ def paired_lead(rows: pd.DataFrame, explainer: str) -> pd.DataFrame:
         own, on=["model", "image"], suffixes=("_control", "")
     )
     pairs = pairs.assign(value=pairs["value"] - pairs["value_control"], control=pairs["explainer"])
-    return xaibench.summarise(pairs, ["model", "control"])
+    return xaibench.summarise(pairs, ["model", "control"], bounds=(-2, 2))
 
 
 def _against_controls(rows: pd.DataFrame, explainer: str) -> Iterator[xaibench.Output]:
@@ -135,7 +135,7 @@ def _completeness_and_galleries(
         "Completeness error: how far a map's sum is from the change in the explained score, in "
         "that score's units."
     )
-    summary = xaibench.summarise(evidence.grouped(rows), ["model"])
+    summary = xaibench.summarise(evidence.grouped(rows), ["model"], bounds=(0, None))
     yield xaibench.Table("integrated-gradients-completeness", summary, caption)
 
     correct = rows[rows["class"] == rows["predicted"]]

@@ -15,16 +15,20 @@ def summary(fits: pd.DataFrame) -> pd.DataFrame:
         "low_r2_share": low.where(fits["r2"].notna()),
         "high_k_share": fits["superpixels"] > fits["superpixels"].quantile(0.9),
     }
+    ranges = {"r2": (None, 1), "confidence": (0, 1), "superpixels": (1, None)}
     parts = [
-        xaibench.summarise(fits, ["model"], column).assign(figure=column)
-        for column in ("r2", "confidence", "superpixels")
+        xaibench.summarise(fits, ["model"], column, bounds).assign(figure=column)
+        for column, bounds in ranges.items()
     ]
     tenth = fits.groupby("model", sort=False)["r2"].quantile(0.1).to_numpy()
     parts.insert(1, parts[0][["model", "n", "left_out"]].assign(figure="r2_p10", mean=tenth))
     for figure, flags in shares.items():
-        part = xaibench.summarise(fits.assign(flag=flags.astype(float)), ["model"], "flag")
-        pairs = zip(part["mean"], part["n"], strict=True)
-        part[["low", "high"]] = [xaibench.share_interval(share * n, n) for share, n in pairs]
+        flagged = fits.assign(flag=flags.astype(float))
+        part = xaibench.summarise(flagged, ["model"], "flag")
+        known = (rows.dropna(subset="flag") for _, rows in flagged.groupby("model", sort=False))
+        part[["low", "high"]] = [
+            xaibench.grouped_share_interval(rows["flag"], rows.get("group")) for rows in known
+        ]
         parts.append(part.assign(figure=figure))
     table = pd.concat(parts, ignore_index=True).rename(columns={"mean": "value"})
     return table[["figure", "model", "n", "left_out", "value", "low", "high"]]

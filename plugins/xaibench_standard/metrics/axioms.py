@@ -19,6 +19,7 @@ class Completeness(xaibench.Metric):
 
     name = "completeness"
     better = "lower"
+    bounds = (0, 1)
     category = "axiomatic"
     needs = ("contrast",)
     baseline: xaibench.Fill | None = None
@@ -56,6 +57,7 @@ class NonSensitivity(Hiding):
 
     name = "non-sensitivity"
     better = "lower"
+    bounds = (0, 1)
     category = "axiomatic"
     tolerance: float = Field(0.05, gt=0, lt=1)
     """Negligible means below this share of the largest among the cells."""
@@ -75,6 +77,7 @@ class InputInvariance(xaibench.Metric):
 
     name = "input-invariance"
     better = "lower"
+    bounds = (0, 1)
     category = "axiomatic"
     needs = ("contrast", "re-explaining")
     shift: float = Field(0.2, gt=0, le=1)

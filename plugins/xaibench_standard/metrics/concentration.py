@@ -19,6 +19,7 @@ class Entropy(Concentration):
 
     name = "entropy"
     better = "lower"
+    bounds = (0, None)
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         heat = attribution.heat_at(self.size).double()
@@ -30,6 +31,7 @@ class Hoyer(Concentration):
 
     name = "hoyer"
     better = "higher"
+    bounds = (0, 1)
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         heat = attribution.heat_at(self.size).double()

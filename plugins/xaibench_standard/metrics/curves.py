@@ -47,6 +47,7 @@ class Deletion(Curve):
 
     name = "deletion"
     better = "lower"
+    bounds = (0, 1)
     restores = False
 
 
@@ -55,6 +56,7 @@ class Insertion(Curve):
 
     name = "insertion"
     better = "higher"
+    bounds = (0, 1)
     restores = True
 
 
@@ -66,6 +68,7 @@ class FaithfulnessGap(xaibench.Metric):
 
     name = "faithfulness-gap"
     better = "higher"
+    bounds = (-1, 1)
     category = "faithfulness"
     needs = ("contrast",)
     steps: PositiveInt | None = None

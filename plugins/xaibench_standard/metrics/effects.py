@@ -21,6 +21,7 @@ class FaithfulnessEstimate(Hiding):
 
     name = "faithfulness-estimate"
     better = "higher"
+    bounds = (-1, 1)
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         cells = self.cells(case)
@@ -29,6 +30,7 @@ class FaithfulnessEstimate(Hiding):
 
 class HidingAtRandom(Hiding):
     better = "higher"
+    bounds = (-1, 1)
     grid: int = Field(14, ge=2)
     """The image is cut into grid × grid cells, of at least one pixel."""
 
@@ -90,6 +92,10 @@ class Infidelity(Hiding):
     """Give the map its best positive scale, and divide by the error of predicting no drop.
     The score then lies in [0, 1], and explainers of different scales compare."""
 
+    @property
+    def bounds(self) -> tuple[float, float | None]:  # type: ignore[override]
+        return 0, 1 if self.normalise else None
+
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         cells, values = self.cells(case), attribution.values
         if attribution.kind == "sensitivity":
@@ -110,6 +116,7 @@ class MonotonicityCorrelation(OnGrid):
 
     name = "monotonicity-correlation"
     better = "higher"
+    bounds = (-1, 1)
     levels: PositiveInt = 2
     """How many grey levels each cell takes."""
 

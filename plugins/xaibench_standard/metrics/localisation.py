@@ -14,6 +14,7 @@ class Iou(xaibench.Metric):
 
     name = "iou"
     better = "higher"
+    bounds = (0, 1)
     category = "localisation"
     needs = ("mask", "contrast")
     fraction: float = Field(0.1, gt=0, lt=1)

@@ -12,6 +12,7 @@ class OnMask(xaibench.Metric):
     """The share of some weight per pixel that lies on the mask, from 0 to 1."""
 
     better = "higher"
+    bounds = (0, 1)
     category = "localisation"
     needs = ("mask", "contrast")
 

@@ -26,6 +26,7 @@ class RandomLogit(Randomisation):
 
     name = "random-logit"
     better = "lower"
+    bounds = (-1, 1)
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         others = [index for index in range(len(case.model.classes)) if index != case.target]
@@ -50,6 +51,7 @@ class ModelRandomisation(Randomisation):
 
     name = "model-randomisation"
     better = "lower"
+    bounds = (0, 1)
     steps: PositiveInt = 4
     """The layers are randomised in this many equal parts, each on top of those before."""
     similarity: Literal["spearman", "ssim"] = "spearman"
@@ -119,6 +121,7 @@ class EfficientMprt(Randomisation):
 
     name = "efficient-mprt"
     better = "higher"
+    bounds = (-1, None)
     bins: int = Field(100, ge=2)
     """Equal bins between the map's least and greatest value."""
 

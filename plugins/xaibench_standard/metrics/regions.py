@@ -40,6 +40,7 @@ class Selectivity(Hiding):
 
     name = "selectivity"
     better = "lower"
+    bounds = (0, 1)
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         curve = removal_curve(case, attribution.heat, self.cells(case), self.fill)
@@ -51,6 +52,7 @@ class RegionPerturbation(Hiding):
 
     name = "region-perturbation"
     better = "higher"
+    bounds = (-1, 1)
     grid: int = Field(16, ge=2)
     """The image is cut into grid × grid cells, of at least one pixel."""
     regions: PositiveInt = 40
@@ -69,6 +71,7 @@ class Irof(xaibench.Metric):
 
     name = "irof"
     better = "higher"
+    bounds = (None, 1)
     category = "faithfulness"
     needs = ("contrast",)
     segments: int = Field(64, ge=2)
@@ -102,6 +105,7 @@ class Monotonicity(xaibench.Metric):
 
     name = "monotonicity"
     better = "higher"
+    bounds = (-1, 1)
     category = "faithfulness"
     needs = ("contrast",)
     steps: int = Field(20, ge=2)

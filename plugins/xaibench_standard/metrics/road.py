@@ -20,6 +20,7 @@ class Road(xaibench.Metric):
 
     name = "road"
     better = "lower"
+    bounds = (0, 1)
     category = "faithfulness"
     needs = ("contrast",)
     fractions: list[Annotated[float, Field(gt=0, lt=1)]] = Field(

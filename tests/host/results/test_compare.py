@@ -77,3 +77,20 @@ def test_a_finding_is_said_to_be_gone_new_or_still_there(tmp_path):
         "Confirmed only in B: c",
         "Confirmed in A, and now in B: b",
     ]
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_no_model_is_ahead_if_photos_and_groups_disagree(tmp_path, swapped):
+    run = xaibench.run(write_spec(tmp_path))
+    images = [{"image": str(n), "group": "lot" if n >= 8 else None} for n in range(20)]
+
+    def right_on(numbers):
+        rows = [
+            {"model": "net", "image": str(n), "label": "a", "predicted": "ba"[n in numbers]}
+            for n in range(20)
+        ]
+        return xaibench.Run(run.folder, run.index | {"images": images, "predictions": rows})
+
+    runs = [right_on(range(8, 20)), right_on(range(8))]
+    said = " ".join(xaibench.compare(*(reversed(runs) if swapped else runs)).statements)
+    assert "neither is shown to be ahead" in said

@@ -35,3 +35,14 @@ def test_a_mean_says_how_many_it_left_out():
 def test_holm_against_a_hand_worked_case():
     assert xaibench.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
     assert xaibench.holm([0.6, 0.7]).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("copies", [2, 30, 1000])
+def test_copies_of_one_photo_narrow_no_interval(copies):
+    values, sizes = np.array([0.5, 0.1, 0.9, 0.3, 0.7]), [copies, 1, 1, 1, 1]
+    groups = np.arange(5).repeat(sizes)
+    low, high = xaibench.mean_interval(values.repeat(sizes), groups)
+    alone = xaibench.mean_interval(values)
+    assert low < alone[0] < alone[1] < high
+    perfect = xaibench.grouped_share_interval(np.ones(len(groups)), groups)
+    assert perfect[0] < xaibench.share_interval(5, 5)[0]

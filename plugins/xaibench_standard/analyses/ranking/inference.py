@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
+import xaibench
+
 FEWEST_GROUPS = 5
 """Below this, resampling says nothing about the spread."""
 _RESAMPLES = 2000
@@ -25,8 +27,6 @@ def bootstrap_intervals(
     Studentising keeps the coverage on few, skewed scores, where plain percentiles are too narrow.
     Neither side is narrower than Student's, which keeps it on scores with few distinct values.
     """
-    from scipy.special import stdtrit
-
     table = pd.DataFrame(values)
     means = table.mean().to_numpy()
     sums, counts = group_totals(values - means, groups)
@@ -39,8 +39,10 @@ def bootstrap_intervals(
         error = np.sqrt((sums**2).sum(0)) / counts.sum(0)
     tail = round(0.025 * _RESAMPLES) - 1
     scored = (counts > 0).sum(0)
-    student = stdtrit(scored - 1, 0.975) * np.sqrt(scored / (scored - 1).clip(min=1))
-    reach = np.maximum([pivots[-1 - tail], -pivots[tail]], student) * error
+    reach = np.array([pivots[-1 - tail], -pivots[tail]]) * error
+    for column, known in enumerate(~np.isnan(values).T):
+        low, high = xaibench.mean_interval(values[known, column], groups[known])
+        reach[:, column] = np.fmax(reach[:, column], (high - low) / 2)
     ends = means + reach * [[-1], [1]]
     # A resample of equal values has no spread, and would put an end at infinity.
     ends = ends.clip(table.min().to_numpy(), table.max().to_numpy())
