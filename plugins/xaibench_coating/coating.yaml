@@ -4,7 +4,7 @@ dataset:
   size: 896
   source: {use: synthetic-rings, per_class: 50, size: 1024}
 models:
-  - {use: pooled-resnet, id: resnet50, size: 896, train: {use: head, balance: true}}
+  - {use: pooled-resnet, id: resnet50, size: 896, interpolation: float-bilinear, train: {use: head, balance: true}}
 explainers:
   - {use: gradient, output: probability}
   - {use: deconvnet, output: probability}

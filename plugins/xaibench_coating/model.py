@@ -23,17 +23,22 @@ class PooledResnet(xaibench.Model):
     """One of timm's ResNets."""
     size: xaibench.Size = (896, 896)
     """Height and width."""
+    interpolation: xaibench.Interpolation = "bilinear"
+    """How the whole photo is stretched to that size."""
     pretrained: bool = True
     """Whether to download the published weights; `weights` replaces them."""
     weights: Path | None = None
     """Your own checkpoint of this network."""
+    weights_key: str | None = None
+    """Which set of weights, where the checkpoint holds several, such as model_ema."""
     classes: list[str] | None = None
-    """In output order; by default the dataset's, sorted."""
+    """In output order; by default the checkpoint's, else the dataset's."""
 
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         from timm.models import ResNet
 
-        network = xaibench.resolve("model", {"use": "timm", **dict(self)}).build(classes)
+        entry = {"use": "timm", "resize": "stretch", **dict(self)}
+        network = xaibench.resolve("model", entry).build(classes)
         module = network.module
         if not isinstance(module, ResNet):
             message = f"'{self.arch}' is no ResNet. For other networks, `use: timm` takes a `size`."

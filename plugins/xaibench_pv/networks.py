@@ -1,11 +1,15 @@
 """The paper's networks. It gives their kinds of layer; the widths are our choice."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 import xaibench
+
+# Whole photos, with no rounding after the resize: the study's results were measured so.
+_GEOMETRY: dict[str, Any] = {"resize": "stretch", "interpolation": "float-bilinear"}
 
 
 class DenseHead(xaibench.Model):
@@ -49,7 +53,7 @@ class Baseline(DenseHead):
             nn.Flatten(),
             self.dense_layers(second * cells, classes),
         )
-        preprocessing = xaibench.Preprocessing(size=self.size, mean=(0,), std=(1,))
+        preprocessing = xaibench.Preprocessing(size=self.size, mean=(0,), std=(1,), **_GEOMETRY)
         return xaibench.Network(module, preprocessing, classes, head=str(len(module) - 1))
 
 
@@ -77,7 +81,9 @@ class Transfer(DenseHead):
 
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         entry = {"use": "timm", "arch": self.arch, "pretrained": self.pretrained, "size": self.size}
-        published = xaibench.resolve("model", entry | {"train": self.train}).build(classes)
+        published = xaibench.resolve("model", entry | _GEOMETRY | {"train": self.train}).build(
+            classes
+        )
         backbone = published.module
         backbone.reset_classifier(0)
         if hasattr(backbone, "pre_logits"):  # VGG's two large dense layers

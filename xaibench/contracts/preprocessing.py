@@ -43,6 +43,8 @@ class Preprocessing(Parameters):
     albumentations; uint8- and float- are torchvision on such a tensor."""
     crop_rounding: CropRounding = "nearest"
     """How a crop's offset is rounded: nearest in torchvision and timm, down in most others."""
+    fill: Mean = (0,)
+    """The colour of a letterbox's padding, as RGB in [0, 1]."""
     channels: Channels = "rgb"
     """What the network takes."""
     mean: Mean
@@ -68,15 +70,21 @@ class Preprocessing(Parameters):
         count = 1 if self.channels == "grey" else 3
         if not {len(self.mean), len(self.std)} <= {1, count}:
             raise ValueError(f"with channels: {self.channels}, mean and std need {count} value(s)")
+        if len(self.fill) not in (1, 3) or not all(0 <= value <= 1 for value in self.fill):
+            raise ValueError("fill needs one or three values from 0 to 1")
         return self
 
     def fit(self, photo: Photo) -> Photo:
         """The photo at the network's size, its masks following the same geometry."""
         grey = self.channels == "grey" and len(photo.image) == 3
         image = resample(photo.image, self._scaled_size(photo.image), self.interpolation, grey)
+        fitted = self._centred(image).expand(len(photo.image), -1, -1).contiguous()
+        if any(self.fill):
+            inside = self._centred(image.new_ones(image.shape[1:])).bool()
+            fitted = fitted.where(inside, fitted.new_tensor(self.fill).view(-1, 1, 1))
         return replace(
             photo,
-            image=self._centred(image).expand(len(photo.image), -1, -1).contiguous(),
+            image=fitted,
             mask=None if photo.mask is None else self._fit_mask(photo.mask),
             regions={name: self._fit_mask(mask) for name, mask in photo.regions.items()},
         )

@@ -24,11 +24,14 @@ Interpolation = Literal[
     "opencv-nearest",
     "uint8-bilinear",
     "uint8-bicubic",
+    "uint8-nearest",
+    "uint8-nearest-exact",
+    "uint8-lanczos",
     "float-bilinear",
 ]
 _LUMA = (0.299, 0.587, 0.114)
 # So many values are converted at a time, which keeps the work in the processor's cache.
-_CHUNK = 1 << 16
+_CHUNK = 1 << 17
 
 
 def resample(
@@ -80,7 +83,8 @@ def _grey(planes: np.ndarray, interpolation: Interpolation) -> np.ndarray:
 
 
 def _resized(planes: np.ndarray, size: tuple[int, int], interpolation: Interpolation) -> Tensor:
-    library, _, method = interpolation.upper().rpartition("-")
+    library, _, method = interpolation.upper().partition("-")
+    method = method.replace("-", "_") or library
     if library == "OPENCV":
         cv2 = opencv()
         flag = getattr(cv2, f"INTER_{method}")

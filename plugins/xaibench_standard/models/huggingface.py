@@ -1,23 +1,25 @@
 """Image classifiers from Hugging Face transformers."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
+from torch import Tensor, nn
 
 import xaibench
-from xaibench_standard.models.published import PublishedModel, published_classes
-from xaibench_standard.models.weights import load_weights
+from xaibench_standard.models.checkpoint import Checkpoint, class_order
+from xaibench_standard.models.processor import read_colours, read_geometry
+from xaibench_standard.models.published import PublishedModel, last_layer, published_classes
+from xaibench_standard.models.weights import State, load_weights
 
 
 class HuggingFaceModel(PublishedModel):
     """A transformers image classifier, by its name on the Hub or from a folder.
 
-    Its image processor gives size, mean, std and channel order. Code in a repository is never run.
+    Its image processor gives the preprocessing. Code in a repository is never run.
     """
 
     name = "huggingface"
@@ -34,31 +36,59 @@ class HuggingFaceModel(PublishedModel):
             raise xaibench.InputError("Give either `repo` or `folder`.")
 
     def build(self, classes: Sequence[str]) -> xaibench.Network:
-        from transformers import AutoConfig, AutoModelForImageClassification
+        from transformers import AutoConfig
 
         with _quietly():
             config = self._load(AutoConfig)
-            words = [str(config.id2label[index]) for index in range(config.num_labels)]
-            unnamed = all(re.fullmatch(r"LABEL_\d+", word) for word in words)
-            if self.train or self.weights:
-                names = self.own_classes(classes)
-                config.num_labels = len(names)
-            elif unnamed or len(words) == 1:
-                names = self.own_classes(classes)
+            if self.weights:
+                module, names = self._with_own_weights(config, Checkpoint(self.weights), classes)
             else:
-                names = self.classes or published_classes(words, classes)
-            module, report = self._load(
-                AutoModelForImageClassification,
-                config=config,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,
-            )
-            preprocessing = self._preprocessing()
-        if self.weights:
-            load_weights(module, self.weights)
+                module, names = self._as_saved(config, classes)
+            return xaibench.Network(module, self._preprocessing(), names)
+
+    def _as_saved(self, config: Any, classes: Sequence[str]) -> tuple[nn.Module, Sequence[str]]:
+        from transformers import AutoModelForImageClassification
+
+        if self.train:
+            names = self.own_classes(classes)
+            config.num_labels = len(names)
         else:
-            self._check_complete(report, module.base_model_prefix)
-        return xaibench.Network(module, preprocessing, names)
+            names = self.classes or _named_classes(config, classes) or self.own_classes(classes)
+        module, report = self._load(
+            AutoModelForImageClassification,
+            config=config,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+        self._check_complete(report, module.base_model_prefix)
+        return module, names
+
+    def _with_own_weights(
+        self, config: Any, checkpoint: Checkpoint, classes: Sequence[str]
+    ) -> tuple[nn.Module, Sequence[str]]:
+        from transformers import AutoModelForImageClassification
+
+        create = partial(AutoModelForImageClassification.from_config, trust_remote_code=False)
+        module = create(config)
+        head = last_layer(module)
+        outputs = checkpoint.outputs(head)
+        names: Sequence[str] = self.saved_classes(checkpoint, classes)
+        if not names and outputs == config.num_labels and not self.train:
+            names = _named_classes(config, classes)
+        names = published_classes(names or self.own_classes(classes), classes)
+        count = 1 if outputs == 1 else len(names)
+        if count != config.num_labels:
+            config.num_labels = count
+            module = create(config)
+        load_weights(
+            module.float(),
+            checkpoint,
+            self.weights_key,
+            classifier=(f"{head}.",),
+            will_train=self.train is not None,
+            rename=partial(_renamed, module),
+        )
+        return module, names
 
     def _load(self, loader: Any, **options: Any) -> Any:
         source = str(self.folder or self.repo)
@@ -79,7 +109,6 @@ class HuggingFaceModel(PublishedModel):
             )
 
     def _preprocessing(self) -> xaibench.Preprocessing:
-        """Read from what the processor does to plain colours, as each spells its settings anew."""
         from transformers import AutoImageProcessor
 
         if self.folder and not any(self.folder.glob("*processor_config.json")):
@@ -88,14 +117,40 @@ class HuggingFaceModel(PublishedModel):
             raise xaibench.InputError(
                 f"{self.folder} has no image processor: save it there, or give size, mean and std."
             )
-        colours = [Image.new("RGB", (256, 256), colour) for colour in ("black", "white", "red")]
-        pixels = self._load(AutoImageProcessor)(colours, return_tensors="pt")["pixel_values"]
-        size = pixels.shape[2:]
-        black, white, red = pixels[:, :, size[0] // 2, size[1] // 2].double()
-        channels: xaibench.Channels = "bgr" if torch.isclose(red[-1], white[-1]) else "rgb"
-        std = 1 / (white - black)
-        mean, std = (values.round(decimals=6).tolist() for values in (-black * std, std))
-        return self.preprocessing(tuple(size), mean, std, channels)
+        processor = self._load(AutoImageProcessor)
+        found = read_colours(processor)
+        # Training starts anew, and a crop would hide faults near the edges from it.
+        geometry = {} if self.train else read_geometry(processor, found)
+        if geometry is None and not (self.resize or self.short_side):
+            raise xaibench.InputError(
+                f"{type(processor).__name__} resizes photos in a way that can't be reproduced "
+                "exactly. Choose the nearest with `size`, `resize` and `short_side`."
+            )
+        return self.preprocessing(found.size, found.mean, found.std, found.channels, geometry)
+
+
+def _named_classes(config: Any, classes: Sequence[str]) -> Sequence[str]:
+    words = class_order(config.id2label, classes)
+    return published_classes(words, classes) if words else []
+
+
+def _renamed(module: Any, state: State) -> dict[str, Tensor]:
+    """Under today's keys. transformers renames layers, and translates only as it loads them."""
+    loaded, report = type(module).from_pretrained(
+        None,
+        config=module.config,
+        state_dict=dict(state),
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+    )
+    # What transformers made up or dropped is restored, for `load_weights` to name.
+    renamed = {k: v for k, v in loaded.state_dict().items() if k not in report["missing_keys"]}
+    for misfit in report["mismatched_keys"]:
+        if isinstance(misfit, str):
+            renamed.pop(misfit, None)
+        else:
+            renamed[misfit[0]] = torch.zeros(misfit[1])
+    return renamed | {key: torch.zeros(()) for key in report["unexpected_keys"]}
 
 
 @contextmanager

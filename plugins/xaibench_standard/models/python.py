@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 import xaibench
+from xaibench_standard.models.checkpoint import Checkpoint
 from xaibench_standard.models.own import OwnModel
 from xaibench_standard.models.weights import load_weights
 
@@ -21,6 +22,8 @@ class PythonModel(OwnModel):
     """Keyword arguments for the factory."""
     weights: Path | None = None
     """A safetensors file, or a checkpoint from torch.save."""
+    weights_key: str | None = None
+    """Which set of weights, where the checkpoint holds several, such as model_ema."""
 
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         module = self.factory.load()(**self.args)
@@ -28,5 +31,7 @@ class PythonModel(OwnModel):
             message = f"The factory returned a {type(module).__name__}, not a torch.nn.Module."
             raise xaibench.InputError(message, ("factory",))
         if self.weights:
-            load_weights(module, self.weights)
+            checkpoint = Checkpoint(self.weights)
+            load_weights(module, checkpoint, self.weights_key)
+            classes = self.classes or checkpoint.classes(classes) or classes
         return self.network(module, classes)

@@ -6,7 +6,8 @@ from typing import Any
 from torch import nn
 
 import xaibench
-from xaibench_standard.models.published import PublishedModel, published_classes
+from xaibench_standard.models.checkpoint import Checkpoint
+from xaibench_standard.models.published import PublishedModel, last_layer, published_classes
 from xaibench_standard.models.weights import load_weights
 
 _AUXILIARY_HEADS = {"inception_v3": ("AuxLogits.",), "googlenet": ("aux1.", "aux2.")}
@@ -30,7 +31,19 @@ class TorchvisionModel(PublishedModel):
 
         published = self._published()
         transform = published.transforms()
-        preprocessing = self.preprocessing(transform.crop_size * 2, transform.mean, transform.std)
+        geometry = {
+            "resize": "crop",
+            "short_side": transform.resize_size[0],
+            "interpolation": transform.interpolation.value,
+        }
+        unchanged = self.pretrained and not (self.weights or self.train)
+        preprocessing = self.preprocessing(
+            transform.crop_size * 2,
+            transform.mean,
+            transform.std,
+            geometry=geometry if unchanged else None,
+        )
+        checkpoint = Checkpoint(self.weights) if self.weights else None
         if self.pretrained and not self.weights:
             module = get_model(self.arch, weights=published, **self.args)
             names = self.classes or published_classes(published.meta["categories"], classes)
@@ -38,7 +51,7 @@ class TorchvisionModel(PublishedModel):
                 names = self.own_classes(classes)
                 _replace_classifier(module, len(names))
         else:
-            names = self.own_classes(classes)
+            names = self.saved_classes(checkpoint, classes) or self.own_classes(classes)
             args: dict[str, Any] = {"num_classes": len(names)}
             if self.arch in _AUXILIARY_HEADS:
                 # Fine-tuning starts from the published form, which transforms its input.
@@ -46,8 +59,15 @@ class TorchvisionModel(PublishedModel):
             if self.arch.startswith("vit_"):
                 args["image_size"] = preprocessing.size[0]
             module = get_model(self.arch, **args | self.args)
-        if self.weights:
-            load_weights(module, self.weights, _AUXILIARY_HEADS.get(self.arch, ()))
+        if checkpoint:
+            load_weights(
+                module,
+                checkpoint,
+                self.weights_key,
+                unused=_AUXILIARY_HEADS.get(self.arch, ()),
+                classifier=(f"{last_layer(module)}.",),
+                will_train=self.train is not None,
+            )
         return xaibench.Network(module, preprocessing, names)
 
     def _published(self) -> Any:
@@ -64,8 +84,8 @@ class TorchvisionModel(PublishedModel):
 
 
 def _replace_classifier(module: nn.Module, count: int) -> None:
-    kinds = nn.Linear | nn.Conv2d  # SqueezeNet ends in a convolution
-    name, last = [pair for pair in module.named_modules() if isinstance(pair[1], kinds)][-1]
+    name = last_layer(module)
+    last: Any = module.get_submodule(name)
     width = last.weight.shape[1]
     new = nn.Linear(width, count) if isinstance(last, nn.Linear) else nn.Conv2d(width, count, 1)
     module.set_submodule(name, new)

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
+from torchvision.transforms.functional import normalize, to_pil_image, to_tensor
 
 import xaibench
 from support import photo_folder, smooth_images
@@ -80,3 +82,43 @@ def test_a_folder_without_a_processor_needs_its_values():
 def test_it_takes_one_source():
     with pytest.raises(xaibench.InputError, match="either"):
         xaibench.resolve("model", "huggingface")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("ViT", {"size": SIZE}),
+        ("ConvNext", {"size": {"shortest_edge": 24}}),
+        ("DeiT", {"size": {"height": 31, "width": 31}, "crop_size": SIZE}),
+        ("Bit", {"size": {"shortest_edge": 27}, "crop_size": SIZE}),
+        ("Levit", {"size": {"shortest_edge": 24}, "crop_size": SIZE}),
+        ("PoolFormer", {"size": {"shortest_edge": 24}, "crop_size": SIZE}),
+        ("EfficientNet", {"size": SIZE, "resample": 0}),
+    ],
+)
+def test_the_same_pixels_as_the_processor(name, options):
+    saved(getattr(transformers, f"{name}ImageProcessor")(**options))
+    processor, given = transformers.AutoImageProcessor.from_pretrained("net"), built().preprocessing
+    for shape in [(50, 77), (91, 40), (27, 31)]:
+        picture = to_pil_image(torch.rand(3, *shape))
+        fitted = normalize(
+            given.fit(xaibench.Photo(to_tensor(picture))).image, given.mean, given.std
+        )
+        expected = processor(picture, return_tensors="pt")["pixel_values"][0]
+        torch.testing.assert_close(fitted, expected, atol=1e-4, rtol=0)
+
+
+def test_other_weights_under_either_keys_keep_the_classes():
+    net, _ = saved()
+    as_saved = {key: value.clone() for key, value in load_file("net/model.safetensors").items()}
+    saved()
+    for state in (net.state_dict(), as_saved):
+        torch.save({"model": state}, "other.pt")
+        network = built(weights="other.pt")
+        assert list(network.classes) == ["c", "a", "b"]
+        torch.testing.assert_close(network.module.state_dict(), net.state_dict())
+    saved(labels=("x", "y"))
+    assert list(built(weights="other.pt").classes) == ["a", "b", "c"]
+    torch.save({k: v for k, v in as_saved.items() if "cls_token" not in k}, "other.pt")
+    with pytest.raises(xaibench.InputError, match=r"lacks \S+cls_token"):
+        built(weights="other.pt")

@@ -1,6 +1,11 @@
+import json
+from pathlib import Path
+
 import pytest
 import timm
 import torch
+from safetensors.torch import save_file
+from torchvision.transforms.functional import normalize, to_pil_image, to_tensor
 
 import xaibench
 from support import livened, smooth_images
@@ -69,3 +74,67 @@ def test_a_vit_at_another_size():
 def test_an_unknown_name_gets_the_nearest(arch, hint):
     with pytest.raises(xaibench.InputError, match=hint):
         built(arch=arch)
+
+
+def exported(**config):
+    """A folder as timm pushes it to the Hub."""
+    net = timm.create_model(ARCH, num_classes=2)
+    Path("net").mkdir()
+    save_file(net.state_dict(), "net/model.safetensors")
+    config = {"input_size": [3, 32, 32], "classifier": "fc", "mean": [0.2, 0.4, 0.6]} | config
+    whole = {"architecture": "test_resnet", "num_classes": 2, "label_names": ["b", "a"]}
+    Path("net/config.json").write_text(json.dumps(whole | {"pretrained_cfg": config}))
+    return net
+
+
+@pytest.mark.parametrize("mode", ["center", "squash", "border"])
+def test_a_hub_network_has_its_publishers_pixels_and_classes(mode, monkeypatch):
+    net = exported(crop_mode=mode, crop_pct=0.9, interpolation="bicubic")
+    monkeypatch.setattr(
+        timm.models._hub, "hf_hub_download", lambda *a, **k: f"net/{k.get('filename') or a[1]}"
+    )
+    network = built(arch="hf-hub:someone/net")
+    assert list(network.classes) == ["b", "a"]
+    torch.testing.assert_close(network.module.state_dict(), net.state_dict())
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network.module))
+    given = network.preprocessing
+    for shape in [(50, 77), (91, 40)]:
+        picture = to_pil_image(torch.rand(3, *shape))
+        fitted = given.fit(xaibench.Photo(to_tensor(picture))).image
+        assert torch.equal(normalize(fitted, given.mean, given.std), transform(picture))
+
+
+def test_classes_from_the_config_beside_the_weights():
+    exported()
+    assert list(built(weights="net/model.safetensors").classes) == ["b", "a"]
+
+
+def test_the_average_is_loaded_as_timm_does():
+    sets = [timm.create_model(ARCH, num_classes=2).state_dict() for _ in range(2)]
+    torch.save({"model": sets[0], "model_ema": sets[1]}, "net.pt")
+    expected = timm.models.load_state_dict("net.pt")
+    torch.testing.assert_close(built(weights="net.pt").module.state_dict(), expected)
+    chosen = built(weights="net.pt", weights_key="model")
+    torch.testing.assert_close(chosen.module.state_dict(), sets[0])
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"arch": "resnet50_clip.openai"},
+        {"arch": "vit_base_patch16_224.mae"},
+        {"args": {"num_classes": 2}},
+    ],
+)
+def test_no_classifier_is_made_up(entry):
+    with pytest.raises(xaibench.InputError, match=r"classifier.*train: head"):
+        built(**entry)
+
+
+def test_a_backbones_checkpoint_needs_training():
+    backbone = timm.create_model(ARCH, num_classes=0)
+    torch.save(backbone.state_dict(), "net.pt")
+    with pytest.raises(xaibench.InputError, match=r"no classifier.*train: head"):
+        built(weights="net.pt")
+    module = built(weights="net.pt", train="head").module
+    torch.testing.assert_close(module.conv1.state_dict(), backbone.conv1.state_dict())

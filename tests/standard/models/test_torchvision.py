@@ -30,7 +30,7 @@ def test_an_unchanged_network(published):
     assert len(set(network.classes)) == 1000
     assert network.classes[1] == "goldfish"
     assert network.preprocessing == xaibench.Preprocessing(
-        size=224, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
+        size=224, short_side=256, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
     )
 
 
@@ -57,3 +57,18 @@ def test_a_fine_tuned_network_with_auxiliary_heads():
 def test_an_unknown_name_gets_the_nearest(entry, hint):
     with pytest.raises(xaibench.InputError, match=hint):
         built(**entry)
+
+
+@pytest.mark.usefixtures("published")
+@pytest.mark.parametrize(
+    ("entry", "geometry"),
+    [
+        ({"size": 112}, ("crop", 128)),
+        ({"resize": "crop"}, ("crop", None)),
+        ({"train": "head"}, ("stretch", None)),
+        ({"train": "head", "short_side": 240}, ("crop", 240)),
+    ],
+)
+def test_the_published_margin_gives_way_to_the_spec(entry, geometry):
+    found = built(**entry).preprocessing
+    assert (found.resize, found.short_side) == geometry

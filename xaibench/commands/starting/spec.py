@@ -52,7 +52,7 @@ def write_starting_spec(
     facts["title"] = f"Audit of {weights.name + ' on ' if weights else ''}{folder.resolve().name}"
 
     def guess(preprocessing: Preprocessing) -> None:
-        untried = {"short_side", "interpolation", "crop_rounding", *known}
+        untried = {"short_side", "interpolation", "crop_rounding", "fill", *known}
         facts["guessed"] = {key: value for key, value in preprocessing if key not in untried}
 
     def drafted() -> dict[str, Any]:
