@@ -87,8 +87,11 @@ class Checkpoint:
                     return len(value)
         return None
 
-    def classes(self, labels: Sequence[str]) -> list[str] | None:
-        """The classes in output order, if they were saved. `labels` are the dataset's."""
+    def classes(self, labels: Sequence[str], will_train: bool = False) -> list[str] | None:
+        """The classes in output order, if they were saved. `labels` are the dataset's.
+
+        A network that `will_train` on other labels has no use for its old classes.
+        """
         metadata = {key: _parsed(text) for key, text in self._metadata.items()}
         sources = {"": self._content, "metadata": metadata, "config.json": self._config()}
         orders = {
@@ -100,7 +103,9 @@ class Checkpoint:
             and (names := class_order(value, labels, name in _NAME_TO_INDEX))
         }
         # A file may hold both folder names and descriptions; the dataset tells which are meant.
-        orders = {key: names for key, names in orders.items() if {*labels} <= {*names}} or orders
+        fitting = {key: names for key, names in orders.items() if set(labels) <= set(names)}
+        if fitting or will_train:
+            orders = fitting
         if len({tuple(names) for names in orders.values()}) > 1:
             told = "; ".join(f"{key}: {xaibench.listing(names)}" for key, names in orders.items())
             raise self.error(f"gives several class orders ({told}). Choose one with `classes`")

@@ -43,8 +43,7 @@ class PublishedModel(xaibench.Model):
         """The spec's classes, else the checkpoint's; none if it is to learn other ones."""
         if self.classes or checkpoint is None:
             return self.classes or []
-        saved = checkpoint.classes(labels) or []
-        return [] if self.train and not set(labels) <= set(saved) else saved
+        return checkpoint.classes(labels, self.train is not None) or []
 
     def own_classes(self, classes: Sequence[str]) -> Sequence[str]:
         """The classes of a network that is yours, or is about to be trained."""

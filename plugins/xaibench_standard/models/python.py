@@ -33,5 +33,5 @@ class PythonModel(OwnModel):
         if self.weights:
             checkpoint = Checkpoint(self.weights)
             load_weights(module, checkpoint, self.weights_key)
-            classes = self.classes or checkpoint.classes(classes) or classes
+            classes = self.classes or checkpoint.classes(classes, self.train is not None) or classes
         return self.network(module, classes)

@@ -122,3 +122,10 @@ def test_other_weights_under_either_keys_keep_the_classes():
     torch.save({k: v for k, v in as_saved.items() if "cls_token" not in k}, "other.pt")
     with pytest.raises(xaibench.InputError, match=r"lacks \S+cls_token"):
         built(weights="other.pt")
+
+
+def test_a_processor_that_crops_before_resizing_needs_a_choice():
+    saved(transformers.PerceiverImageProcessor(size=SIZE, crop_size={"height": 28, "width": 28}))
+    with pytest.raises(xaibench.InputError, match=r"can't be reproduced.*`resize`"):
+        built()
+    assert built(resize="crop").preprocessing.size == (24, 24)

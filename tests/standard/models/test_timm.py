@@ -107,6 +107,18 @@ def test_a_hub_network_has_its_publishers_pixels_and_classes(mode, monkeypatch):
 def test_classes_from_the_config_beside_the_weights():
     exported()
     assert list(built(weights="net/model.safetensors").classes) == ["b", "a"]
+    assert list(built(("x", "y"), weights="net/model.safetensors", train="head").classes) == [*"xy"]
+
+
+@pytest.mark.skipif(
+    not hasattr(timm.models._hub, "load_model_config_from_path"), reason="needs a newer timm"
+)
+def test_a_local_folder():
+    net, network = exported(), built(arch="local-dir:net")
+    assert list(network.classes) == ["b", "a"]
+    torch.testing.assert_close(network.module.state_dict(), net.state_dict())
+    with pytest.raises(xaibench.InputError, match=r"config\.json"):
+        built(arch="local-dir:elsewhere")
 
 
 def test_the_average_is_loaded_as_timm_does():
