@@ -44,6 +44,7 @@ from .forward.classifier import Classifier as Classifier
 from .forward.gradients import ClassOutput as ClassOutput
 from .forward.gradients import class_gradient as class_gradient
 from .forward.gradients import log_odds as log_odds
+from .forward.gradients import require_gradient as require_gradient
 from .imaging.figures import PALETTE as PALETTE
 from .imaging.figures import draw_bars as draw_bars
 from .imaging.figures import draw_matrix as draw_matrix

@@ -21,7 +21,7 @@ from xaibench.contracts.component import Component
 from xaibench.contracts.explanation import Explainer, Mask, Metric
 from xaibench.errors import NotApplicable, Undefined
 from xaibench.forward.classifier import Classifier
-from xaibench.forward.devices import full_float32, synchronise
+from xaibench.forward.devices import full_float32, seeded_torch, synchronise
 from xaibench.imaging.images import Photo, resize, resize_mask
 from xaibench.keys import open_reads, seed_from
 from xaibench.spec.resolver import resolve
@@ -161,12 +161,10 @@ class Case:
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators for code that draws from them, and put them back afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    cuda = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     try:
-        with torch.random.fork_rng(devices=cuda):
+        with seeded_torch(seed):
             random.seed(seed)
             np.random.seed(seed % 2**32)
-            (torch.manual_seed if cuda else torch.default_generator.manual_seed)(seed)
             yield
     finally:
         random.setstate(python_state)

@@ -24,7 +24,7 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Attribution:
-    """A map. An explainer gives `values` and `details`; the host fills in the rest."""
+    """A map. An explainer gives `values`, `details` and `note`; the host fills in the rest."""
 
     values: Tensor
     """C×H×W at the model's size, C 1 or 3, signed and unscaled."""
@@ -38,10 +38,13 @@ class Attribution:
     """How long the explainer alone took, with the device synchronised."""
     photo: Tensor | None = field(default=None, repr=False)
     """What a notebook shows under the heat."""
+    note: str = ""
+    """A few words for the map's row and the report, such as the layer that was chosen."""
 
     @classmethod
     def stored(cls, fields: dict[str, Any], **declared: Any) -> Attribution:
-        return cls(fields["values"], fields["details"], seconds=fields["seconds"], **declared)
+        small = {"seconds": fields["seconds"], "note": fields.get("note", "")}
+        return cls(fields["values"], fields["details"], **small, **declared)
 
     def _repr_png_(self) -> bytes:
         heat = pictures.stretched(self.heat)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from xaibench.contracts.model import Network
 from xaibench.forward import heap
 from xaibench.forward.copies import Loan, evaluation_copy, same_weights
-from xaibench.forward.devices import Precision, describe_hardware
+from xaibench.forward.devices import Precision, describe_hardware, ieee_float32, is_out_of_memory
 from xaibench.forward.gradients import ClassOutput, class_gradient
 from xaibench.forward.logits import LogitModule
 from xaibench.forward.paths import Paths
@@ -64,6 +64,7 @@ class Classifier:
         """Logits, on the CPU, for `count` images that `make(rows)` builds a batch at a time."""
         return self._in_batches(count, False, lambda module, rows: module(make(rows))).cpu()
 
+    @ieee_float32()
     def mixtures(self, image: Tensor, cover: Tensor, segments: Tensor, kept: Tensor) -> Tensor:
         """Logits, on the CPU, for images with `image` in some segments and `cover` in the rest.
 
@@ -134,7 +135,8 @@ class Classifier:
         # An outer block may still be using what it borrowed.
         in_use, self._loan.out = self._loan.out and outer_image is not None, False
         try:
-            yield
+            with ieee_float32():
+                yield
         finally:
             if not in_use:
                 self._loan.take_back()
@@ -149,6 +151,8 @@ class Classifier:
         gc.collect()  # traced graphs are full of cycles
         heap.trim(always=True)
 
+    # Again for each call, as a user's file may set the flags when it is loaded.
+    @ieee_float32()
     def _in_batches(self, count: int, gradients: bool, work: _Work) -> Tensor:
         return self._run(self.paths.serving(count, gradients), count, gradients, work)
 
@@ -160,11 +164,10 @@ class Classifier:
                 with torch.set_grad_enabled(gradients):
                     parts = [work(module, rows) for rows in batches]
                 return torch.cat(parts) if parts else torch.empty(0, len(self.classes))
-            except torch.OutOfMemoryError:
-                if batches[0].stop == 1:
-                    raise
-                self._batch = min(self._batch, batches[0].stop) // 2
-            except RuntimeError:
+            except Exception as error:
+                if is_out_of_memory(error) and batches[0].stop > 1:
+                    self._batch = min(self._batch, batches[0].stop) // 2
+                    continue
                 # The tuned form was checked on one shape only.
                 if module is self._plain:
                     raise

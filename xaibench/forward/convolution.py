@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from xaibench.forward import winograd
 from xaibench.forward.packed import Packed, Pair
+from xaibench.forward.steps import is_customised
 
 _ACTIVATIONS: dict[str, Any] = {
     "relu": nn.functional.relu,
@@ -27,7 +28,7 @@ def supports(layer: nn.Module | None) -> bool:
         type(layer) is nn.Conv2d
         and layer.padding_mode == "zeros"
         and not isinstance(layer.padding, str)
-        and not (layer._forward_hooks or layer._forward_pre_hooks)
+        and not is_customised(layer)
     )
 
 

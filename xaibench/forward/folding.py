@@ -15,7 +15,7 @@ _STATISTICS = ("running_mean", "running_var", "eps", "weight", "bias")
 def fold_batch_norm(traced: fx.GraphModule) -> None:
     """Follows call order, not declaration order, and leaves shared layers intact."""
     for node in list(traced.graph.nodes):
-        statistics = _statistics(traced, node)
+        statistics = stored_statistics(traced, node)
         source = node.all_input_nodes[0] if statistics else None
         if statistics is None or source is None or source.op != "call_module":
             continue
@@ -35,11 +35,13 @@ def fold_batch_norm(traced: fx.GraphModule) -> None:
     traced.recompile()
 
 
-def _statistics(traced: fx.GraphModule, node: fx.Node) -> list[Any] | None:
+def stored_statistics(traced: fx.GraphModule, node: fx.Node) -> list[Any] | None:
     """The stored statistics, if the node is a batch norm that uses them."""
     if node.op == "call_module" and type(norm := traced.get_submodule(str(node.target))) is (
         nn.BatchNorm2d
     ):
+        if norm.training:
+            return None
         values = [getattr(norm, name) for name in _STATISTICS]
     elif node.target is batch_norm:
         call = inspect.signature(batch_norm).bind(*node.args, **node.kwargs)

@@ -1,16 +1,17 @@
-"""Tracing a network, and merging each convolution with the sum and activation after it."""
+"""Simplifying a graph, and merging each convolution with the sum and activation after it."""
 
 import copy
 import operator
 from typing import Any
 
 import torch
-from torch import fx, nn
+from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from xaibench.forward import convolution
 from xaibench.forward.convolution import FastConv, FastLinear
 from xaibench.forward.folding import fold_batch_norm
+from xaibench.forward.tracing import MAY_WRITE, layer_of, operation, pure_graph
 
 _ACTIVATIONS: dict[Any, str] = {
     **dict.fromkeys([nn.ReLU, functional.relu, torch.relu, "relu"], "relu"),
@@ -19,53 +20,22 @@ _ACTIVATIONS: dict[Any, str] = {
     **dict.fromkeys([nn.ReLU6, functional.relu6], "hardtanh"),
     **dict.fromkeys([nn.GELU, functional.gelu], "gelu"),
 }
+_DROPOUTS = (nn.Dropout, nn.Dropout2d)
 _POOLS: dict[Any, tuple[type[nn.Module], str]] = {
     functional.max_pool2d: (nn.MaxPool2d, "kernel_size stride padding dilation ceil_mode"),
-    functional.avg_pool2d: (nn.AvgPool2d, "kernel_size stride padding ceil_mode count_include_pad"),
+    functional.avg_pool2d: (
+        nn.AvgPool2d,
+        "kernel_size stride padding ceil_mode count_include_pad divisor_override",
+    ),
 }
 
 
-def layer_of(traced: fx.GraphModule, node: fx.Node) -> Any:
-    return traced.get_submodule(str(node.target)) if node.op == "call_module" else None
-
-
-def operation(traced: fx.GraphModule, node: fx.Node) -> Any:
-    """A module's class, a function, or a method's name."""
-    if node.op == "call_module":
-        return type(layer_of(traced, node))
-    return node.target if node.op in ("call_function", "call_method") else None
-
-
-class _Tracer(fx.Tracer):
-    """Keeps whole each kind of layer that can't be traced, such as one that pads by its input."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._whole: set[type] = set()
-
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        return type(m) in self._whole or super().is_leaf_module(m, module_qualified_name)
-
-    def graph_of(self, network: nn.Module) -> fx.Graph:
-        while True:
-            try:
-                return self.trace(network)
-            except Exception:
-                entered = [kind for _, kind in self.module_stack.values()]
-                if not entered or entered[-1] in self._whole:
-                    raise
-                self._whole.add(entered[-1])
-                self.module_stack.clear()
-
-
-def trace(network: nn.Module) -> fx.GraphModule:
+def trace(network: nn.Module, images: Tensor) -> fx.GraphModule:
     """The graph, with batch norm folded and without the steps that do nothing in eval mode."""
-    if any(layer._forward_hooks or layer._forward_pre_hooks for layer in network.modules()):
-        raise ValueError("tracing would drop the network's hooks")
-    traced = fx.GraphModule(network, _Tracer().graph_of(network))
+    traced = pure_graph(network, images)
     for node in list(traced.graph.nodes):
         step = operation(traced, node)
-        if step in (nn.Identity, nn.Dropout, nn.Dropout2d):
+        if step is nn.Identity or (step in _DROPOUTS and not layer_of(traced, node).training):
             _bypass(node, node.all_input_nodes[0])
         elif step is torch._assert or (step is getattr and not node.users):
             _erase_with_its_inputs(node)
@@ -112,10 +82,17 @@ def speed_up_layers(network: nn.Module) -> nn.Module:
 
 def _take_in_sum(node: fx.Node) -> None:
     after = _only_user(node)
-    if after and after.target in (operator.add, operator.iadd) and len(after.all_input_nodes) == 2:
-        after.prepend(node)
-        node.args = (*node.args, *(other for other in after.all_input_nodes if other is not node))
-        _bypass(after, node)
+    if not after or after.target is not operator.add or len(after.all_input_nodes) != 2:
+        return
+    # The convolution moves down to the sum, so its input has to stay as it is until then.
+    between = node.next
+    while between is not after:
+        if between.meta.get(MAY_WRITE):
+            return
+        between = between.next
+    after.prepend(node)
+    node.args = (*node.args, *(other for other in after.all_input_nodes if other is not node))
+    _bypass(after, node)
 
 
 def _activation(traced: fx.GraphModule, node: fx.Node) -> str | None:
@@ -137,7 +114,7 @@ def _erase_with_its_inputs(node: fx.Node) -> None:
     inputs = node.all_input_nodes
     node.graph.erase_node(node)
     for source in inputs:
-        if not source.users and source.op != "placeholder":
+        if not source.users and source.op != "placeholder" and not source.meta.get(MAY_WRITE):
             _erase_with_its_inputs(source)
 
 

@@ -1,7 +1,7 @@
 """The gradient of a class's score with respect to the image."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -26,8 +26,7 @@ def class_gradient(
     with torch.enable_grad():
         images = images.detach().requires_grad_()
         logits = model(images).cpu().double()
-        if not logits.requires_grad:
-            raise NotApplicable("the model gives no gradient")
+        require_gradient(logits, images)
         if output == "logit":
             return torch.autograd.grad(logits[:, target].sum(), images)[0]
         # p saturates in float32 but its log-odds don't, and dp = p (1 − p) d(log-odds).
@@ -35,3 +34,24 @@ def class_gradient(
         (gradient,) = torch.autograd.grad(odds.sum(), images)
     slope = (odds.sigmoid() * (-odds).sigmoid()).detach().clamp(min=_SMALLEST_SLOPE)
     return gradient * slope.to(gradient).view(-1, 1, 1, 1)
+
+
+def require_gradient(logits: Tensor, images: Tensor) -> None:
+    """Raise `NotApplicable` unless autograd can follow every step from the images to the logits."""
+    steps = backward_steps(logits)
+    if not any(getattr(step, "variable", None) is images for step in steps):
+        raise NotApplicable("the model gives no gradient")
+    # Autograd passes over a quantised layer with no more than a warning.
+    if any("NotImplemented" in step.name() for step in steps):
+        raise NotApplicable("the model has a step without a gradient, such as a quantised layer")
+
+
+def backward_steps(result: Tensor) -> set[Any]:
+    """The nodes of the autograd graph behind a tensor."""
+    seen: set[Any] = set()
+    waiting = [result.grad_fn]
+    while waiting:
+        if (step := waiting.pop()) is not None and step not in seen:
+            seen.add(step)
+            waiting += [earlier for earlier, _ in step.next_functions]
+    return seen

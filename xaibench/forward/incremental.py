@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, fx, nn
 
 from xaibench.forward.convolution import FastConv
-from xaibench.forward.fusing import layer_of
 from xaibench.forward.local import LocalInterpreter, axes_of, padding_value
+from xaibench.forward.tracing import layer_of
 
 _LARGEST_WINDOW = 0.25
 _LARGEST_FOOTPRINT = 0.85

@@ -9,11 +9,12 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from xaibench.forward.convolution import FastConv
-from xaibench.forward.fusing import layer_of, operation
+from xaibench.forward.folding import stored_statistics
+from xaibench.forward.tracing import layer_of, operation
 
 _PER_PIXEL = {
     *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.SiLU, nn.GELU, nn.ELU, nn.Hardswish, nn.Mish),
-    *(nn.Sigmoid, nn.Tanh, nn.BatchNorm2d, functional.batch_norm, torch.sigmoid, torch.tanh),
+    *(nn.Sigmoid, nn.Tanh, torch.sigmoid, torch.tanh),
     *(functional.relu, functional.relu6, functional.silu, functional.gelu, torch.relu, "relu"),
     *(operator.add, operator.sub, operator.mul, operator.truediv, torch.add, torch.cat),
 }
@@ -66,7 +67,7 @@ class LocalInterpreter(fx.Interpreter):
         if _slides(layer := layer_of(self.traced, node)):
             source, *added = (given.get(argument) for argument in node.args)  # type: ignore[arg-type]
             return self.windowed(node, layer, source, added) if source and all(added) else None
-        return self.per_pixel(node, given) if operation(self.traced, node) in _PER_PIXEL else None
+        return self.per_pixel(node, given) if self._is_per_pixel(node) else None
 
     def call_with(self, node: fx.Node, values: dict[fx.Node, Tensor]) -> Tensor:
         args, kwargs = fx.node.map_arg(
@@ -74,6 +75,12 @@ class LocalInterpreter(fx.Interpreter):
         )
         result: Tensor = getattr(self, node.op)(node.target, args, kwargs)
         return result
+
+    def _is_per_pixel(self, node: fx.Node) -> bool:
+        step = operation(self.traced, node)
+        if step in (nn.BatchNorm2d, functional.batch_norm):
+            return stored_statistics(self.traced, node) is not None
+        return step in _PER_PIXEL
 
     def _is_uniform(self, node: fx.Node) -> bool:
         """Whether it is stored in the network and the same at every pixel."""

@@ -3,25 +3,31 @@
 import copy
 import math
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
+from torch.autograd.function import BackwardCFunction
 
-from xaibench.forward.devices import Precision
+from xaibench.forward.convolution import FastConv
+from xaibench.forward.devices import Precision, allows_channels_last
 from xaibench.forward.fusing import fuse, speed_up_layers, trace
-from xaibench.forward.gradients import class_gradient
+from xaibench.forward.gradients import backward_steps
 from xaibench.forward.heap import keep_freed_memory
 from xaibench.forward.incremental import Incremental
 from xaibench.forward.logits import LogitModule
 from xaibench.forward.mixtures import share_first_layers
 from xaibench.forward.probing import cpu_batch, slices
+from xaibench.forward.steps import watch
 
 # Reordered float32 sums differ by about 1e-6 of the logits' scale; a wrong rewrite by far more.
 _LOGIT_TOLERANCE = 5e-5
 # Rounding flips a few ReLUs, each of which moves the gradient by a visible step.
 _GRADIENT_TOLERANCE = 2e-2
+# Each costs a backward pass. With more classes than this, several are checked in one sum.
+_GRADIENT_CHECKS = 4
 # On larger images, memory matters more than what packed weights and a kept heap gain.
 _LARGEST_FUSED_PIXELS = 640 * 640
 # For fewer, finding the variants takes longer than a small network saves.
@@ -52,39 +58,62 @@ class Reduced(nn.Module):
             return self.network(images)
 
 
-def _fused(network: nn.Module) -> nn.Module:
-    traced = trace(network)
+def _fused(network: nn.Module, images: Tensor) -> fx.GraphModule:
+    traced = trace(network, images)
     fuse(traced)
     return traced
 
 
-Rewrite = Callable[[nn.Module], nn.Module]
+def _in_any_layout(network: nn.Module, images: Tensor) -> nn.Module:
+    if watch(network, images).relies_on_layout:
+        raise ValueError("the network writes to a value that is a view in one layout only")
+    return network
+
+
+# Each takes a network and images for it, and raises if the network's structure rules it out.
+Rewrite = Callable[[nn.Module, Tensor], nn.Module]
 _CPU_FORMS: dict[str, Rewrite] = {
-    "fused, incremental": lambda network: Incremental(_fused(network)),  # type: ignore[arg-type]
+    "fused, incremental": lambda network, images: Incremental(_fused(network, images)),
     "fused": _fused,
-    "fast layers": speed_up_layers,
+    "fast layers": lambda network, images: speed_up_layers(_in_any_layout(network, images)),
 }
-_FORMS: dict[str, Rewrite] = {
-    "folded, channels-last": lambda network: ChannelsLast(trace(network)),
-    "channels-last": ChannelsLast,
+_CHANNELS_LAST_FORMS: dict[str, Rewrite] = {
+    "folded, channels-last": lambda network, images: ChannelsLast(trace(network, images)),
+    "channels-last": lambda network, images: ChannelsLast(_in_any_layout(network, images)),
 }
 
 
-def tune(plain: LogitModule, probe: Tensor, precision: Precision) -> tuple[LogitModule, str]:
-    """The fastest form that gives the plain module's logits, and its name."""
-    on_cpu = plain.mean.device.type == "cpu" and probe[0, 0].numel() <= _LARGEST_FUSED_PIXELS
-    if on_cpu:
+def _forms(probe: Tensor, device: torch.device, precision: Precision) -> dict[str, Rewrite]:
+    """Those to try, fastest first."""
+    forms: dict[str, Rewrite] = {}
+    if device.type == "cpu" and probe[0, 0].numel() <= _LARGEST_FUSED_PIXELS:
         keep_freed_memory()
+        if precision == "float32":
+            forms |= _CPU_FORMS
+    if allows_channels_last(device):
+        forms |= _CHANNELS_LAST_FORMS
+    forms["folded"] = trace
+    if precision != "float32":
+        forms["plain"] = lambda network, _: network
+    return forms
+
+
+def tune(
+    plain: LogitModule, probe: Tensor, precision: Precision, gradients: bool = False
+) -> tuple[LogitModule, str]:
+    """The fastest form with the plain module's logits, and gradients if asked; and its name."""
     expected = _logits(plain, probe)
-    forms = _CPU_FORMS | _FORMS if on_cpu and precision == "float32" else _FORMS
-    # Weights are shared, not copied: no rewrite changes one in place.
-    weights = {id(tensor): nn.Parameter(tensor, False) for tensor in plain.parameters()}
-    for name, rewrite in forms.items():
+    for name, rewrite in _forms(probe, plain.mean.device, precision).items():
         # Whatever stops a rewrite, the next form or the plain module serves.
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
-            candidate = copy.deepcopy(plain, dict(weights))
-            candidate.network = rewrite(candidate.network).eval().requires_grad_(False)
+            # Weights are shared, not copied: no rewrite changes one in place.
+            weights = {id(tensor): nn.Parameter(tensor, False) for tensor in plain.parameters()}
+            candidate = copy.deepcopy(plain, weights)
+            rewritten = rewrite(candidate.network, plain.normalise(probe))
+            candidate.network = rewritten.eval().requires_grad_(False)
             if not (gives(candidate, probe, expected) and _short_way_agrees(candidate, probe[:1])):
+                continue
+            if gradients and not gradients_agree(candidate, plain, probe[:1]):
                 continue
             if precision == "float32":
                 return candidate, name
@@ -99,12 +128,29 @@ def gives(module: LogitModule, images: Tensor, expected: Tensor) -> bool:
 
 
 def gradients_agree(tuned: LogitModule, plain: LogitModule, image: Tensor) -> bool:
-    if isinstance(tuned.network, Reduced):
-        return True  # its error is the user's choice
-    with suppress(Exception):
-        found, expected = (class_gradient(module, image, 0) for module in (tuned, plain))
-        return _error(found, expected) <= _GRADIENT_TOLERANCE
+    """Whether it keeps the network's own backward functions, and every class's gradient."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        (kept, found), (own, expected) = _gradients(tuned, image), _gradients(plain, image)
+        errors = map(_error, found, expected)
+        return kept == own and all(error <= _GRADIENT_TOLERANCE for error in errors)
     return False
+
+
+@torch.enable_grad()
+def _gradients(module: LogitModule, image: Tensor) -> tuple[Counter[str], list[Tensor]]:
+    """The custom autograd functions that it calls, and gradients that cover all classes."""
+    image = image.clone().requires_grad_()
+    (logits,) = module(image).cpu()
+    custom = Counter(
+        step.name()
+        for step in backward_steps(logits)
+        if isinstance(step, BackwardCFunction)
+        and not isinstance(getattr(step, "layer", None), FastConv)
+    )
+    # Random weights, so that the errors of two classes don't cancel.
+    weights = 1 + torch.rand(len(logits), generator=torch.Generator().manual_seed(0))
+    groups = (weights * logits).tensor_split(min(len(logits), _GRADIENT_CHECKS))
+    return custom, [torch.autograd.grad(g.sum(), image, retain_graph=True)[0] for g in groups]
 
 
 def refer_to(module: LogitModule, image: Tensor | None) -> None:
@@ -122,7 +168,7 @@ def shared_layers(
     segments: Tensor,
     kept: Tensor,
 ) -> Tensor | None:
-    """The logits of mixtures by a short way, if there is one and it is right for the first."""
+    """The logits of mixtures by a short way, if the graph has one. The first is checked."""
     if len(kept) < LEAST_MIXTURES or not isinstance(module.network, Incremental):
         return None
     with suppress(Exception):
@@ -162,4 +208,5 @@ def _logits(module: LogitModule, images: Tensor) -> Tensor:
 def _error(found: Tensor, expected: Tensor) -> float:
     if found.shape != expected.shape:
         return math.inf
+    found, expected = found.cpu(), expected.cpu()  # MPS has no float64
     return float((found - expected).double().norm() / expected.double().norm().clamp(min=1e-300))

@@ -51,7 +51,7 @@ def cards(run: Run) -> list[dict[str, Any]]:
 
 def _tile(run: Run, row: Row, scores: list[Row]) -> dict[str, Any]:
     own = {s["metric"]: s["value"] for s in scores if s["explainer"] == row["explainer"]}
-    tile = {"explainer": row["explainer"], "scores": own}
+    tile = {"explainer": row["explainer"], "scores": own, "note": row["note"]}
     if row["status"] != "ok":
         return tile | {"note": f"{row['status']}: {row['note']}"}
     try:

@@ -145,7 +145,7 @@ class Examination:
 
     def _explain(self, explainer: Entry[Explainer]) -> dict[str, Any]:
         made = call_explainer(explainer.component, self.subject)
-        return {"values": made.values, "details": made.details, "seconds": made.seconds}
+        return {name: getattr(made, name) for name in ("values", "details", "seconds", "note")}
 
     def _score(self, explainer: Entry[Explainer], made: Outcome, metric: Entry[Metric]) -> Outcome:
         if made.status != "ok":
