@@ -7,7 +7,11 @@ models:
   - {use: pv-transfer, id: resnet50, arch: resnet50.tv_in1k, train: head}
   - {use: pv-transfer, id: inception-v3, arch: inception_v3.tv_in1k, train: head}
   - {use: pv-transfer, id: efficientnet-b0, arch: efficientnet_b0.ra_in1k, train: head}
-explainers: [lime, occlusion, integrated-gradients, random]
+explainers:
+  - {use: lime, kernel_size: 2, max_dist: 10, ratio: 0.01}
+  - occlusion
+  - integrated-gradients
+  - random
 metrics:
   - {use: lime-r2, for: [lime]}
   - {use: lime-mse, for: [lime]}

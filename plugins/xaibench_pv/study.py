@@ -44,7 +44,10 @@ def _quick() -> dict:
             model for model in spec["models"] if model["id"] in ("baseline", "efficientnet-b0")
         ],
         "explainers": [
-            {"use": "lime", "samples": 400} if e == "lime" else e for e in spec["explainers"]
+            entry | {"samples": 400}
+            if isinstance(entry, dict) and entry["use"] == "lime"
+            else entry
+            for entry in spec["explainers"]
         ],
         "sample": {"per_class": 4},
     }

@@ -28,6 +28,7 @@ class Propagation(xaibench.Explainer):
         images = case.image[None].clone().requires_grad_()
         with closing(Canonized(case.model.module, composite, activations)) as network:
             logit = network.logits(images)[0, case.target]
+            xaibench.require_gradient(logit, images)
             given = start(logit.detach())
             (relevance,) = torch.autograd.grad(logit, images, given)
         totals = {"start": float(given), "arrived": float(relevance.double().sum())}

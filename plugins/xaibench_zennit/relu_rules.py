@@ -76,7 +76,7 @@ class GuidedGradCam(xaibench.Explainer):
         guided = GuidedBackprop().explain(case)
         cam = xaibench.resolve("explainer", {"use": "grad-cam", "layer": self.layer}).explain(case)
         where = xaibench.resize(cam.values, case.model.preprocessing.size)
-        return xaibench.Attribution(guided * where, cam.details)
+        return xaibench.Attribution(guided * where, cam.details, note=cam.note)
 
     def passes(self, size: tuple[int, int]) -> float:
         return 10

@@ -22,7 +22,7 @@ class Cam(xaibench.Explainer):
         found = find_features(case, self.layer)
         weights = self.weights(found.activations, found.gradient, case)
         cam = (weights * found.activations).sum(0).relu().cpu()
-        return xaibench.Attribution(cam, {"layer": found.layer})
+        return xaibench.Attribution(cam, {"layer": found.layer}, note=f"layer {found.layer}")
 
     def passes(self, size: tuple[int, int]) -> float:
         return 5

@@ -1,85 +1,29 @@
-"""Finding the feature map that class activation maps are made from."""
+"""Choosing the feature map that class activation maps are made from."""
 
-import math
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 import xaibench
+from xaibench_standard.explainers.feature_maps import Recording, Value
 
-_CHANNELS_FIRST = {"conv2d", "convolution", "batch_norm", "group_norm", "instance_norm"}
-_CHANNELS_LAST = {"linear", "layer_norm", "rms_norm"}
-_JOINS = {"cat", "concat", "concatenate"}
-# The steps that a block can end with. Pooling and reshaping only summarise its features.
-_ENDINGS = (_CHANNELS_FIRST | _CHANNELS_LAST) - {"linear"} | {
-    *("add", "iadd", "mul", "imul", *_JOINS, "relu", "relu6", "hardtanh", "leaky_relu"),
-    *("prelu", "elu", "selu", "celu", "gelu", "silu", "mish", "hardswish", "softplus", "tanh"),
-}
-# Class, distillation and register tokens, which stand before the patches.
-_MOST_OTHER_TOKENS = 8
+# The same gradient, summed in another order, differs by far less than this share of its norm.
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
 class Features:
+    """A feature map, and the name of the layer or step that gave it."""
+
     layer: str
     activations: Tensor
     """C×h×w."""
     gradient: Tensor
     """Of the class's logit, in the same shape."""
-
-
-class _Recording(TorchFunctionMode):
-    """Follows calls rather than modules, as activations and residual sums are often functions."""
-
-    def __init__(self, size: tuple[int, int]) -> None:
-        super().__init__()
-        self._size = size
-        self._channels_first: dict[torch.Size, bool] = {}
-        self.endings: list[tuple[str, Tensor]] = []
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **kwargs or {})
-        name = getattr(func, "__name__", "").partition(".")[0].strip("_")
-        if isinstance(result, Tensor) and result.requires_grad:
-            if name in _CHANNELS_FIRST | _CHANNELS_LAST:
-                self._channels_first[result.shape] = name in _CHANNELS_FIRST
-            elif name in _JOINS and args and (part := args[0][0].shape) in self._channels_first:
-                self._channels_first[result.shape] = self._channels_first[part]
-            if name in _ENDINGS and result.shape in self._channels_first:
-                self.endings.append((name, result))
-        return result
-
-    def as_map(self, tensor: Tensor) -> Tensor | None:
-        """As C×h×w, if it covers the image with more than one cell."""
-        if tensor.ndim not in (3, 4) or len(tensor) != 1:
-            return None
-        if tensor.ndim == 3:
-            grid = None if self._channels_first.get(tensor.shape) else self._grid(tensor.shape[1])
-            return tensor[0, -math.prod(grid) :].T.unflatten(1, grid) if grid else None
-        first = self._channels_first.get(tensor.shape, True)
-        cells = tensor[0] if first else tensor[0].permute(2, 0, 1)
-        fits = first or self._grid(cells[0].numel()) == cells.shape[1:]
-        return cells if fits and cells[0].numel() > 1 else None
-
-    def _grid(self, tokens: int) -> tuple[int, int] | None:
-        """The patches' rows and columns: those of a convolution, or else of square patches."""
-        height, width = self._size
-        seen = [shape for shape, first in self._channels_first.items() if first and len(shape) == 4]
-        convolved = [(shape[2], shape[3]) for shape in seen]
-        square = [(math.ceil(height / n), math.ceil(width / n)) for n in range(1, max(self._size))]
-        for grids in (convolved, square):
-            spare = {grid: tokens - math.prod(grid) for grid in grids if math.prod(grid) > 1}
-            if fitting := [grid for grid in spare if 0 <= spare[grid] <= _MOST_OTHER_TOKENS]:
-                return min(fitting, key=spare.__getitem__)
-        return None
 
 
 def find_features(case: xaibench.Case, layer: str | None) -> Features:
@@ -96,56 +40,122 @@ def find_features(case: xaibench.Case, layer: str | None) -> Features:
             f"the network has no layer '{layer}'. {xaibench.nearest(layer, layers)}"
         )
     images = case.image[None].clone().requires_grad_()
-    outputs: list[tuple[str, Tensor]] = []
+    recording = Recording(images)
+    outputs: list[Value] = []
 
-    def keep(name: str, _: nn.Module, __: Any, output: Any) -> Any:
+    def enter(name: str, *_: Any) -> None:
+        recording.inside.append(name)
+
+    def leave(name: str, _: nn.Module, __: Any, output: Any) -> Any:
+        recording.inside.pop()
         main = output[0] if isinstance(output, tuple) and output else output
         if isinstance(main, Tensor):
-            outputs.append((name, main))
+            usual_axis = 1 if main.ndim == 4 else -1
+            outputs.append(Value(name, main, recording.channel_axes.get(main.shape, usual_axis)))
         # The next step may work in place.
         return output.clone() if name == layer and main is output else None
 
-    with ExitStack() as hooks, _Recording(case.model.preprocessing.size) as recording:
+    with ExitStack() as hooks, recording:
         for name in layers if layer is None else [layer]:
-            hooks.enter_context(layers[name].register_forward_hook(partial(keep, name)))
+            hooks.enter_context(layers[name].register_forward_pre_hook(partial(enter, name)))
+            hooks.enter_context(layers[name].register_forward_hook(partial(leave, name)))
         logit = module(images)[0, case.target]
     if not logit.requires_grad:
         raise xaibench.NotApplicable("the model shows neither feature maps nor a gradient")
-    names = {id(output): name for name, output in outputs}
-    named = [(names.get(id(result), step), result) for step, result in recording.endings]
-    grid = None
-    for tensor, found in _usable(named if layer is None else outputs, logit, recording):
-        grid = grid or found.activations.shape[1:]
-        if found.activations.shape[1:] != grid:
-            break
-        # Attention's input is always bypassed by the residual path.
-        if layer is not None or tensor.ndim == 3 or not _bypassed(tensor, logit, images):
+    xaibench.require_gradient(logit, images)
+    graph = _Graph(images, logit, recording)
+    if layer is None:
+        names = {id(output.tensor): output.name for output in outputs}
+        return graph.last_features(
+            [replace(end, name=names.get(id(end.tensor), end.name)) for end in recording.endings]
+        )
+    for output in reversed(outputs):
+        if found := graph.features(output):
             return found
-    if grid:
-        raise xaibench.NotApplicable("the network ends in several feature maps: choose a `layer`")
-    where = "the network has" if layer is None else f"'{layer}' gives"
-    raise xaibench.NotApplicable(f"{where} no feature map that the logits depend on")
+    raise xaibench.NotApplicable(f"'{layer}' gives no feature map that the logits depend on")
 
 
-def _usable(
-    candidates: list[tuple[str, Tensor]], logit: Tensor, recording: _Recording
-) -> Iterator[tuple[Tensor, Features]]:
-    for name, tensor in reversed(candidates):
-        activations = recording.as_map(tensor.detach())
-        if activations is None or not tensor.requires_grad:
-            continue
-        (whole,) = torch.autograd.grad(logit, tensor, retain_graph=True, allow_unused=True)
-        gradient = None if whole is None else recording.as_map(whole)
+@dataclass(frozen=True)
+class _Graph:
+    """One recorded pass from the images to a class's logit."""
+
+    images: Tensor
+    logit: Tensor
+    recording: Recording
+
+    def features(self, value: Value) -> Features | None:
+        """The value as a feature map, if it is one and the logit depends on its cells."""
+        activations = self._as_map(value, value.tensor.detach())
+        if activations is None or (whole := self._gradient(value)) is None:
+            return None
+        gradient = self._as_map(value, whole)
         # After the last attention, only the class token has a gradient.
-        if gradient is not None and (gradient.any() or not whole.any()):
-            yield tensor, Features(name, activations, gradient)
+        if gradient is None or (whole.any() and not gradient.any()):
+            return None
+        return Features(value.name, activations, gradient)
 
+    def last_features(self, values: list[Value]) -> Features:
+        """The last feature map that every path from the images to the logit runs through."""
+        branches: list[tuple[Value, Features]] = []
+        for place, value in reversed(list(enumerate(values))):
+            if (found := self.features(value)) is None:
+                self._refuse_unreadable(value)
+            elif branches and found.gradient.shape[1:] != branches[0][1].gradient.shape[1:]:
+                break
+            elif self._is_bypassed(value):
+                branches.append((value, found))
+            elif attended := self._attention_input(value, found, branches):
+                return attended
+            elif len(branches) > place + 1:
+                break  # most of the network comes after it, so it is only the branches' stem
+            else:
+                return found
+        if branches:
+            raise xaibench.NotApplicable(
+                "the network ends in several feature maps: choose a `layer`"
+            )
+        raise xaibench.NotApplicable("the network has no feature map that the logits depend on")
 
-def _bypassed(tensor: Tensor, logit: Tensor, images: Tensor) -> bool:
-    """Whether the images reach the logit by some other way than through the tensor."""
-    seen, waiting = {tensor.grad_fn, None}, [logit.grad_fn]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    return any(getattr(node, "variable", None) is images for node in seen)
+    def _refuse_unreadable(self, value: Value) -> None:
+        """Passing over the network's main path would explain an earlier layer than the last."""
+        if value.is_summary or self._as_map(value, value.tensor.detach()) is not None:
+            return
+        if not self._is_bypassed(value) and self._gradient(value) is not None:
+            shape = "×".join(map(str, value.tensor.shape))
+            raise xaibench.NotApplicable(
+                f"the last features ({value.name}, {shape}) can't be laid out as a map of the "
+                "image: choose a `layer`"
+            )
+
+    def _attention_input(
+        self, tokens: Value, found: Features, branches: list[tuple[Value, Features]]
+    ) -> Features | None:
+        """The normalised tokens, if the residual path beside them ends in the class token."""
+        for branch, features in branches:
+            if tokens.tensor.ndim != 3 or branch.tensor.shape != tokens.tensor.shape:
+                continue
+            (through,) = torch.autograd.grad(
+                branch.tensor, tokens.tensor, self._gradient(branch), retain_graph=True
+            )
+            rest = self._as_map(tokens, through) - found.gradient  # type: ignore[operator]
+            if rest.norm() <= _ROUNDING * found.gradient.norm():
+                return features
+        return None
+
+    def _as_map(self, value: Value, tensor: Tensor) -> Tensor | None:
+        return self.recording.as_map(tensor, value.channel_axis)
+
+    def _gradient(self, value: Value) -> Tensor | None:
+        if not value.tensor.requires_grad:
+            return None
+        options = {"retain_graph": True, "allow_unused": True}
+        return torch.autograd.grad(self.logit, value.tensor, **options)[0]  # type: ignore[arg-type]
+
+    def _is_bypassed(self, value: Value) -> bool:
+        """Whether the images reach the logit by some other way than through the value."""
+        seen, waiting = {value.tensor.grad_fn, None}, [self.logit.grad_fn]
+        while waiting:
+            if (node := waiting.pop()) is not None and node not in seen:
+                seen.add(node)
+                waiting += [earlier for earlier, _ in node.next_functions]
+        return any(getattr(node, "variable", None) is self.images for node in seen)

@@ -14,6 +14,8 @@ from xaibench_standard.training.descent import Descent
 
 _CACHE_BYTES = 500_000_000
 _WARM_UP = 0.1
+# Rounding flips a few ReLUs, each of which moves the gradient by a visible step.
+_GRADIENT_TOLERANCE = 2e-2
 
 
 class Full(Descent):
@@ -48,7 +50,11 @@ class Full(Descent):
             flipping = self.flips and module.training
             return pixels(name).flip([axis for axis in (1, 2) if flipping and torch.rand(()) < 0.5])
 
-        layout = _faster_layout(module, pixels(lesson.training[0])[None] / 255)
+        layout = torch.contiguous_format
+        # Accelerators have wrong backward passes in channels-last, and on MPS one aborts.
+        if model.device.type == "cpu":
+            pair = torch.stack([pixels(lesson.training[place]) for place in (0, -1)]) / 255
+            layout = _faster_layout(module, pair)
 
         def inputs(names: list[str]) -> Tensor:
             images = torch.stack([augmented(name) for name in names]).to(model.device) / 255
@@ -57,11 +63,15 @@ class Full(Descent):
         return module.network, self.descend(module, inputs, lesson)
 
 
-def _faster_layout(module: nn.Module, image: Tensor) -> torch.memory_format:
-    """Channels-last, unless the network calls `view` on its feature maps."""
+def _faster_layout(module: nn.Module, images: Tensor) -> torch.memory_format:
+    """Channels-last, if the network runs in it and gives the same gradient."""
+
+    def gradient(layout: torch.memory_format) -> Tensor:
+        return xaibench.class_gradient(module, images.contiguous(memory_format=layout), 0)
+
     try:
-        with torch.no_grad():
-            module(image.repeat(2, 1, 1, 1).contiguous(memory_format=torch.channels_last))
-    except RuntimeError:
+        found, expected = gradient(torch.channels_last), gradient(torch.contiguous_format)
+    except (RuntimeError, xaibench.NotApplicable):  # as from `view` on a feature map
         return torch.contiguous_format
-    return torch.channels_last
+    agrees = (found - expected).norm() <= _GRADIENT_TOLERANCE * expected.norm()
+    return torch.channels_last if agrees else torch.contiguous_format

@@ -62,3 +62,13 @@ def test_a_model_that_ignores_the_image_gives_a_flat_map_and_no_r2():
     )
     assert not made.values.any()
     assert made.details["r2"] is None
+
+
+@pytest.mark.parametrize("size", [(16, 16), (24, 40), (64, 64)])
+def test_a_small_image_has_enough_superpixels_to_find_a_spot(size):
+    image, weights = 0.5 * smooth_images(1, size), torch.zeros(2, 3, *size)
+    image[0, 1, 9:13, 8:12], weights[1, 1, 9:13, 8:12] = 1, 0.1
+    (made,) = xaibench.explain(linear_net(weights), image, "lime", samples=300, target=1)
+    assert made.details["segments"].max() >= 11
+    assert made.heat[10, 10] == 1
+    assert (made.heat > 0.5).sum() <= 32
