@@ -97,7 +97,7 @@ def own_backward(_, x):
 
 
 def harmless(net, x):
-    y = functional.relu(net.side(x), inplace=True)
+    y = functional.silu(net.side(x), inplace=True)
     y += x
     return y.clamp_(max=LIMIT)
 
@@ -114,7 +114,7 @@ def harmless(net, x):
         (only_with_gradients, "fast layers", "fast layers"),
         (only_on_tensors, "fast layers", "fast layers"),
         (counting, "fast layers", "fast layers"),
-        (own_backward, "fused, incremental", "plain"),
+        (own_backward, "fast layers", "fast layers"),
         (after_a_convolution_read_it, "fused, incremental", None),
         (harmless, "fused, incremental", "fused, incremental"),
     ],
