@@ -29,8 +29,7 @@ class Paths:
         if plain.mean.device.type != "cpu":
             # Photos and weights may come in channels-last, where accelerators have wrong gradients.
             plain.layout = torch.contiguous_format
-            for weight in plain.parameters():
-                weight.data = weight.data.contiguous()
+            plain.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         self._tuned: dict[bool, LogitModule] = {}
         self.names: dict[str, str] = {}
         """Which tuned form has served forward passes, and which gradients."""
