@@ -4,7 +4,7 @@ import xaibench
 from xaibench_audit.dataset_audit import DatasetAudit
 from xaibench_audit.planted import CueMask, Planted, PlantedEffect
 from xaibench_audit.shortcuts.analysis import Shortcuts
-from xaibench_audit.twins import find_twins, twin_groups
+from xaibench_audit.twins import find_pairs, groups_of
 
 
 @xaibench.hookimpl
@@ -24,4 +24,4 @@ def xaibench_masks() -> list[type[xaibench.Mask]]:
 
 @xaibench.hookimpl
 def xaibench_groups(photos: xaibench.Photos) -> list[list[str]]:
-    return twin_groups(find_twins(photos))
+    return groups_of(find_pairs(photos))

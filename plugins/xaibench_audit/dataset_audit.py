@@ -10,7 +10,7 @@ from pydantic import Field
 
 import xaibench
 from xaibench_audit.properties import SHUFFLES, predictive_properties
-from xaibench_audit.twins import TWIN, find_twins, twin_groups
+from xaibench_audit.twins import TWIN, find_pairs, groups_of
 from xaibench_audit.wording import counted
 
 _SHOWN_GROUPS, _SHOWN_TWINS = 6, 4
@@ -33,12 +33,15 @@ class DatasetAudit(xaibench.Analysis):
     name = "dataset-audit"
     title = "Dataset audit"
     question = "Can the photos and their labels be trusted?"
-    findings = ("duplicate", "label-conflict", "leak", "file-property")
+    findings = ("duplicate", "label-conflict", "leak", "look-alike", "file-property")
     similarity: float = Field(TWIN, ge=0.5, le=1)
     """The least correlation of fine detail between two aligned photos that makes them twins."""
 
     def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
-        found = twin_groups(find_twins(evidence.photos, self.similarity))
+        pairs = find_pairs(evidence.photos, self.similarity)
+        found = groups_of(pair for pair in pairs if pair.same_object)
+        of_one_object = set(map(tuple, found))
+        alike = [names for names in groups_of(pairs) if tuple(names) not in of_one_object]
         roles = _roles(evidence)
         groups = [_described(names, evidence.photos, roles) for names in found]
         groups.sort(key=lambda group: (len(group.labels) < 2, not group.leaked, -len(group.names)))
@@ -50,7 +53,7 @@ class DatasetAudit(xaibench.Analysis):
         by_leak = _accuracy_by_leak(evidence, groups)
         alarm = any(group.leaked or len(group.labels) > 1 for group in groups)
         yield xaibench.Text(
-            _headline(evidence, groups, by_leak, telling), headline=True, alarm=alarm
+            _headline(evidence, groups, alike, by_leak, telling), headline=True, alarm=alarm
         )
         if any(group.leaked for group in groups) and len(by_leak):
             caption = "Accuracy by whether a twin is in training. New photos won't have one."
@@ -75,6 +78,7 @@ class DatasetAudit(xaibench.Analysis):
             yield xaibench.Table("file-properties", properties, caption, in_report=bool(telling))
         yield from telling
         yield from _twin_findings(groups)
+        yield from map(_look_alike_finding, alike)
         yield from _gaps(evidence, files)
 
 
@@ -120,6 +124,7 @@ def _described(names: list[str], photos: xaibench.Photos, roles: dict[str, str])
 def _headline(
     evidence: xaibench.Evidence,
     groups: list[Twins],
+    alike: list[list[str]],
     by_leak: pd.DataFrame,
     telling: list[xaibench.Finding],
 ) -> str:
@@ -144,6 +149,11 @@ def _headline(
         sentences.append("To check for leaks, give the photos in train and test folders.")
     elif groups:
         sentences.append("No evaluation photo has a twin in training.")
+    if alike:
+        sentences.append(
+            f"{sum(map(len, alike))} photos, in {counted(len(alike), 'group')}, look much alike "
+            "but aren't shown to be copies."
+        )
     if telling:
         classes = xaibench.listing(sorted({str(finding.label) for finding in telling}))
         sentences.append(f"File size, shape or format alone helps to pick out {classes}.")
@@ -174,6 +184,15 @@ def _twin_findings(groups: list[Twins]) -> Iterator[xaibench.Finding]:
             yield finding("leak", group, "In both training and evaluation")
     for group in groups:
         yield finding("duplicate", group, f"{len(group.names)} near-identical photos")
+
+
+def _look_alike_finding(names: list[str]) -> xaibench.Finding:
+    summary = (
+        f"{len(names)} photos share much of their detail but differ in places, as parts cut from "
+        f"one block do: {xaibench.listing(names, _SHOWN_TWINS)}. Keep them on one side of a split, "
+        "as the default split does."
+    )
+    return xaibench.Finding("look-alike", "confirmed", summary, images=names)
 
 
 def _listing(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.DataFrame:

@@ -4,7 +4,11 @@ Calling a Quantus metric as a whole would also normalise across images, wrap the
 state, draw from numpy's global generator and refuse some valid maps.
 """
 
-from typing import Any
+import functools
+import importlib
+import sys
+from types import ModuleType
+from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
@@ -17,10 +21,27 @@ def batch(tensor: Tensor) -> np.ndarray:
     return np.array(tensor.numpy()[None], dtype=float)
 
 
-def built(name: str, **parameters: Any) -> Any:
+@functools.cache
+def library() -> ModuleType:
+    """Quantus, also where OpenCV can't be loaded, as in a container without libGL.
+
+    It imports OpenCV for perturbations that no metric here uses, so an empty module stands in.
+    """
+    try:
+        importlib.import_module("cv2")
+    except ImportError:
+        sys.modules["cv2"] = ModuleType("cv2")
+        try:
+            importlib.import_module("quantus")
+        finally:
+            del sys.modules["cv2"]  # Other code must get the real error.
     import quantus
 
-    return getattr(quantus, name)(normalise=False, disable_warnings=True, **parameters)
+    return cast(ModuleType, quantus)
+
+
+def built(name: str, **parameters: Any) -> Any:
+    return getattr(library(), name)(normalise=False, disable_warnings=True, **parameters)
 
 
 def evaluate(metric: Any, case: xaibench.Case, values: Tensor, mask: Tensor | None = None) -> float:

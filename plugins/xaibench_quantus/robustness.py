@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench_quantus.bridge import batch, built, evaluate
+from xaibench_quantus.bridge import batch, built, evaluate, library
 
 
 class Robustness(xaibench.Metric):
@@ -90,16 +90,15 @@ class Continuity(Robustness):
     """The largest shift, as a share of the width."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
-        from quantus import batched_translation, lipschitz_constant
-
+        quantus = library()
         image, farthest = batch(case.image), self.reach * case.image.shape[2]
         shifts = {max(1, round(farthest * (step + 1) / self.steps)) for step in range(self.steps)}
         ratios = []
         for shift in (sign * shift for shift in shifts for sign in (-1, 1)):
-            moved = batched_translation(image, 0.0, shift)
+            moved = quantus.batched_translation(image, 0.0, shift)
             both = attribution.values, case.explain(moved).values
             maps = (batch(_to_unit_peak(values).abs()).ravel() for values in both)
-            ratios.append(lipschitz_constant(*maps, image.ravel(), moved.ravel()))
+            ratios.append(quantus.lipschitz_constant(*maps, image.ravel(), moved.ravel()))
         return float(max(ratios))
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:

@@ -3,12 +3,13 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from scipy import ndimage
 
 import xaibench
 from support import model_entry, save_image
 from xaibench_audit.neighbours import nearest
 from xaibench_audit.properties import predictive_properties
-from xaibench_audit.twins import connected, match, thumbnail
+from xaibench_audit.twins import TWIN, connected, match, thumbnail
 
 
 def scene(seed, size=(120, 160)):
@@ -30,9 +31,26 @@ def part(seed, fault):
     return (image + 0.01 * torch.randn(128, 128, generator=generator)).expand(3, -1, -1)
 
 
-def pairs(images):
+def wafer(block, depth, crack=False):
+    """Busbars over a grain that changes slowly through the block that the wafer is cut from."""
+    grain = (scene(block, (128, 128)) + 0.3 * scene(1000 + 10 * block + depth, (128, 128)))[0]
+    image = 0.4 + 0.3 * grain
+    image[20::43] = image[21::43] = image[:, :3] = image[:, -3:] = 0.1
+    if crack:
+        image[range(30, 60), range(40, 70)] = 0.1
+    return image.expand(3, -1, -1)
+
+
+def rotated(image, degrees, corners):
+    mode = "reflect" if corners == "reflected" else "constant"
+    turned = ndimage.rotate(image, degrees, (1, 2), corners == "enlarged", order=1, mode=mode)
+    return torch.from_numpy(turned[:, 15:-15, 20:-20] if corners == "cropped" else turned)
+
+
+def pairs(images, same_object=True):
     thumbnails = torch.stack([thumbnail(xaibench.Photo(image)) for image in images])
-    return [(first, second) for first, second, _ in match(thumbnails)]
+    found = match(thumbnails, torch.tensor([image.shape[2] / image.shape[1] for image in images]))
+    return [(a, b) for a, b, alike, same in found if alike >= TWIN and same == same_object]
 
 
 def audit(root, **more):
@@ -60,6 +78,57 @@ def images_of(run, kind):
 def test_a_changed_and_recompressed_copy_is_a_twin(change, tmp_path):
     copy = xaibench.read_photo(save_image(tmp_path / "copy.jpg", change(scene(3)), quality=40))
     assert pairs([*map(scene, range(15)), copy.image]) == [(3, 15)]
+
+
+@pytest.mark.parametrize("corners", ["black", "reflected", "cropped", "enlarged"])
+def test_a_rotated_copy_is_a_twin(corners):
+    scenes = [scene(seed) for seed in range(10)]
+    angles = (-15, -8, -1, 4, 12, 15)
+    copies = [rotated(scenes[n], degrees, corners) for n, degrees in enumerate(angles)]
+    assert pairs(scenes + copies) == [(n, 10 + n) for n in range(len(angles))]
+
+
+def test_the_frames_of_a_panning_video_are_one_group():
+    frames = [
+        scene(seed, (130, 200))[:, 5:125, step : step + 160] + 0.02 * torch.randn(3, 120, 160)
+        for seed in range(2)
+        for step in range(30)
+    ]
+    groups = connected(pairs([frame.clamp(0, 1) for frame in frames]))
+    assert groups == [list(range(30)), list(range(30, 60))]
+
+
+def test_two_bursts_of_one_scene_are_one_group():
+    views = (scene(0), scene(0)[:, 8:, :-10])
+    frames = [view + 0.01 * torch.randn_like(view) for view in views for _ in range(9)]
+    assert connected(pairs([frame.clamp(0, 1) for frame in frames])) == [list(range(18))]
+
+
+def test_neighbouring_wafers_are_look_alikes_and_no_label_conflict(tmp_path):
+    for block in range(8):
+        save_image(tmp_path / f"photos/good/{block}.png", wafer(block, 0))
+    save_image(tmp_path / "photos/bad/0.png", wafer(0, 1, crack=True))
+    save_image(tmp_path / "photos/bad/copy.jpg", 0.9 * wafer(1, 0), quality=85)
+    run = audit("photos")
+    assert images_of(run, "look-alike") == [["bad/0.png", "good/0.png"]]
+    assert images_of(run, "label-conflict") == [["bad/copy.jpg", "good/1.png"]]
+    assert run.images.set_index("image").loc["good/0.png", "group"] == "bad/0.png"
+
+
+def test_a_limit_is_missed_where_there_is_nothing_to_compare_with(tmp_path):
+    def met():
+        kinds = ("leak", "label-conflict", "duplicate")
+        spec = {"dataset": {"use": "folder", "root": "photos"}, "models": [model_entry(2)]}
+        spec |= {"analyses": ["dataset-audit"], "require": [{"findings": kind} for kind in kinds]}
+        return [verdict["met"] for verdict in xaibench.run(spec).index["requirements"]]
+
+    for seed in range(3):
+        save_image(tmp_path / f"photos/test/{seed}.png", scene(seed))
+    assert met() == [False, False, True]
+    save_image(tmp_path / "photos/train/0.png", scene(5))
+    assert met() == [True, False, True]
+    save_image(tmp_path / "photos/train/1.png", rotated(scene(1), 10, "black"))
+    assert met() == [False, False, False]
 
 
 @pytest.mark.parametrize(("count", "fault"), [(4, True), (40, True), (40, False)])
@@ -155,3 +224,9 @@ def test_the_label_conflicts_of_the_solar_photos(real_data):
     conflicts = images_of(run, "label-conflict")
     assert len(conflicts) == 3
     assert any({"Bird-drop/Bird (193).jpg", "Dusty/Dust (187).jpg"} <= set(c) for c in conflicts)
+
+
+def test_solar_cells_are_twins_only_if_they_are_one_cell(real_data):
+    numbers = ["1737", "2279", "1738", "2280", "0608", "0610", "1888", "1890", "2069", "2071"]
+    paths = [real_data / f"solar-cells/images/cell{number}.png" for number in numbers]
+    assert pairs([xaibench.read_photo(path).image for path in paths]) == [(0, 1), (2, 3)]

@@ -14,7 +14,7 @@ from xaibench_audit.shortcuts.looks import Looks
 from xaibench_audit.shortcuts.patterns import pattern_cue
 from xaibench_audit.shortcuts.pool import LEAST_PHOTOS, Pool, Target, owners_of
 from xaibench_audit.shortcuts.sightings import Search, at_one_place
-from xaibench_audit.twins import RELATED, connected, find_twins
+from xaibench_audit.twins import RELATED, connected, find_pairs
 from xaibench_audit.wording import counted
 
 _MOST_CLASSES = 12
@@ -71,7 +71,7 @@ class Shortcuts(xaibench.Analysis):
         return self.explainer.entry() if self.explainer else default
 
     def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
-        links = [(pair.first, pair.second) for pair in find_twins(evidence.photos, RELATED)]
+        links = [(pair.first, pair.second) for pair in find_pairs(evidence.photos, RELATED)]
         groups = _groups(evidence, links)
         rows: list[list[Any]] = []
         outputs: list[xaibench.Output] = []

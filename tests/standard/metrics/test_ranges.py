@@ -35,6 +35,7 @@ def test_a_score_lies_in_its_range_whatever_the_maps_scale(name, values, mask, s
         small_net(), images, [heat, scale * heat], name, masks=[mask] * 2
     )
     assert scaled == pytest.approx(plain, abs=1e-6, nan_ok=True)
+    assert xaibench.resolve("metric", name).bounds in (RANGES[name], (0, None))
     if plain.status == "ok":
         assert RANGES[name][0] - 1e-9 <= plain <= RANGES[name][1] + 1e-9
     else:
