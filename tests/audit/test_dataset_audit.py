@@ -28,7 +28,7 @@ def part(seed, fault):
     if fault:
         top, left = torch.randint(30, 90, (2,), generator=generator)
         image[top : top + 5, left : left + 5] = 1
-    return (image + 0.01 * torch.randn(128, 128, generator=generator)).expand(3, -1, -1)
+    return (image + 0.01 * torch.randn(128, 128, generator=generator)).clamp(0, 1).expand(3, -1, -1)
 
 
 def wafer(block, depth, crack=False):

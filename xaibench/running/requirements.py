@@ -94,7 +94,8 @@ def _findings(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
     skipped = photos["skipped"].notna()
     gaps = _photo_gaps(limit, {"were skipped": skipped}, photos["label"], photos["label"][~skipped])
     gaps += [f"the model {name} failed" for name in models if name not in run.index["models"]]
-    count, verdicts = 0.0, {}
+    count = 0.0
+    verdicts: dict[str, None] = {}
     for section in run.index["sections"]:
         analysis = plan.analyses[section["id"]].component
         if limit.findings not in analysis.findings:
