@@ -25,7 +25,7 @@ def livened(module):
 
 def small_net(classes=3, channels=3, activation=nn.ReLU, seed=0):
     """Takes any size, and is sensitive enough that predictions depend on the image."""
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         net = nn.Sequential(
             *(nn.Conv2d(channels, 6, 3, padding=1), nn.BatchNorm2d(6), activation()),

@@ -21,7 +21,7 @@ _SUMS = {"add", "iadd"}
 _ENDINGS = {
     *(*_CONVOLUTIONS, *_CHANNEL_NORMS, *_TOKEN_NORMS, *_JOINS, *_SUMS, "mul", "imul"),
     *("relu", "relu6", "hardtanh", "leaky_relu", "prelu", "elu", "selu", "celu", "gelu"),
-    *("silu", "mish", "hardswish", "softplus", "tanh"),
+    *("silu", "mish", "hardswish", "softplus", "tanh", "addcmul"),
 }
 # With fewer places, a value is pooled features or a class and a distillation token.
 _FEWEST_PLACES = 4

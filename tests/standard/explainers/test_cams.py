@@ -172,3 +172,55 @@ class TwoTowers(nn.Module):
 def test_without_a_fitting_layer_there_is_a_reason(make, layer, reason):
     with pytest.raises(xaibench.NotApplicable, match=reason):
         explained(make(), layer=layer)
+
+
+class Encoder(nn.Module):
+    """torch's own layers, with the tokens first, and a class token and registers after them."""
+
+    def __init__(self, kept=24):
+        super().__init__()
+        self.embed, self.head, self.kept = nn.Conv2d(3, 8, 8, 8), nn.Linear(8, 3), kept
+        self.others = nn.Parameter(torch.randn(11, 1, 8))
+        self.layers = nn.Sequential(
+            *(nn.TransformerEncoderLayer(8, 2, 16, norm_first=True) for _ in range(2))
+        )
+
+    def forward(self, images):
+        patches = self.embed(images).flatten(2).permute(2, 0, 1)[: self.kept]
+        tokens = torch.cat([patches, self.others.expand(-1, len(images), -1)])
+        return self.head(self.layers(tokens)[-1])
+
+
+def test_patches_are_found_wherever_the_other_tokens_stand():
+    net, kept = Encoder().eval(), []
+    with net.layers[1].norm1.register_forward_hook(lambda _, __, output: kept.append(output)):
+        (gradient,) = torch.autograd.grad(net(IMAGE)[0, 1], kept)
+    found = explained(net, "layer-cam")
+    assert found.note == "layer layers.1.norm1"
+    assert_same(found.values, enlarged((kept[0] * gradient.relu())[:24].sum(2).view(4, 6)))
+
+
+def test_pruned_tokens_never_fall_back_to_the_embedding():
+    with pytest.raises(xaibench.NotApplicable, match="can't be laid out"):
+        explained(Encoder(kept=18))
+
+
+def test_towers_never_fall_back_to_their_stem():
+    class Towers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stem = nn.Conv2d(3, 3, 1)
+            self.towers = nn.ModuleList(pooled(nn.Conv2d(3, 6, 1), nn.ReLU()) for _ in range(2))
+
+        def forward(self, images):
+            features = self.stem(images)
+            return sum(tower(features) for tower in self.towers)
+
+    with pytest.raises(xaibench.NotApplicable, match="several feature maps"):
+        explained(Towers())
+
+
+def test_the_run_and_its_report_name_the_layer(tmp_path):
+    run = xaibench.run(support.write_spec(tmp_path, explainers=["grad-cam"]), "out")
+    assert set(run.maps["note"]) == {"layer 5"}
+    assert "layer 5" in (run.folder / "report.html").read_text("utf-8")
