@@ -29,7 +29,7 @@ class Paths:
         if plain.mean.device.type != "cpu":
             # Photos and weights may come in channels-last, where accelerators have wrong gradients.
             plain.layout = torch.contiguous_format
-            plain.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+            plain.to(memory_format=torch.contiguous_format)
         self._tuned: dict[bool, LogitModule] = {}
         self.names: dict[str, str] = {}
         """Which tuned form has served forward passes, and which gradients."""

@@ -142,7 +142,7 @@ def _gradients(module: LogitModule, image: Tensor) -> tuple[Counter[str], list[T
     image = image.clone().requires_grad_()
     (logits,) = module(image).cpu()
     custom = Counter(
-        step.name()
+        type(step).__name__
         for step in backward_steps(logits)
         if isinstance(step, BackwardCFunction)
         and not isinstance(getattr(step, "layer", None), FastConv)

@@ -148,8 +148,7 @@ class _Graph:
     def _gradient(self, value: Value) -> Tensor | None:
         if not value.tensor.requires_grad:
             return None
-        options = {"retain_graph": True, "allow_unused": True}
-        return torch.autograd.grad(self.logit, value.tensor, **options)[0]  # type: ignore[arg-type]
+        return torch.autograd.grad(self.logit, value.tensor, retain_graph=True, allow_unused=True)[0]
 
     def _is_bypassed(self, value: Value) -> bool:
         """Whether the images reach the logit by some other way than through the value."""
