@@ -106,7 +106,8 @@ def compare(name, side=64, layer=None, **arguments):
         patch.object(incremental, "LEAST_WORK", 0),
         patch.object(xaibench.Classifier, "mixtures", lambda *a: calls.append(a) or mixtures(*a)),
     ):
-        target, leaf = int(net(image).argmax()), image.clone().requires_grad_()
+        # Two copies, as torch's own gradient of a single image can be wrong: see repair_batch_norm.
+        target, leaf = int(net(image).argmax()), image.repeat(2, 1, 1, 1).requires_grad_()
         (gradient,) = torch.autograd.grad(net(leaf)[0, target], leaf)
         errors = {"gradient": error(explained("gradient").values, gradient[0])}
         grid = explained("occlusion", patch=side // 4, stride=side // 4).details["grid"]

@@ -1,6 +1,7 @@
 """The gradient of a class's score with respect to the image."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -55,3 +56,27 @@ def backward_steps(result: Tensor) -> set[Any]:
             seen.add(step)
             waiting += [earlier for earlier, _ in step.next_functions]
     return seen
+
+
+def repair_batch_norm(logits: Tensor) -> None:
+    """Correct torch's backward pass through batch norm on a CPU, for a batch of one image.
+
+    A map that is turned into tokens, or back, has a batch stride that hides its channels-last
+    layout, and torch 2.14 then mixes up the channels. That makes XCiT's gradient wholly wrong.
+    """
+    for step in backward_steps(logits):
+        if step.name() == "NativeBatchNormBackward0" and not step._saved_training:
+            scale = (step._saved_running_var + step._saved_eps).rsqrt()
+            if step._saved_weight is not None:
+                scale = scale * step._saved_weight.detach()
+            step.register_hook(partial(_rescaled, scale, _hides_layout(step._saved_input)))
+
+
+def _hides_layout(tensor: Tensor) -> bool:
+    return not tensor.is_contiguous() and tensor.stride(0) != tensor[0].numel()
+
+
+def _rescaled(scale: Tensor, is_affected: bool, computed: Any, upstream: Any) -> Any:
+    if computed[0] is None or not (is_affected or _hides_layout(upstream[0])):
+        return None
+    return (upstream[0].movedim(1, -1) * scale).movedim(-1, 1), *computed[1:]

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.errors import InputError, listing
+from xaibench.forward.gradients import repair_batch_norm
 
 _LUMA = (0.299, 0.587, 0.114)
 _SQUASHES = {"softmax", "log_softmax", "sigmoid", "sigmoid_", "special_expit", "special_softmax"}
@@ -73,6 +74,8 @@ class LogitModule(nn.Module):
         if self.needs_pairs and len(images) == 1:
             return self.forward(images.repeat(2, 1, 1, 1))[:1]
         logits = self.logits_of(lambda: self.network(self.normalise(images)), len(images))
+        if len(images) == 1 and logits.requires_grad and logits.device.type == "cpu":
+            repair_batch_norm(logits)
         return logits.to(images.device, self.mean.dtype)
 
     def logits_of(self, run_network: Callable[[], Any], count: int) -> Tensor:

@@ -148,7 +148,9 @@ class _Graph:
     def _gradient(self, value: Value) -> Tensor | None:
         if not value.tensor.requires_grad:
             return None
-        return torch.autograd.grad(self.logit, value.tensor, retain_graph=True, allow_unused=True)[0]
+        return torch.autograd.grad(self.logit, value.tensor, retain_graph=True, allow_unused=True)[
+            0
+        ]
 
     def _is_bypassed(self, value: Value) -> bool:
         """Whether the images reach the logit by some other way than through the value."""

@@ -3,7 +3,8 @@ import torch
 from torch import nn
 
 import xaibench
-from support import small_net, smooth_images
+from explaining import Then
+from support import livened, small_net, smooth_images
 from xaibench.case import seeded
 from xaibench.forward.devices import ieee_float32
 
@@ -88,3 +89,23 @@ def test_gradients_use_a_layout_only_after_a_check(tuned):
     model = xaibench.Classifier(xaibench.Network(net, PREPROCESSING), torch.device("cpu"), tuned)
     images = smooth_images()
     torch.testing.assert_close(model.gradient(images, 1), xaibench.class_gradient(net, images, 1))
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+@pytest.mark.parametrize("tokens", ["before", "after"])
+def test_one_images_gradient_through_batch_norm_beside_tokens(tokens, tuned):
+    def there_and_back(x):
+        tokens = x.flatten(2).mT.contiguous() * 1
+        return tokens.mT.reshape(x.shape)
+
+    layers = [nn.Conv2d(3, 4, 8, 8), nn.BatchNorm2d(4), nn.Tanh()]
+    if tokens == "before":
+        layers.insert(1, Then(there_and_back))
+    else:
+        layers[2:] = [Then(lambda x: x.flatten(2).mT), nn.Linear(4, 4)]
+    net = livened(nn.Sequential(*layers, nn.Flatten(), nn.Linear(36, 3)))
+    model = xaibench.Classifier(xaibench.Network(net, PREPROCESSING), torch.device("cpu"), tuned)
+    images = smooth_images(2)
+    expected = xaibench.class_gradient(net, images, 1)[:1]
+    torch.testing.assert_close(model.gradient(images[:1], 1), expected)
+    torch.testing.assert_close(xaibench.class_gradient(model.module, images[:1], 1), expected)
