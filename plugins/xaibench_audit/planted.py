@@ -48,6 +48,9 @@ class Planted(xaibench.Dataset):
     def is_synthetic(self) -> bool:
         return self.source.is_synthetic()
 
+    def passed_over(self) -> dict[str, int]:
+        return self.source.passed_over()
+
     def items(self) -> Iterator[xaibench.Item]:
         by_class = defaultdict(list)
         for item in self.source.items():

@@ -48,6 +48,9 @@ class Rings(xaibench.Dataset):
     def is_synthetic(self) -> bool:
         return self.raw().is_synthetic()
 
+    def passed_over(self) -> dict[str, int]:
+        return self.raw().passed_over()
+
     def items(self) -> Iterable[xaibench.Item]:
         return self.raw().items()
 

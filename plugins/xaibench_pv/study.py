@@ -18,6 +18,15 @@ class Photos(xaibench.Dataset):
     """A parallel tree of real masks, which then replace the proxy."""
 
     def items(self) -> Iterable[xaibench.Item]:
+        return self._folder().items()
+
+    def read(self, item: xaibench.Item) -> xaibench.Photo:
+        return self._folder().read(item)
+
+    def passed_over(self) -> dict[str, int]:
+        return self._folder().passed_over()
+
+    def _folder(self) -> xaibench.Dataset:
         if self.root is None:
             raise xaibench.InputError(
                 "The study's photos can't be shipped with xaibench. Download 'Solar Panel Images "
@@ -26,7 +35,7 @@ class Photos(xaibench.Dataset):
                 "six class folders."
             )
         folder = {"use": "folder", "root": self.root, "masks": self.masks}
-        return xaibench.resolve("dataset", folder).items()
+        return xaibench.resolve("dataset", folder)
 
 
 class Pv(xaibench.Study):

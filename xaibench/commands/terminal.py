@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from xaibench.report.wording import duration, interval, number
+from xaibench.report.wording import duration, interval, number, passed_over
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,22 +27,27 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 def say(text: str, style: str = "", console: Console = out) -> None:
     """Print without folding lines, so that paths and commands can be copied."""
-    printable = text.encode(errors="backslashreplace").decode()
-    console.print(Text(printable, style=style), soft_wrap=True)
+    console.print(_printable(text, style, console), soft_wrap=True)
+
+
+def _printable(text: object, style: str = "", console: Console = out) -> Text:
+    """With escapes for what the console can't encode, as when Windows redirects it to a file."""
+    encoding = console.encoding
+    return Text(str(text).encode(encoding, "backslashreplace").decode(encoding), style)
 
 
 def show_table(title: str, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(
-        title=Text(title, "bold"),
+        title=_printable(title, "bold"),
         title_justify="left",
         box=box.SIMPLE_HEAD,
         pad_edge=False,
         collapse_padding=True,
     )
     for heading in headings:
-        table.add_column(Text(heading), overflow="fold")
+        table.add_column(_printable(heading), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(str(cell).encode(errors="backslashreplace").decode()) for cell in row))
+        table.add_row(*map(_printable, row))
     out.print(table)
 
 
@@ -94,6 +99,8 @@ def show_summary(run: Run) -> None:
         say(f"Skipped {len(skipped)} photos (all are in images.csv):", "yellow")
         for name in list(skipped)[:5]:
             say(f"  {name}: {skipped[name]}", "yellow")
+    if unused := run.manifest.get("passed_over"):
+        say(passed_over(unused), "yellow")
     for section in run.index["sections"]:
         if section["status"] not in ("ok", "failed"):
             say(f"Left out {section['id']}: {section['note']}", "yellow")
@@ -125,6 +132,8 @@ def show_estimate(plan: Plan, costs: pd.DataFrame) -> None:
     )
     rows = [(row.model, row.step, duration(row.seconds)) for row in costs.itertuples()]
     show_table(f"Estimated cost on {plan.device}", ["model", "step", "time"], rows)
+    if unused := plan.dataset.passed_over():
+        say(passed_over(unused), "yellow")
     for name, cause in plan.left_out.items():
         say(f"Left out {name}: {cause}", "yellow")
     say(f"The spec is valid. From scratch it takes about {duration(costs['seconds'].sum())}.")

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -25,11 +25,13 @@ class Item:
     """Items of one group, such as photos of one part, stay on one side of a split."""
     recipe: object = None
     """Anything else that `read` needs. Its `repr` is part of the photo's key."""
+    metadata: dict[str, str] = field(default_factory=dict, hash=False)
+    """What else is known of the photo, such as a table's other columns, by name."""
 
     def __post_init__(self) -> None:
-        for field in ("name", "label", "group"):
-            if (value := getattr(self, field)) is not None:
-                object.__setattr__(self, field, composed(str(value)))
+        for attribute in ("name", "label", "group"):
+            if (value := getattr(self, attribute)) is not None:
+                object.__setattr__(self, attribute, composed(str(value)))
 
 
 class Dataset(Component):
@@ -44,6 +46,10 @@ class Dataset(Component):
         if item.path is None:
             raise NotImplementedError(f"'{self.name}' must give items a path, or implement read")
         return read_photo(item.path, item.mask)
+
+    def passed_over(self) -> dict[str, int]:
+        """How many files of each kind lie among the photos and aren't used. Reports say so."""
+        return {}
 
     def is_synthetic(self) -> bool:
         """Whether the photos are generated. Reports say so."""

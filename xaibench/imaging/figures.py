@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from xaibench.imaging.lettering import make_legible
 from xaibench.imaging.pictures import HEAT_COLOURS, SIGNED_COLOURS, encoded
 
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#555555")
@@ -26,6 +27,7 @@ def figure_files(picture: Any, photographic: bool) -> dict[str, bytes]:
         if photographic
         else {"png": {}, "svg": {"metadata": {"Date": None}}}
     )
+    make_legible(picture)
     files = {}
     for suffix, options in formats.items():
         picture.savefig(stream := io.BytesIO(), format=suffix, **options)

@@ -1,32 +1,22 @@
 """Reading photos and masks from files."""
 
-import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
 
 from xaibench.errors import Unreadable
+from xaibench.imaging.decoding import Decoded, decode, on_black, page_index
+from xaibench.imaging.masks import marked
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
     | {".pbm", ".pgm", ".ppm", ".heic", ".heif"}
 )
-MAX_PIXELS = 120_000_000
-# A mask whose values all lie below this holds class numbers, not shades.
-_LABEL_VALUES = 32
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 @dataclass(frozen=True)
@@ -41,81 +31,88 @@ class Photo:
     """Other masks by name, such as that of a planted cue."""
     format: str | None = None
     """What the file really is, such as JPEG."""
+    deep_range: tuple[float, float, float] | None = None
+    """If the file has over 8 bits and no setting gave its scale: its lowest and highest value,
+    and the value that was taken for white."""
 
 
-def read_photo(path: Path, mask: Path | None = None) -> Photo:
-    """Read an image file as what it is, whatever its name, and turn it upright."""
-    picture, turn = _decode(path)
-    fault = None if mask is None else _read_mask(mask, picture.size, turn)
-    return Photo(_rgb(picture), fault, format=picture.format)
+def read_photo(
+    path: Path,
+    mask: Path | Image.Image | None = None,
+    *,
+    bits: int | None = None,
+    window: tuple[float, float] | None = None,
+    page: int | None = None,
+    decoder: Callable[[Path], Sequence[np.ndarray] | np.ndarray] | None = None,
+) -> Photo:
+    """Read an image file as what it is, whatever its name, and turn it upright.
+
+    Values of over 8 bits are scaled by the file's depth, unless `bits` says how many are in use
+    or `window` gives the values of black and white. `page` chooses among several, from 1.
+    `decoder` reads another format: it gives the file's pages, each H×W or H×W×3.
+    """
+    if decoder is None:
+        decoded = decode(path, page)
+    else:
+        pages = decoder(path)
+        values = pages[page_index(path, len(pages), page)]
+        decoded = Decoded(Image.fromarray(values) if values.dtype == np.uint8 else values)
+    deep_range = None
+    if isinstance(decoded.pixels, Image.Image):
+        planes = np.asarray(on_black(decoded.pixels)).transpose(2, 0, 1)
+        image = torch.from_numpy(np.divide(planes, 255, dtype=np.float32, order="C"))
+    else:
+        declared_white = 1 if decoded.pixels.dtype.kind == "f" else 2**decoded.bits - 1
+        image = _scaled(decoded.pixels, declared_white, bits, window)
+        if bits is None and window is None:
+            low, high = (float(value * declared_white) for value in image.aminmax())
+            deep_range = (low, high, declared_white)
+    size = (image.shape[2], image.shape[1])
+    fault = None if mask is None else _read_mask(mask, size, decoded.turn)
+    return Photo(image, fault, format=decoded.format, deep_range=deep_range)
 
 
-def _decode(path: Path) -> tuple[Image.Image, Image.Transpose | None]:
-    """The upright picture, and the turn that made it so."""
+def _scaled(
+    values: np.ndarray, declared_white: int, bits: int | None, window: tuple[float, float] | None
+) -> Tensor:
+    planes = torch.from_numpy(np.atleast_3d(values).astype(np.float32)).permute(2, 0, 1)
+    opacity: Tensor | int = 1
+    if len(planes) in (2, 4):
+        planes, opacity = planes[:-1], (planes[-1] / declared_white).clamp(0, 1)
+    black, white = window or (0, 2**bits - 1 if bits else declared_white)
+    if planes.isnan().any():
+        raise Unreadable("some of its values are NaN")
+    if window is None and not 0 <= planes.min() <= planes.max() <= white:
+        raise Unreadable(
+            f"its values run from {planes.min():g} to {planes.max():g}, outside 0 to {white}. "
+            "Give the dataset the right `bits`, or `window: [BLACK, WHITE]`"
+        )
+    image = ((planes - black) / (white - black)).clamp(0, 1) * opacity
+    return image.expand(3, -1, -1).contiguous()
+
+
+def _read_mask(
+    source: Path | Image.Image, size: tuple[int, int], photo_turn: Image.Transpose | None
+) -> Tensor:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as picture:
-            if picture.width * picture.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
-            ImageOps.exif_transpose(picture, in_place=True)
-            return picture, turn
-    except Image.DecompressionBombError:
-        raise Unreadable(f"{path.name} has over {MAX_PIXELS // 10**6} megapixels") from None
-    except UnidentifiedImageError:
-        cause = "is not an image that Pillow can read" if path.stat().st_size else "is empty"
-        raise Unreadable(f"{path.name} {cause}") from None
-    except (OSError, ValueError, SyntaxError) as error:
-        raise Unreadable(f"{path.name} can't be read: {error}") from error
-
-
-def _rgb(picture: Image.Image) -> Tensor:
-    if picture.mode[0] in "IF":
-        full_scale = 1 if picture.mode == "F" else 65535
-        grey = torch.from_numpy(np.array(picture, dtype=np.float32)) / full_scale
-        if not 0 <= grey.min() <= grey.max() <= 1:
-            raise Unreadable(f"its values lie outside 0 to {full_scale}, so their scale is unknown")
-        return grey.repeat(3, 1, 1)
-    planes = np.asarray(_on_black(picture)).transpose(2, 0, 1)
-    return torch.from_numpy(np.divide(planes, 255, dtype=np.float32, order="C"))
-
-
-def _on_black(picture: Image.Image) -> Image.Image:
-    if picture.has_transparency_data:
-        black = Image.new("RGBA", picture.size, "black")
-        picture = Image.alpha_composite(black, picture.convert("RGBA"))
-    return picture.convert("RGB")
-
-
-def _read_mask(path: Path, size: tuple[int, int], photo_turn: Image.Transpose | None) -> Tensor:
-    picture, turn = _decode(path)
+        decoded = Decoded(source) if isinstance(source, Image.Image) else decode(source)
+    except Unreadable as error:
+        # A dataset's `page` is about its photos, so that advice is cut off.
+        raise Unreadable(f"its mask {str(error).partition('. Choose')[0]}") from error
+    picture = Image.fromarray(marked(decoded))
     # An untagged mask is taken as drawn on the upright photo, unless its shape says otherwise.
-    if turn is None and photo_turn is not None and not _same_shape(picture.size, size):
+    if decoded.turn is None and photo_turn is not None and not _same_shape(picture.size, size):
         picture = picture.transpose(photo_turn)
     if not _same_shape(picture.size, size):
         shapes = "its mask is {}×{} and the photo {}×{}".format(*picture.size, *size)
         raise Unreadable(f"{shapes}, so they can't be aligned")
-    return resize_mask(torch.from_numpy(_marked(picture)), (size[1], size[0]))
+    return resize_mask(torch.from_numpy(np.array(picture, np.uint8) > 0), (size[1], size[0]))
 
 
 def _same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     """Whether one is the other scaled, to within a pixel of the smaller."""
     (width, height), (other_width, other_height) = sorted([first, second])
     return abs(width * other_height - height * other_width) <= max(other_width, other_height)
-
-
-def _marked(mask: Image.Image) -> np.ndarray:
-    if mask.mode[0] in "IF1L" and not mask.has_transparency_data:
-        values = np.array(mask, dtype=np.float32)
-    else:
-        colours = np.array(_on_black(mask))
-        values = colours.max(axis=2)
-        if mask.mode == "P" and (values != colours.min(axis=2)).any():
-            return np.asarray(np.array(mask) > 0)
-        if not values.any() and mask.has_transparency_data:
-            alpha = np.array(mask.convert("RGBA").getchannel("A"))
-            values = alpha - alpha.min()
-    holds_labels = values.max() < _LABEL_VALUES and not (values % 1).any()
-    return np.asarray(values > 0 if holds_labels else values >= values.max() / 2)
 
 
 def resize(images: Tensor, size: tuple[int, int]) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 
 from xaibench.contracts.data import Dataset, Item
 from xaibench.contracts.preprocessing import Preprocessing
-from xaibench.errors import PLUGIN_ERRORS, Unreadable, reason
+from xaibench.errors import PLUGIN_ERRORS, InputError, Unreadable, reason
 from xaibench.imaging.images import Photo, read_photo
 from xaibench.keys import digest, path_digest
 from xaibench.storage.store import Current, Store
@@ -21,6 +21,8 @@ from xaibench.usercode import code_digest
 Report = Callable[[str, int, int], None]
 """Shows progress: a step's name, the work done, the work in all."""
 _FITTED_BYTES = 400_000_000
+# The most of its file's range that 14-bit data, stored in 16 bits, can fill.
+_SLIVER = 0.25
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Facts:
     height: int
     format: str | None
     has_mask: bool
+    deep_range: list[float] | None = None
+    """As in `Photo`."""
 
 
 class _Fitted:
@@ -73,9 +77,12 @@ class Photos:
 
     @property
     def digest(self) -> str:
-        """Of the names, labels, groups, pixels and masks."""
+        """Of the names, labels, groups, metadata, pixels and masks."""
         return digest(
-            [(n, item.label, item.group, self.facts[n]) for n, item in self.items.items()]
+            [
+                (name, item.label, item.group, item.metadata, self.facts[name])
+                for name, item in self.items.items()
+            ]
         )
 
     def read(self, name: str, preprocessing: Preprocessing | None = None) -> Photo:
@@ -140,8 +147,30 @@ def survey(
         except PLUGIN_ERRORS as error:
             skipped[item.name] = reason(error)
     report("Reading photos", len(items), len(items))
+    _check_range(list(facts.values()))
     readable = {item.name: item for item in items if item.name in facts}
     return Photos(dataset, readable, facts, store, current, fitted, report), skipped
+
+
+def _check_range(facts: list[Facts]) -> None:
+    """Stop if the deep files, taken together, would reach the model as nearly one shade."""
+    ranges = [fact.deep_range for fact in facts if fact.deep_range]
+    for white in {white for _, _, white in ranges}:
+        alike = [each for each in ranges if each[2] == white]
+        low, high = min(each[0] for each in alike), max(each[1] for each in alike)
+        is_one_among_others = len(alike) == 1 < len(facts)
+        if high - low > _SLIVER * white or is_one_among_others:
+            continue
+        choices = f"`window: [{low:g}, {high:g}]` to stretch them from black to white"
+        if white > 1 and high <= _SLIVER * white:
+            bits = max(8, 2 * math.ceil(round(high).bit_length() / 2))
+            choices = f"`bits: {bits}` if that is the camera's depth, {choices}"
+        raise InputError(
+            f"The {len(alike)} photos of over 8 bits use only the values {low:g} to {high:g} of 0 "
+            f"to {white:g}, so the model would see them with hardly any contrast. Tell the dataset "
+            f"how your own pipeline scales them: {choices}, or `window: [0, {white:g}]` to leave "
+            "them as they are."
+        )
 
 
 def _content(path: Path | None) -> str | None:
@@ -158,6 +187,7 @@ def _facts(photo: Photo) -> dict[str, Any]:
     if any(mask.shape != image.shape[1:] for mask in masks):
         raise Unreadable("a mask must have its image's height and width")
     return {
+        "deep_range": photo.deep_range and list(photo.deep_range),
         "pixels": digest(image),
         "masks": digest(photo.mask, photo.regions),
         "width": image.shape[2],

@@ -1,5 +1,6 @@
 """Writing a run's files: CSVs, findings, figures, the report and, last, the manifest."""
 
+import csv
 import json
 import re
 from typing import Any
@@ -12,6 +13,8 @@ from xaibench.storage.folder import read_manifest, write_atomically, write_json,
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _UNSAFE_IN_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.|[. ]$')
+# File systems allow 255 bytes, not letters, and Windows limits the whole path.
+_NAME_BYTES = 120
 
 
 def write_outputs(run: Run) -> None:
@@ -44,7 +47,7 @@ def write_outputs(run: Run) -> None:
 
 def _free_stem(name: str, taken: set[str]) -> str:
     """A path that is safe on any system and unlike all others, also where case is ignored."""
-    safe = "/".join(_UNSAFE_IN_NAMES.sub("_", part)[:120] for part in name.split("/") if part)
+    safe = "/".join(_safe_name(part) for part in name.split("/") if part)
     stem, count = safe, 1
     while stem.casefold() in taken:
         stem = f"{safe}-{(count := count + 1)}"
@@ -52,9 +55,18 @@ def _free_stem(name: str, taken: set[str]) -> str:
     return stem
 
 
+def _safe_name(name: str) -> str:
+    short = name.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
+    return _UNSAFE_IN_NAMES.sub("_", short)
+
+
 def _csv(table: pd.DataFrame) -> bytes:
     inert = table.astype(object).map(_inert).rename(columns=_inert)
-    return inert.to_csv(index=False, lineterminator="\n").encode(errors="backslashreplace")
+    text = inert.to_csv(index=False, lineterminator="\n")
+    if "\r" in text:
+        # Readers end a row there, but the writer quotes only its own line ending.
+        text = inert.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    return text.encode(errors="backslashreplace")
 
 
 def _inert(cell: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import math
 
+from xaibench.errors import listing
+
 
 def number(value: float) -> str:
     """Three decimals, more for a small value and none for a large one; or a dash."""
@@ -21,3 +23,11 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.2g} s" if seconds >= 0.01 else "under 0.01 s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def passed_over(counts: dict[str, int]) -> str:
+    """A sentence on the files that a dataset didn't use, from their counts by kind."""
+    kinds = sorted(counts, key=lambda kind: -counts[kind])
+    total = sum(counts.values())
+    listed = listing(f"{counts[kind]} {kind}" for kind in kinds)
+    return f"Passed over {total} {'file' if total == 1 else 'files'}: {listed}."

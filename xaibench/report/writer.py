@@ -9,7 +9,7 @@ import yaml
 
 from xaibench.imaging import pictures
 from xaibench.report import gallery, tables
-from xaibench.report.wording import duration, number
+from xaibench.report.wording import duration, number, passed_over
 from xaibench.results.run import Run
 
 MAX_FIGURE_BYTES = 7_500_000
@@ -26,6 +26,7 @@ def render(run: Run, sections: list[dict[str, Any]]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "duration": duration, "percent": "{:.1%}".format}
+    environment.filters["passed_over"] = passed_over
     _embed_figures(sections)
     maps, spec = run.maps, run.manifest["spec"]
     return environment.get_template("report.html").render(

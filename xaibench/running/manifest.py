@@ -38,6 +38,7 @@ def describe_results(
         "training": {name: model.training for name, model in models.items() if model.training},
         "forward_paths": {name: model.classifier.paths.names for name, model in models.items()},
         "skipped": skipped,
+        "passed_over": photos.dataset.passed_over(),
         "versions": _versions(),
     }
 

@@ -1,97 +1,99 @@
 """Photos in class folders."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import xaibench
-from xaibench_standard.datasets.splits import SPLIT_NAMES
+from xaibench_standard.datasets.files import PhotoFiles, files_below
+from xaibench_standard.datasets.formats import is_photo
+from xaibench_standard.datasets.matching import Marking, Source, masks_among, match, sources_in
+from xaibench_standard.datasets.splits import Part, split_parts
 
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+_MVTEC_MASKS = "ground_truth"
 
 
-class Folder(xaibench.Dataset):
+class Folder(PhotoFiles):
     """Photos in one folder per class, optionally below train, val and test folders.
 
     A folder inside a class folder is part of that class. Photos outside any class folder are
-    unlabelled. Hidden files, other kinds of file and run folders are passed over.
+    unlabelled. Hidden files and run folders are ignored, and other kinds of file are counted.
     """
 
     name = "folder"
     root: Path
     """The folder of photos."""
-    masks: Path | None = None
-    """A parallel tree of masks, matched by path whatever the extension."""
 
     def items(self) -> Iterator[xaibench.Item]:
-        paths = _images_below(self.root, "root", besides=self.masks)
-        masks = self._matched_masks(paths)
-        has_splits = _has_splits({path.parts[0] for path in paths if len(path.parts) > 1})
-        for path in paths:
-            folders = list(path.parts[:-1])
-            split = SPLIT_NAMES[folders.pop(0).lower()] if has_splits and folders else None
+        markings, _ = self._contents()
+        parts = _split_folders(list(markings))
+        for name, marking in markings.items():
+            folders = list(name.parts[:-1])
+            split = parts[folders.pop(0)] if parts and folders else None
             label = folders[0] if folders else None
-            yield xaibench.Item(str(path), label, self.root / path, masks.get(path), split)
-
-    def _matched_masks(self, photos: list[PurePosixPath]) -> dict[PurePosixPath, Path]:
-        if self.masks is None:
-            return {}
-        by_stem = defaultdict(list)
-        for mask in _images_below(self.masks, "masks", besides=self.root):
-            by_stem[_stem(mask)].append(mask)
-            if mask.with_suffix("").suffix.lower() in xaibench.IMAGE_SUFFIXES:  # a.jpg.png
-                by_stem[_stem(mask.with_suffix(""))].append(mask)
-        matched = {}
-        for photo in photos:
-            found = by_stem[_stem(photo)]
-            found = [mask for mask in found if str(mask).startswith(str(photo))] or found
-            if len(found) > 1:
-                message = f"{photo} has more than one mask: {xaibench.listing(found)}."
-                raise xaibench.InputError(message, ("masks",))
-            if found:
-                matched[photo] = self.masks / found[0]
-        if not matched:
-            raise xaibench.InputError(
-                f"No mask matches a photo. The mask of {photos[0]} would be "
-                f"{self.masks / photos[0].with_suffix('.png')}, with any extension.",
-                ("masks",),
+            yield xaibench.Item(
+                str(name), label, self.root / name, marking.mask, split, recipe=marking.annotation
             )
-        return matched
+
+    def passed_over(self) -> dict[str, int]:
+        _, unused = self._contents()
+        return dict(Counter(map(_kind, unused)))
+
+    def _contents(self) -> tuple[dict[PurePosixPath, Marking], list[Path]]:
+        """The photos with their masks, and the files that are neither."""
+        if not self.root.is_dir():
+            raise xaibench.InputError(f"{self.root} is a file, not a folder.", ("root",))
+        masks = self.masks
+        if masks is None and (self.root / _MVTEC_MASKS).is_dir() and (self.root / "test").is_dir():
+            masks = self.root / _MVTEC_MASKS
+        files = list(files_below(self.root, frozenset([masks.resolve()] if masks else [])))
+        images = list(filter(is_photo, files))
+        beside = masks_among(images)
+        photos = [image for image in images if image not in beside]
+        if not photos:
+            found = xaibench.listing(sorted(set(map(_kind, files))))
+            message = f"{self.root} holds no image files. Other kinds of file: {found}."
+            raise xaibench.InputError(message, ("root",))
+        if masks:
+            sources = sources_in(masks, self.root, photos)
+        else:
+            sources = [Source(self._name(file), file) for file in sorted(beside)]
+        names = list(map(self._name, photos))
+        markings = match(names, sources) if masks or sources else {}
+        used = {*photos, masks, *(file for marking in markings.values() for file in marking.files)}
+        offered = dict.fromkeys([*files, *(source.file for source in sources)])
+        unused = [file for file in offered if file not in used]
+        return {name: markings.get(name, Marking()) for name in names}, unused
+
+    def _name(self, file: Path) -> PurePosixPath:
+        return PurePosixPath(file.relative_to(self.root).as_posix())
 
 
-def _stem(path: PurePosixPath) -> str:
-    return xaibench.composed(str(path.with_suffix(""))).casefold()
+def _kind(unused: Path) -> str:
+    if is_photo(unused):
+        return "unmatched among the masks"
+    return unused.suffix.lower() or "without an extension"
 
 
-def _has_splits(folders: set[str]) -> bool:
-    others = sorted(folder for folder in folders if folder.lower() not in SPLIT_NAMES)
-    if others and len(folders) - len(others) > 1:
+def _split_folders(photos: list[PurePosixPath]) -> dict[str, Part]:
+    """The part that each top folder holds; empty if the top folders are classes."""
+    inside: dict[str, set[str]] = defaultdict(set)
+    for photo in photos:
+        if len(photo.parts) > 1:
+            inside[photo.parts[0]].update(photo.parts[1:-1][:1])
+    parts = split_parts(inside)
+    others = sorted(inside.keys() - parts.keys())
+    if not others:
+        return parts
+    # One such name alone may be a class, as in train and car, unless both hold the same classes.
+    shares_classes = any(
+        len(inside[part] & inside[other]) > 1 for part in parts for other in others
+    )
+    if len(set(parts.values())) > 1 or shares_classes:
         raise xaibench.InputError(
             f"Beside the split folders stand others, which belong to no split: "
-            f"{xaibench.listing(others)}. Move them, or point `root` at one split.",
+            f"{xaibench.listing(others)}. Call them train, val or test, move them, or point `root` "
+            "at one split.",
             ("root",),
         )
-    return not others
-
-
-def _images_below(root: Path, key: str, besides: Path | None) -> list[PurePosixPath]:
-    if not root.is_dir():
-        raise xaibench.InputError(f"{root} is a file, not a folder.", (key,))
-    seen = frozenset([besides.resolve()] if besides else [])
-    paths = [PurePosixPath(file.relative_to(root).as_posix()) for file in _walk(root, seen)]
-    if not paths:
-        raise xaibench.InputError(f"{root} holds no image files.", (key,))
-    return paths
-
-
-def _walk(folder: Path, seen: frozenset[Path]) -> Iterator[Path]:
-    """Follows links to folders, but not in circles."""
-    seen |= {folder.resolve()}
-    for entry in sorted(folder.iterdir()):
-        if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
-            continue
-        if not entry.is_dir():
-            if entry.suffix.lower() in xaibench.IMAGE_SUFFIXES:
-                yield entry
-        elif entry.resolve() not in seen and not xaibench.is_run_folder(entry):
-            yield from _walk(entry, seen)
+    return {}

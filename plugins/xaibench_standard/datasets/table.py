@@ -1,25 +1,27 @@
 """Photos listed in a CSV file."""
 
-import csv
-import io
 import os
+from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Literal
 
 import xaibench
-from xaibench_standard.datasets.splits import SPLIT_NAMES
+from xaibench_standard.datasets.files import PhotoFiles
+from xaibench_standard.datasets.formats import is_photo
+from xaibench_standard.datasets.matching import Marking, match, sources_in
+from xaibench_standard.datasets.sheet import Sheet
+from xaibench_standard.datasets.splits import split_parts
 
-_COLUMNS = ("image", "label", "mask", "split", "group")
-_DELIMITERS = ",;\t|"
-_MOST_TITLE_ROWS = 20
 
-
-class LabelTable(xaibench.Dataset):
+class LabelTable(PhotoFiles):
     """Photos listed in a CSV file with the columns image and label, and optionally mask, split
     and group.
 
-    The file is UTF-8, with commas, semicolons or tabs. Rows above the header, blank rows, other
-    columns and the header's letter case don't matter. An empty label means unlabelled.
+    The file is UTF-8, with commas, semicolons or tabs. Rows above the header, blank rows and the
+    header's letter case don't matter. An empty label means unlabelled. In place of label there can
+    be a column of 0 and 1 for each class. Other columns are kept as metadata.
     """
 
     name = "table"
@@ -27,65 +29,96 @@ class LabelTable(xaibench.Dataset):
     """The CSV file."""
     root: Path | None = None
     """The folder that its paths are relative to; by default the file's own."""
+    columns: dict[Literal["image", "label", "mask", "split", "group"], str | list[str]] = {}
+    """The columns' names where they differ, as in `{label: choice}`; a list for one-hot labels."""
 
     def items(self) -> Iterator[xaibench.Item]:
-        root = self.root or self.file.parent
-        first_lines: dict[str, int] = {}
-        spellings: dict[tuple[str, str], str] = {}
-        for line, row in self._rows():
-            if not row.get("image"):
-                raise self._error(line, "the image is empty")
-            path = self._existing(root, row["image"], line)
-            name = Path(os.path.relpath(path, root)).as_posix()
-            if first_lines.setdefault(name, line) != line:
-                raise self._error(line, f"{name} is already listed on line {first_lines[name]}")
-            label, split = row.get("label", ""), row.get("split", "").lower()
-            for column in ("label", "group"):
-                cell = xaibench.composed(row.get(column, ""))
-                usual = spellings.setdefault((column, " ".join(cell.casefold().split())), cell)
-                if usual != cell:
-                    raise self._error(line, f"{cell!r} and {usual!r} differ only in case or spaces")
-            if split and split not in SPLIT_NAMES:
-                raise self._error(line, f"the split '{split}' is none of train, val and test")
-            mask = self._existing(root, row["mask"], line) if row.get("mask") else None
-            group = row.get("group") or None
-            yield xaibench.Item(name, label or None, path, mask, SPLIT_NAMES.get(split), group)
+        sheet = Sheet(self.file, {str(role): name for role, name in self.columns.items()})
+        finder = _Finder(self.root or self.file.parent, sheet)
+        paths = {line: finder.find(line, "image") for line in sheet.rows}
+        names = {
+            line: PurePosixPath(Path(os.path.relpath(path, finder.root)).as_posix())
+            for line, path in paths.items()
+        }
+        _check_rows(sheet, names)
+        markings = {}
+        if self.masks and names:
+            sources = sources_in(self.masks, finder.root, paths.values())
+            markings = match(list(names.values()), sources)
+        parts = split_parts({sheet.cell(line, "split") for line in sheet.rows})
+        for line, row in sheet.rows.items():
+            if (split := sheet.cell(line, "split")) and split not in parts:
+                raise sheet.error(line, f"the split '{split}' is none of train, val and test")
+            if sheet.cell(line, "mask"):
+                marking = Marking.from_file(finder.find(line, "mask"))
+            else:
+                marking = markings.get(names[line], Marking())
+            yield xaibench.Item(
+                str(names[line]),
+                sheet.cell(line, "label") or None,
+                paths[line],
+                marking.mask,
+                parts.get(split),
+                sheet.cell(line, "group") or None,
+                recipe=marking.annotation,
+                metadata={column: row[column] for column in sheet.others},
+            )
 
-    def _rows(self) -> Iterator[tuple[int, dict[str, str]]]:
+    def passed_over(self) -> dict[str, int]:
+        items = list(self.items())
+        used = {file for item in items for file in (item.path, item.mask)}
+        folders = {item.path.parent for item in items if item.path}
+        count = sum(file not in used for folder in folders for file in _photos_in(folder))
+        return {"beside the photos but not in the table": count} if count else {}
+
+
+class _Finder:
+    """Finds the file that a cell means."""
+
+    def __init__(self, root: Path, sheet: Sheet) -> None:
+        self.root, self._sheet = root, sheet
+        self._by_stem = cache(_photos_by_stem)
+
+    def find(self, line: int, role: str) -> Path:
+        cell = self._sheet.cell(line, role).replace("\\", "/")
+        if not cell:
+            raise self._sheet.error(line, f"the {role} is empty")
+        path = self.root / cell
+        # Labelling tools write paths from the root of their own server.
+        if not path.exists() and (below_root := self.root / cell.lstrip("/")).exists():
+            return below_root
+        if not path.exists() and (found := self._by_stem(path.parent).get(path.name)):
+            if len(found) > 1:
+                names = xaibench.listing(file.name for file in found)
+                raise self._sheet.error(line, f"{cell} needs its extension, as there are {names}")
+            return found[0]
         try:
-            text = self.file.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            message = f"{self.file} is not UTF-8 text. Save it as 'CSV UTF-8'."
-            raise xaibench.InputError(message, ("file",)) from None
-        for delimiter in _DELIMITERS:
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-            for _, (line, cells) in zip(range(_MOST_TITLE_ROWS), rows, strict=False):
-                header = [cell.casefold() for cell in cells]
-                if "image" in header and "label" in header:
-                    return self._by_column(header, line, rows)
-        start = text.strip().partition("\n")[0][:80]
-        message = (
-            f"{self.file} has no header with the columns image and label. It starts: {start!r}"
-        )
-        raise xaibench.InputError(message, ("file",))
-
-    def _by_column(
-        self, header: list[str], header_line: int, rows: Iterator[tuple[int, list[str]]]
-    ) -> Iterator[tuple[int, dict[str, str]]]:
-        if twice := [column for column in _COLUMNS if header.count(column) > 1]:
-            raise self._error(header_line, f"the column '{twice[0]}' is given twice")
-        for line, cells in rows:
-            if any(cells[len(header) :]):
-                raise self._error(line, "there are more cells than columns; quote the file name")
-            if any(cells) and [cell.casefold() for cell in cells] != header:
-                yield line, dict(zip(header, cells, strict=False))
-
-    def _existing(self, root: Path, cell: str, line: int) -> Path:
-        try:
-            return xaibench.existing(root / cell.replace("\\", "/"))
+            return xaibench.existing(path)
         except xaibench.InputError as error:
-            raise xaibench.InputError(f"{self.file}, line {line}: {error}", ("file",)) from None
+            message = f"{self._sheet.file}, line {line}: {error}"
+            raise xaibench.InputError(message, ("file",)) from None
 
-    def _error(self, line: int, problem: str) -> xaibench.InputError:
-        return xaibench.InputError(f"{self.file}, line {line}: {problem}.", ("file",))
+
+def _photos_in(folder: Path) -> list[Path]:
+    return [file for file in sorted(folder.glob("[!.]*")) if is_photo(file)]
+
+
+def _photos_by_stem(folder: Path) -> dict[str, list[Path]]:
+    by_stem = defaultdict(list)
+    for photo in _photos_in(folder):
+        by_stem[xaibench.composed(photo.stem)].append(photo)
+    return by_stem
+
+
+def _check_rows(sheet: Sheet, names: dict[int, PurePosixPath]) -> None:
+    """Refuse a photo that is listed twice, and a class or group that is spelt in two ways."""
+    first_lines: dict[PurePosixPath, int] = {}
+    spellings: dict[tuple[str, str], str] = {}
+    for line, name in names.items():
+        if first_lines.setdefault(name, line) != line:
+            raise sheet.error(line, f"{name} is already listed on line {first_lines[name]}")
+        for role in ("label", "group"):
+            cell = sheet.cell(line, role)
+            usual = spellings.setdefault((role, " ".join(cell.casefold().split())), cell)
+            if usual != cell:
+                raise sheet.error(line, f"{cell!r} and {usual!r} differ only in case or spaces")

@@ -92,7 +92,7 @@ def test_sixteen_bits_are_scaled_by_their_depth(tmp_path, name):
 def test_a_thin_defect_survives_in_any_form_of_mask(tmp_path, form):
     line = np.zeros((900, 1200), np.uint8)
     line[:, 601:604] = 1
-    soft = 200 * line + 40 * (np.roll(line, 9, 1) + np.roll(line, -9, 1))
+    soft = 200 * line + 40 * ((np.roll(line, 1, 1) | np.roll(line, -1, 1)) - line)
     arrays = {"0/255": 255 * line, "soft": soft, "16-bit": line * np.uint16(65535)}
     arrays |= {
         "colour": np.dstack([0 * line, 0 * line, 128 * line]),
@@ -164,8 +164,8 @@ def test_a_large_photo_is_decoded_once_for_all_steps_and_models(tmp_path, monkey
         metrics=["hoyer"],
         split={"keep_groups": False},
     )
-    decoded, decode = [], images._decode
-    monkeypatch.setattr(images, "_decode", lambda p: decoded.append(p) or decode(p))
+    decoded, decode = [], images.decode
+    monkeypatch.setattr(images, "decode", lambda p, page: decoded.append(p) or decode(p, page))
     kept = xaibench.run(spec, "kept")
     assert len(decoded) == 6
     monkeypatch.setattr(xaibench.planning.photos, "_FITTED_BYTES", 0)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import xaibench
-from support import model_entry, photo_folder, save_image
+from support import cli, model_entry, photo_folder, save_image, write_spec
 
 GREY = torch.full((3, 8, 8), 0.5)
 
@@ -64,7 +64,7 @@ def test_masks_match_by_path_whatever_the_extension_and_are_never_a_class(tmp_pa
 
 
 def test_masks_that_match_nothing_are_an_error(tmp_path):
-    save_image(tmp_path / "masks/1_mask.png", GREY)
+    save_image(tmp_path / "masks/2_mask.png", GREY)
     with pytest.raises(xaibench.InputError, match="No mask matches"):
         listed(tmp_path / "photos", "a/1.png", masks=tmp_path / "masks")
 
@@ -82,3 +82,30 @@ def test_a_run_folder_among_the_photos_is_no_class(tmp_path):
     assert len(xaibench.run(spec | {"analyses": ["classification"]}).predictions) == 6
     assert list(tmp_path.glob("runs/run/figures/*.png"))
     assert len(listed(tmp_path)) == 6
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"train2017": "train", "val2017": "val"},
+        {"Training Set": "train", "evaluation": "test"},
+        {"train": "train", "eval": "val", "testset": "test"},
+    ],
+)
+def test_other_names_of_splits(tmp_path, splits):
+    items = listed(tmp_path, *(f"{folder}/a/1.png" for folder in splits))
+    assert {name.partition("/")[0]: item.split for name, item in items.items()} == splits
+
+
+def test_a_folder_with_the_training_classes_is_no_class(tmp_path):
+    with pytest.raises(xaibench.InputError, match="belong to no split: unseen"):
+        listed(tmp_path, "train/a/1.png", "train/b/1.png", "unseen/a/1.png", "unseen/b/1.png")
+
+
+def test_other_files_are_counted_in_the_terminal_and_the_report(tmp_path):
+    spec = write_spec(tmp_path)
+    for name in ("a/1.CR2", "b/1.cr2", "notes.pdf", "a/Thumbs.db"):
+        (tmp_path / "photos" / name).touch()
+    sentence = "Passed over 3 files: 2 .cr2, 1 .pdf."
+    assert sentence in cli("run", spec).stdout
+    assert sentence in (tmp_path / "runs/spec/report.html").read_text("utf-8")

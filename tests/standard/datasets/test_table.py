@@ -40,11 +40,12 @@ def test_tables_as_people_save_them(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("image,", "file,"), "no header with the columns image and label"),
+        ("a/0.png,NO\n", "no header with the columns image and label"),
+        (CLEAN.replace("image,", "shot,"), "which column holds the image.*`columns"),
         (CLEAN.replace("0.png", "0.pgn"), "line 2: .* does not exist. Did you mean '0.png'"),
         (CLEAN + "a/0.png,b,,\n", "line 4: a/0.png is already listed on line 2"),
         (CLEAN + "a/1.png,no,,\n", "'no' and 'NO' differ only in case"),
-        (CLEAN.replace("test", "holdout"), "line 3: the split 'holdout'"),
+        (CLEAN.replace("test", "spare"), "line 3: the split 'spare'"),
         (CLEAN + "a/1.png,b,train,1,2\n", "line 4: there are more cells"),
     ],
 )
@@ -74,3 +75,45 @@ def test_accents_match_however_they_are_stored(tmp_path):
     assert [row[:2] for row in listed(tmp_path, text)] == [
         (f"Prüfung/{n}.png", "Prüfung") for n in (0, 1)
     ]
+
+
+def table(tmp_path, text, **settings):
+    photo_folder(tmp_path)
+    (tmp_path / "labels.csv").write_text(text)
+    return xaibench.resolve("dataset", {"use": "table", "file": "labels.csv", **settings})
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "metadata"),
+    [
+        ("File name,Class,Line\na/0.png,Dent,07\nb/1.png,OK,\n", {}, {"Line": "07"}),
+        (
+            "shot,label,QA\n/a/0.png,x,Dent\nb/1,y,OK\n",
+            {"image": "shot", "label": "qa"},
+            {"label": "x"},
+        ),
+        ("image;OK;Dent\na/0;0,0;1,0\nb/1;1,0;0,0\n", {}, {}),
+        ("image,OK,Dent,lot\na/0,FALSE,TRUE,7\nb/1,TRUE,FALSE,8\n", {}, {"lot": "7"}),
+        ("image,OK,Dent,wet\na/0,0,1,1\nb/1,1,0,0\n", {"label": ["OK", "Dent"]}, {"wet": "1"}),
+    ],
+)
+def test_other_columns_and_one_hot_labels(tmp_path, text, columns, metadata):
+    dataset = table(tmp_path, text, columns=columns)
+    items = list(dataset.items())
+    assert [(item.name, item.label) for item in items] == [("a/0.png", "Dent"), ("b/1.png", "OK")]
+    assert items[0].metadata == metadata
+    assert list(dataset.passed_over().values()) == [2]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("image,rust,dent\na/0,1,0\na/1,1,1\n", "line 3: .* rust, dent; multi-label"),
+        ("image,rust,dent\na/0,1,0\na/1,0,0\n", "line 3: no class is marked"),
+        ("image,grade,wet,old\na/0,B,1,1\na/1,A,0,1\n", "`columns: {label: NAME}`.* grade"),
+        ("image,class,category\na/0,x,y\n", "which column holds the label"),
+    ],
+)
+def test_labels_are_never_guessed(tmp_path, text, message):
+    with pytest.raises(xaibench.InputError, match=message):
+        list(table(tmp_path, text).items())

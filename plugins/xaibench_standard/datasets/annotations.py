@@ -1,0 +1,201 @@
+"""COCO, VOC, YOLO and LabelMe annotations, and the masks that they describe."""
+
+import json
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+from xml.etree import ElementTree
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+import xaibench
+
+ANNOTATION_SUFFIXES = {".json", ".xml", ".txt"}
+_CIRCLE_CORNERS = 64
+# Tools let a shape reach a little over the edge; a value past this is in pixels.
+_LARGEST_FRACTION = 1.5
+
+
+@dataclass(frozen=True)
+class Shape:
+    """One marked region."""
+
+    kind: Literal["box", "polygon", "line"]
+    points: tuple[float, ...]
+    """x and y in turn; for a box, two opposite corners."""
+
+    def __post_init__(self) -> None:
+        points = tuple(map(float, self.points))
+        if not points or len(points) % 2 or (self.kind == "box" and len(points) != 4):
+            raise ValueError(f"a {self.kind} has {len(points)} coordinates")
+        object.__setattr__(self, "points", points)
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """All that is marked on one photo. It keys that photo's mask, so it holds nothing else."""
+
+    shapes: tuple[Shape, ...] = ()
+    size: tuple[int, int] | None = None
+    """The width and height that it was drawn at, where the file says."""
+    in_fractions: bool = False
+    run_lengths: tuple[dict[str, Any], ...] = ()
+    """Regions in COCO's run-length encoding."""
+    mask_files: tuple[Path, ...] = ()
+    """Mask images to join, where a photo has several."""
+    mask_digests: tuple[str, ...] = ()
+    """Of those files, so that the key follows their content."""
+
+    def drawn(self, size: tuple[int, int]) -> Image.Image:
+        """The shapes and run lengths as a mask image of this width and height."""
+        mask = np.zeros(size[::-1], bool)
+        for shape in self.shapes:
+            points = np.reshape(shape.points, (-1, 2)) * (size if self.in_fractions else 1)
+            _draw(mask, shape.kind, points)
+        for region in self.run_lengths:
+            if tuple(region["size"]) != mask.shape:
+                raise xaibench.Unreadable("its run-length mask has another size than the photo")
+            mask |= _coco_region(region, mask.shape)
+        return Image.fromarray(mask)
+
+
+def _draw(mask: np.ndarray, kind: str, points: np.ndarray) -> None:
+    if kind == "box":
+        start, end = np.floor(np.sort(points, axis=0) + 0.5).astype(int)
+        # A box under a pixel wide still marks one.
+        (left, top), (right, bottom) = start.clip(0), np.maximum(end, start + 1).clip(0)
+        mask[top:bottom, left:right] = True
+        return
+    if kind == "polygon" and len(points) > 2:
+        region = _coco_region([points.ravel().tolist()], mask.shape)
+        if region.any():
+            mask |= region
+            return
+    # A line, or a polygon too thin to hold a pixel's centre. Pillow draws nothing for one point.
+    outline = Image.new("1", mask.shape[::-1])
+    ImageDraw.Draw(outline).line([*points.ravel().tolist(), *points[-1].tolist()], fill=1)
+    mask |= np.array(outline, np.uint8) > 0
+
+
+def _coco_region(region: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Polygons or run lengths, by COCO's own rules."""
+    from pycocotools import mask as coco
+
+    is_compressed = isinstance(region, dict) and isinstance(region["counts"], str)
+    encoded = region if is_compressed else coco.frPyObjects(region, *shape)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # with numpy 2
+        return np.asarray(np.atleast_3d(coco.decode(encoded)).any(axis=2))
+
+
+def read_annotation(file: Path) -> Annotation:
+    """One photo's VOC, YOLO or LabelMe file."""
+    match file.suffix.lower():
+        case ".xml":
+            with _reading(file, "VOC"):
+                return _voc(ElementTree.parse(file).getroot())
+        case ".txt":
+            with _reading(file, "YOLO"):
+                lines = file.read_text("utf-8-sig").splitlines()
+                return Annotation(tuple(_yolo_shapes(lines)), in_fractions=True)
+    with _reading(file, "LabelMe"):
+        content = json.loads(file.read_bytes())
+        size = _size(content.get("imageWidth"), content.get("imageHeight"))
+        return Annotation(tuple(map(_labelme_shape, content["shapes"])), size)
+
+
+def read_coco(file: Path) -> list[tuple[str, Annotation]] | None:
+    """Each photo's name and annotation, or None if the file is JSON of another kind."""
+    with _reading(file, "COCO"):
+        content = json.loads(file.read_bytes())
+        if not (isinstance(content, dict) and {"images", "annotations"} <= content.keys()):
+            return None
+        by_image = defaultdict(list)
+        for entry in content["annotations"]:
+            by_image[str(entry["image_id"])].append(entry)
+        return [
+            (image["file_name"].replace("\\", "/"), _coco(image, by_image[str(image["id"])]))
+            for image in content["images"]
+        ]
+
+
+@contextmanager
+def _reading(file: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, ElementTree.ParseError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise xaibench.InputError(f"{file} can't be read as {kind}: {cause}.", ("masks",)) from None
+
+
+def _size(width: Any, height: Any) -> tuple[int, int] | None:
+    size = (round(float(width or 0)), round(float(height or 0)))
+    return size if all(size) else None
+
+
+def _coco(image: dict[str, Any], entries: list[dict[str, Any]]) -> Annotation:
+    shapes, run_lengths = [], []
+    for entry in entries:
+        outline = entry.get("segmentation")
+        if outline and isinstance(outline, dict):
+            run_lengths.append({"size": outline["size"], "counts": outline["counts"]})
+        elif outline and any(outline):
+            polygons = outline if isinstance(outline[0], list) else [outline]
+            shapes += [Shape("polygon", polygon) for polygon in polygons if polygon]
+        else:
+            left, top, width, height = map(float, entry["bbox"])
+            shapes.append(Shape("box", (left, top, left + width, top + height)))
+    size = _size(image.get("width"), image.get("height"))
+    return Annotation(tuple(shapes), size, run_lengths=tuple(run_lengths))
+
+
+def _voc(root: ElementTree.Element) -> Annotation:
+    if root.tag != "annotation":
+        raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
+    shapes = []
+    for thing in root.findall("object"):
+        box = {side.tag: side.text or "" for side in thing.findall("bndbox/*")}
+        left, top, right, bottom = (float(box[side]) for side in ("xmin", "ymin", "xmax", "ymax"))
+        # VOC counts pixels from 1, and includes both ends.
+        shapes.append(Shape("box", (left - 1, top - 1, right, bottom)))
+    size = _size(root.findtext("size/width"), root.findtext("size/height"))
+    return Annotation(tuple(shapes), size)
+
+
+def _yolo_shapes(lines: Iterable[str]) -> Iterator[Shape]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        values = [float(word) for word in line.split()[1:]]
+        if len(values) < 4 or max(values) > _LARGEST_FRACTION:
+            raise ValueError(f"line {number} is no class with a box or polygon in fractions")
+        if len(values) % 2:
+            values.pop()  # a detector's confidence
+        if len(values) > 4:
+            yield Shape("polygon", tuple(values))
+        else:
+            x, y, width, height = values
+            yield Shape("box", (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+
+
+def _labelme_shape(shape: dict[str, Any]) -> Shape:
+    points = tuple(value for point in shape["points"] for value in point)
+    match shape.get("shape_type") or "polygon":
+        case "rectangle" if len(points) == 4:
+            return Shape("box", points)
+        case "polygon" | "rectangle" | "rotation" | "oriented_rectangle":
+            return Shape("polygon", points)
+        case "line" | "linestrip" | "point":
+            return Shape("line", points)
+        case "circle":
+            centre, on_rim = shape["points"]
+            angles = np.linspace(0, 2 * math.pi, _CIRCLE_CORNERS, endpoint=False)
+            rim = math.dist(centre, on_rim) * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+            return Shape("polygon", tuple((rim + centre).ravel()))
+        case other:
+            raise ValueError(f"shapes of the type '{other}' aren't supported; export mask images")

@@ -1,0 +1,70 @@
+"""What the datasets of photo files share: finding the files, and reading one with its mask."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt, model_validator
+
+import xaibench
+from xaibench_standard.datasets import formats
+from xaibench_standard.datasets.annotations import Annotation
+
+_SYSTEM_NAMES = {
+    *("__macosx", "@eadir", "$recycle.bin", "system volume information"),
+    *("desktop.ini", "thumbs.db"),
+}
+
+
+class PhotoFiles(xaibench.Dataset):
+    """A dataset whose photos are files. An item's recipe is its annotation, if it has one."""
+
+    masks: Path | None = None
+    """A COCO file, or a folder of mask images or of COCO, VOC, YOLO or LabelMe annotations."""
+    bits: int | None = Field(None, ge=1, le=32)
+    """How many bits are in use in files of over 8, such as 12; by default all."""
+    window: tuple[float, float] | None = None
+    """In place of `bits`: the values of black and white. Those beyond are clipped."""
+    page: PositiveInt | None = None
+    """Which page or frame to read where files have several, from 1."""
+
+    @model_validator(mode="after")
+    def _has_one_scale(self) -> Self:
+        if self.bits and self.window:
+            raise ValueError("give `bits` or `window`, not both")
+        if self.window and self.window[0] >= self.window[1]:
+            raise ValueError("`window` is [black, white], with black below white")
+        return self
+
+    def read(self, item: xaibench.Item) -> xaibench.Photo:
+        if item.path is None:
+            return super().read(item)
+        read = partial(formats.read, item.path, bits=self.bits, window=self.window, page=self.page)
+        annotation = item.recipe
+        if not isinstance(annotation, Annotation):
+            return read(item.mask)
+        if annotation.size:
+            # Like a mask image, it may have been drawn on a scaled or unturned copy.
+            return read(annotation.drawn(annotation.size))
+        photo = read(None)
+        _, height, width = photo.image.shape
+        mask = torch.from_numpy(np.array(annotation.drawn((width, height))) > 0)
+        for file in annotation.mask_files:
+            mask |= read(file).mask
+        return replace(photo, mask=mask)
+
+
+def files_below(folder: Path, skipped: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """All but hidden files, system files and run folders. Follows links, but not in circles."""
+    skipped |= {folder.resolve()}
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES:
+            continue
+        if not entry.is_dir():
+            yield entry
+        elif entry.resolve() not in skipped and not xaibench.is_run_folder(entry):
+            yield from files_below(entry, skipped)

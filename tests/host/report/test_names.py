@@ -1,0 +1,42 @@
+import io
+import warnings
+
+import pandas as pd
+from rich.console import Console
+
+import xaibench
+from xaibench.commands import terminal
+from xaibench.imaging.figures import figure_files
+from xaibench.report import outputs
+
+
+def test_figures_draw_any_name_without_boxes():
+    figure, axes = xaibench.subplots()
+    axes[0, 0].bar(["Riß", "傷", "ᚠ\udce9"], [1, 2, 3])
+    axes[0, 0].set_title("tab\there")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Glyph")
+        figure_files(figure, photographic=False)
+    first, second, third = (label.get_text() for label in axes[0, 0].get_xticklabels())
+    assert first == "Riß"
+    assert second in ("傷", "\\u50b7")
+    assert third.endswith("\\udce9")
+    assert axes[0, 0].get_title() == "tab\\there"
+
+
+def test_a_console_gets_escapes_for_what_it_cannot_encode():
+    stream = io.TextIOWrapper(io.BytesIO(), "cp850")
+    terminal.say("é − 傷", console=Console(file=stream))
+    assert stream.buffer.getvalue().decode("cp850").strip() == "é \\u2212 \\u50b7"
+
+
+def test_csv_rows_survive_line_breaks_in_names():
+    table = pd.DataFrame({"image": ["a\rb", "c\nd"], "value": [0.5, 1.5]})
+    assert pd.read_csv(io.BytesIO(outputs._csv(table))).values.tolist() == table.values.tolist()
+
+
+def test_long_names_fit_a_file_system_and_stay_apart():
+    taken = set()
+    stems = {outputs._free_stem("ü" * 200 + end, taken) for end in "ab"}
+    assert len(stems) == 2
+    assert all(len(stem.encode()) < 250 for stem in stems)
