@@ -136,9 +136,8 @@ def _turned(values: np.ndarray, turn: Image.Transpose | None) -> np.ndarray:
     if turn is None:
         return values
     planes = np.moveaxis(np.atleast_3d(values), 2, 0).astype(np.float32)
-    return np.dstack([Image.fromarray(plane).transpose(turn) for plane in planes]).astype(
-        values.dtype
-    )
+    turned = [np.asarray(Image.fromarray(plane).transpose(turn)) for plane in planes]
+    return np.dstack(turned).astype(values.dtype)
 
 
 def _check_size(width: int, height: int) -> None:

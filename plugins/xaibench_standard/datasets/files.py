@@ -54,7 +54,8 @@ class PhotoFiles(xaibench.Dataset):
         _, height, width = photo.image.shape
         mask = torch.from_numpy(np.array(annotation.drawn((width, height))) > 0)
         for file in annotation.mask_files:
-            mask |= read(file).mask
+            if (part := read(file).mask) is not None:
+                mask |= part
         return replace(photo, mask=mask)
 
 

@@ -88,7 +88,7 @@ def masks_among(images: list[Path]) -> set[Path]:
     by_stem = defaultdict(list)
     for image in images:
         by_stem[image.parent, _stem(image.name)].append(image)
-    by_naming = defaultdict(list)
+    by_naming: dict[str, list[Path]] = defaultdict(list)
     for (folder, stem), files in by_stem.items():
         if (affix := _AFFIX.search(stem)) and (folder, _AFFIX.sub("", stem, 1)) in by_stem:
             by_naming[affix[1] or affix[3]] += files
