@@ -25,7 +25,9 @@ _OTHER_NAMES = {
     "split": (),
     "group": (),
 }
-_ON, _OFF = re.compile(r"1([.,]0*)?|true", re.I), re.compile(r"(0([.,]0*)?|false)?", re.I)
+# As spreadsheets, pandas and numpy write them: 1, 1.0, 1,0, 1.000e+00 or TRUE.
+_ON = re.compile(r"1([.,]0*)?(e[-+]?0+)?|true", re.I)
+_OFF = re.compile(r"(0([.,]0*)?(e[-+]?0+)?|false)?", re.I)
 # Roboflow's column for photos without a class.
 _UNLABELLED = "unlabeled"
 

@@ -92,6 +92,7 @@ def table(tmp_path, text, **settings):
             {"image": "shot", "label": "qa"},
             {"label": "x"},
         ),
+        ("image,OK,Dent\na/0,0.0e+00,1.0e+00\nb/1,1E0,0\n", {}, {}),
         ("image;OK;Dent\na/0;0,0;1,0\nb/1;1,0;0,0\n", {}, {}),
         ("image,OK,Dent,lot\na/0,FALSE,TRUE,7\nb/1,TRUE,FALSE,8\n", {}, {"lot": "7"}),
         ("image,OK,Dent,wet\na/0,0,1,1\nb/1,1,0,0\n", {"label": ["OK", "Dent"]}, {"wet": "1"}),
