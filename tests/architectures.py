@@ -51,6 +51,16 @@ def live_network(name, side, **arguments):
     return net.requires_grad_(False)
 
 
+def plain_gradients(net, image, target):
+    """At the image and at copies that differ in the last digits, where a ReLU at 0 may flip.
+
+    In one batch, as torch's own gradient of a single image can be wrong: see `repair_batch_norm`.
+    """
+    copies = image.repeat(12, 1, 1, 1)
+    copies[1:] += 3e-7 * torch.randn_like(copies[1:])
+    return torch.autograd.grad(net(copies.requires_grad_())[:, target].sum(), copies)[0]
+
+
 def plain_grad_cam(net, image, target, layer):
     """At the named layer, or else at timm's own features or its last attention's input."""
     kept = []
@@ -106,10 +116,9 @@ def compare(name, side=64, layer=None, **arguments):
         patch.object(incremental, "LEAST_WORK", 0),
         patch.object(xaibench.Classifier, "mixtures", lambda *a: calls.append(a) or mixtures(*a)),
     ):
-        # Two copies, as torch's own gradient of a single image can be wrong: see repair_batch_norm.
-        target, leaf = int(net(image).argmax()), image.repeat(2, 1, 1, 1).requires_grad_()
-        (gradient,) = torch.autograd.grad(net(leaf)[0, target], leaf)
-        errors = {"gradient": error(explained("gradient").values, gradient[0])}
+        target = int(net(image).argmax())
+        found = explained("gradient").values
+        errors = {"gradient": min(error(found, one) for one in plain_gradients(net, image, target))}
         grid = explained("occlusion", patch=side // 4, stride=side // 4).details["grid"]
         errors["occlusion"] = error(grid, plain_occlusion(net, image, target, side // 4))
         found = explained("lime", samples=tuning.LEAST_MIXTURES).values
