@@ -22,6 +22,7 @@ from .contracts.explanation import Explainer as Explainer
 from .contracts.explanation import Mask as Mask
 from .contracts.explanation import Metric as Metric
 from .contracts.hooks import hookimpl as hookimpl
+from .contracts.model import Ending as Ending
 from .contracts.model import Lesson as Lesson
 from .contracts.model import Model as Model
 from .contracts.model import Network as Network
@@ -33,6 +34,8 @@ from .contracts.preprocessing import Preprocessing as Preprocessing
 from .contracts.preprocessing import Resize as Resize
 from .contracts.preprocessing import Size as Size
 from .contracts.preprocessing import Std as Std
+from .contracts.starting import SpecRequest as SpecRequest
+from .contracts.starting import StartingSpec as StartingSpec
 from .errors import InputError as InputError
 from .errors import NotApplicable as NotApplicable
 from .errors import Undefined as Undefined
@@ -64,6 +67,7 @@ from .imaging.resampling import Interpolation as Interpolation
 from .keys import seed_from as seed_from
 from .names import composed as composed
 from .names import existing as existing
+from .names import sorted_classes as sorted_classes
 from .planning.photos import Photos as Photos
 from .planning.plan import Plan as Plan
 from .planning.split import Split as Split

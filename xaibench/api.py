@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,6 +20,7 @@ from xaibench.errors import InputError, NotApplicable, Undefined, reason
 from xaibench.forward.classifier import Classifier
 from xaibench.forward.copies import outline
 from xaibench.forward.devices import Precision, choose_device
+from xaibench.forward.gradients import ClassOutput
 from xaibench.imaging.images import Photo, resize_mask
 from xaibench.planning.plan import SpecSource, make_plan
 from xaibench.results.run import Run
@@ -58,8 +59,8 @@ def explain(
     """Explain N×3×H×W images in [0, 1]. The module is left as it is, and no file is written.
 
     `explainer` is a name, a spec entry or an instance. Options are its parameters, and `mean` and
-    `std` (default: none), `channels`, `target` (one class index or one per image; default: the
-    prediction), `classes`, `labels`, `masks`, `background`, `seed`, `precision`
+    `std` (default: none), `channels`, `output`, `returns`, `target` (one class index or one per
+    image; default: the prediction), `classes`, `labels`, `masks`, `background`, `seed`, `precision`
     and `device`.
     """
     shared, parameters = _divided(options)
@@ -104,7 +105,9 @@ def _score(metric: Any, subject: Subject, given: Any) -> Score:
 
 
 def _divided(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    names = _subjects.__kwdefaults__ or {}
+    names = set(_subjects.__kwdefaults__ or {})
+    if options.get("output") in get_args(ClassOutput):
+        names.remove("output")  # the component's parameter of that name, not the network's
     shared = {name: value for name, value in options.items() if name in names}
     return shared, {name: value for name, value in options.items() if name not in names}
 
@@ -125,6 +128,8 @@ def _subjects(
     mean: Any = None,
     std: Any = None,
     channels: str = "rgb",
+    output: str | int | None = None,
+    returns: Literal["logits", "probabilities"] | None = None,
     target: Targets = None,
     classes: Sequence[str] | None = None,
     labels: Targets = None,
@@ -137,8 +142,11 @@ def _subjects(
     count, size = len(pixels), (pixels.shape[2], pixels.shape[3])
     given = {"size": size, "channels": channels, "mean": 0 if mean is None else mean}
     preprocessing = validate(Preprocessing, given | {"std": 1 if std is None else std}, Path.cwd())
+    if returns not in (None, "logits", "probabilities"):
+        raise InputError(f"`returns` is logits or probabilities, not {returns!r}.")
     validate(Settings, {"precision": precision, "seed": seed}, Path.cwd())
-    model = _classifier(Network(module, preprocessing, classes), choose_device(device), precision)
+    network = Network(module, preprocessing, classes, output=output, returns=returns)
+    model = _classifier(network, choose_device(device), precision, pixels)
     # The choice ignores earlier calls, so that a call gives the same bits each time.
     model.paths.restart()
     model.paths.expect(count * passes(size))
@@ -159,13 +167,21 @@ def _subjects(
         yield Subject(str(n), photos[n], truths[n], targets[n], model, seed, first)
 
 
-def _classifier(network: Network, device: torch.device, precision: Precision) -> Classifier:
+def _classifier(
+    network: Network, device: torch.device, precision: Precision, photos: Tensor
+) -> Classifier:
     module = network.module
-    terms = (outline(module), network.preprocessing, repr(network.classes), device, precision)
+    terms = (
+        outline(module),
+        network.preprocessing,
+        repr((network.classes, network.output, network.returns)),
+        device,
+        precision,
+    )
     known, model = _latest.pop(module, (None, None))
     if not (model and known == terms and model.stands_for(module)):
         _latest.clear()
-        model = Classifier(network, device, precision=precision)
+        model = Classifier(network, device, precision=precision, photos=photos)
     _latest[module] = (terms, model)
     return model
 

@@ -1,6 +1,8 @@
 """Names and paths as people type them. macOS stores an accent apart from its letter."""
 
+import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 from xaibench.errors import InputError, nearest
@@ -9,6 +11,14 @@ from xaibench.errors import InputError, nearest
 def composed(text: str) -> str:
     """Equal for texts that differ only in how their accents are stored."""
     return unicodedata.normalize("NFC", text)
+
+
+def sorted_classes(names: Iterable[str]) -> list[str]:
+    """In numeric order if all are numbers, and else as torchvision's ImageFolder sorts them."""
+    by_text = sorted(names)
+    if all(re.fullmatch(r"[-+]?\d+(\.\d+)?", name) for name in by_text):
+        return sorted(by_text, key=float)
+    return by_text
 
 
 def existing(path: Path) -> Path:

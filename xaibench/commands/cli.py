@@ -172,18 +172,17 @@ def init(
         typer.Option(
             "--set",
             metavar="KEY=VALUE",
-            help="What you know of it: size, mean, std, resize, channels, classes or args.",
+            help="What you know of it, such as size, mean, std, classes or args.",
         ),
     ] = None,
 ) -> None:
     """Write a starting spec.yaml for your photos and your model."""
     with _plain_errors():
-        from xaibench.commands.starting.spec import SPEC, write_starting_spec
+        from xaibench.commands.starting import SPEC, write_starting_spec
 
-        guessed = write_starting_spec(folder, model, weights, known or [])
+        draft = write_starting_spec(folder, model, weights, known or [])
         terminal.say(SPEC.read_text("utf-8"))
-        advice = f" Check its {', '.join(guessed)} against your training script." * bool(guessed)
-        terminal.say(f"Wrote {SPEC}.{advice}\nNext: xaibench run {SPEC}", "bold")
+        terminal.say(f"Wrote {SPEC}. {draft.advice}\nNext: xaibench run {SPEC}", "bold")
 
 
 @app.command()

@@ -86,6 +86,9 @@ def show_summary(run: Run) -> None:
         ]
         title = "Accuracy on synthetic data" if run.index["synthetic"] else "Accuracy"
         show_table(title, ["model", "accuracy", "95% interval", "n"], rows)
+    for model, statements in run.manifest.get("verified", {}).items():
+        for statement in statements:
+            say(f"{model}: {statement}")
     for model, part in run.summary().groupby("model", sort=False):
         headings = ["", "mean", "95% interval", "n", "left out"]
         show_table(f"Scores of {model}", headings, _score_rows(run, part))

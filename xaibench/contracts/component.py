@@ -32,6 +32,8 @@ class Component(Parameters):
     """
 
     name: ClassVar[str]
+    not_in_key: ClassVar[tuple[str, ...]] = ()
+    """The fields that change no result."""
 
     @classmethod
     def summary(cls) -> str:
@@ -46,7 +48,11 @@ class Component(Parameters):
 
     def fingerprint(self, file_contents: bool = True) -> str:
         """A digest of the code, the parameters and the files that they name."""
-        parameters = {field: _keyed(value, file_contents) for field, value in self}
+        parameters = {
+            field: _keyed(value, file_contents)
+            for field, value in self
+            if field not in self.not_in_key
+        }
         return digest(self.name, class_digest(type(self)), parameters)
 
 

@@ -1,4 +1,4 @@
-"""The hooks that a plugin may implement. All but `xaibench_groups` return a list of classes."""
+"""The hooks that a plugin may implement. Most return a list of classes."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from xaibench.contracts.data import Dataset
     from xaibench.contracts.explanation import Explainer, Mask, Metric
     from xaibench.contracts.model import Model, Trainer
+    from xaibench.contracts.starting import SpecRequest, StartingSpec
     from xaibench.planning.photos import Photos
 
 hookspec = pluggy.HookspecMarker("xaibench")
@@ -61,3 +62,8 @@ def xaibench_studies() -> Iterable[type[Study]]:
 @hookspec
 def xaibench_groups(photos: Photos) -> Iterable[Iterable[str]]:
     """Sets of image names that a split must keep on one side, and an interval counts once."""
+
+
+@hookspec(firstresult=True)
+def xaibench_starting_spec(request: SpecRequest) -> StartingSpec | None:
+    """What `xaibench init` writes, or None to leave it to another plugin."""

@@ -14,7 +14,13 @@ from torch import Tensor, nn
 from xaibench.contracts.model import Network
 from xaibench.forward import heap
 from xaibench.forward.copies import Loan, evaluation_copy, same_weights
-from xaibench.forward.devices import Precision, describe_hardware, ieee_float32, is_out_of_memory
+from xaibench.forward.devices import (
+    Precision,
+    choose_device,
+    describe_hardware,
+    ieee_float32,
+    is_out_of_memory,
+)
 from xaibench.forward.gradients import ClassOutput, class_gradient
 from xaibench.forward.logits import LogitModule
 from xaibench.forward.paths import Paths
@@ -34,18 +40,20 @@ class Classifier:
     def __init__(
         self,
         network: Network,
-        device: torch.device,
+        device: torch.device | None = None,
         tuned: bool = True,
         precision: Precision = "float32",
+        photos: Tensor | None = None,
     ) -> None:
+        """`photos` are real ones at the model's size, on which its reading is checked."""
         self.preprocessing = network.preprocessing
-        self.device = device
+        self.device = device = device or choose_device(None)
         self.precision = precision
         self.hardware = describe_hardware(device)
         plain = LogitModule(evaluation_copy(network.module), self.preprocessing).to(device)
         names = None if network.classes is None else list(map(composed, network.classes))
-        self._traits = settle(plain, self.preprocessing.size, names)
-        self._batch = self._traits.batch
+        self._traits = settle(plain, network, photos)
+        self.reading, self._batch = plain.reading, self._traits.batch
         self.classes = names or [str(index) for index in range(self._traits.logits.shape[1])]
         self._serve(network, plain, tuned)
 

@@ -1,4 +1,4 @@
-"""Learning how a network behaves by running it on two made-up images."""
+"""Learning how a network behaves, by running it on a few photos: together, and each alone."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from xaibench.contracts.model import Ending, Network
 from xaibench.errors import PLUGIN_ERRORS, InputError, reason
-from xaibench.forward.logits import LogitModule, find_reading
+from xaibench.forward.logits import LogitModule
+from xaibench.forward.outputs import Place, named_outputs
+from xaibench.forward.reading import choose_reading
+from xaibench.forward.watching import Watcher
 
+# Another batch size or layout reorders float32 sums, which moves logits by less than this share.
+_ROUNDING = 1e-4
+_MOST_PHOTOS, _PHOTO_PIXELS = 6, 2 * 224 * 224
 # On a CPU small batches win, because their activations stay in the cache.
 _CPU_BATCH = 12
 _CPU_ACTIVATION_BYTES = 60_000_000
@@ -30,16 +36,6 @@ class Traits:
     """Whether an image's result is the same in any batch."""
     channels_last: bool
     """Whether it gives the same logits in that faster layout."""
-
-
-class _LargestActivation(TorchFunctionMode):
-    size = 1
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        if isinstance(result, Tensor) and result._base is None:
-            self.size = max(self.size, result.nbytes)
-        return result
 
 
 def cpu_batch(activation_bytes: int, size: Sequence[int]) -> int:
@@ -60,16 +56,23 @@ def probe_images(count: int, size: tuple[int, int]) -> Tensor:
     return (0.8 * shapes + 0.2 * torch.rand(shapes.shape, generator=generator))[:count]
 
 
-def settle(plain: LogitModule, size: tuple[int, int], classes: list[str] | None) -> Traits:
-    """Set how the module is read and called, and see how many images it can take at once."""
-    probe = probe_images(2, size)
-    with _LargestActivation() as largest:
-        expected = _first_pass(plain, probe, classes)
+def photos_to_try(size: tuple[int, int]) -> int:
+    """How many real photos a network is checked on: fewer, the larger they are."""
+    return max(1, min(_MOST_PHOTOS, _PHOTO_PIXELS // math.prod(size)))
 
-    def agrees_alone(layout: torch.memory_format = torch.contiguous_format) -> bool:
-        with torch.no_grad():
-            found = plain(probe[:1].clone(memory_format=layout))
-        return bool((found[0] - expected[0]).norm() <= 1e-4 * expected[0].norm())
+
+@torch.no_grad()
+def settle(plain: LogitModule, network: Network, photos: Tensor | None) -> Traits:
+    """Set how the module is read and called, and see how many images it can take at once."""
+    size = network.preprocessing.size
+    usual, dark = probe_images(2, size).split(1)
+    real = [] if photos is None else [photos[: photos_to_try(size)].cpu()]
+    # The dark image shows up a network that scales a batch by its brightest pixel.
+    images = torch.cat([usual, *real, dark / 4])
+    expected, watcher = _first_pass(plain, network, images)
+
+    def each_alone() -> Tensor:
+        return torch.cat([plain(image) for image in images.split(1)])
 
     # Layers that work in place upset hooks, but a network may rely on the change to their input.
     in_place: list[Any] = [
@@ -77,41 +80,74 @@ def settle(plain: LogitModule, size: tuple[int, int], classes: list[str] | None)
     ]
     for layer in in_place:
         layer.inplace = False
-    channels_last = False
-    with suppress(*PLUGIN_ERRORS):
-        channels_last = agrees_alone(torch.channels_last)
     try:
-        independent = channels_last or agrees_alone()
+        alone = each_alone()
     except (RuntimeError, IndexError, ValueError):
         plain.needs_pairs = True  # a bare `squeeze` drops a batch of one
-        independent = agrees_alone()
-    if not independent:
+        alone = each_alone()
+    if not _agree(alone, expected):
         for layer in in_place:
             layer.inplace = True
-        independent = agrees_alone()
+        alone = each_alone()
+        if not all(_agree(each_alone(), alone) for _ in range(2)):
+            raise InputError(
+                "The network gives other outputs for the same photo each time, so nothing can be "
+                "measured on it. Is dropout or a random augmentation left on in eval mode? "
+                "`functional.dropout` needs `training=self.training`."
+            )
+    plain.one_at_a_time |= watcher.pools_batch or not _agree(alone, expected)
+    channels_last = False
+    with suppress(*PLUGIN_ERRORS):
+        channels_last = _agree(plain(usual.clone(memory_format=torch.channels_last)), alone[:1])
 
-    batch = _ACCELERATOR_PIXELS // (size[0] * size[1])
+    batch = min(_ACCELERATOR_PIXELS // math.prod(size), _LARGEST_BATCH)
     if plain.mean.device.type == "cpu":
-        batch = cpu_batch(largest.size // 2, size)
-    # Where an image's result depends on the others in its batch, each goes alone.
-    together = independent and len(expected) > 1
-    batch = max(1, min(batch, _LARGEST_BATCH)) if together else 1
-    return Traits(probe[:batch], expected[:batch], batch, together, channels_last)
+        batch = cpu_batch(watcher.largest_bytes // len(images), size)
+    batch = 1 if plain.one_at_a_time else max(1, batch)
+    kept = min(2, batch)
+    return Traits(images[:kept], alone[:kept], batch, not plain.one_at_a_time, channels_last)
 
 
-def _first_pass(plain: LogitModule, probe: Tensor, classes: list[str] | None) -> Tensor:
-    """The logits of both images, or of the first if the network takes only one at a time."""
+def _agree(found: Tensor, expected: Tensor) -> bool:
+    """Image by image. One that gives NaN is reported with the predictions, not here."""
+    distances, scales = (found - expected).norm(dim=1), expected.norm(dim=1)
+    return not (distances > _ROUNDING * scales.clamp(min=scales.nanmedian())).any()
+
+
+def _first_pass(plain: LogitModule, network: Network, images: Tensor) -> tuple[Tensor, Watcher]:
+    """Choose the reading, and give the logits by it."""
     try:
-        return find_reading(plain, probe, classes)
+        return _read_watched(plain, network, [images])
     except InputError:
         raise
     except PLUGIN_ERRORS as error:
-        with suppress(*PLUGIN_ERRORS):
-            return find_reading(plain, probe[:1], classes)
+        plain.one_at_a_time = True
+        with suppress(RuntimeError, ValueError, IndexError, TypeError, AssertionError):
+            return _read_watched(plain, network, images.split(1))
         layers = (layer for layer in plain.modules() if hasattr(layer, "in_channels"))
         if getattr(next(layers, None), "in_channels", 3) == 1 and plain.channels != "grey":
             raise InputError("The network takes one channel: set `channels: grey`.") from error
-        shape = "×".join(map(str, plain.normalise(probe).shape[1:]))
+        shape = "×".join(map(str, plain.normalise(images).shape[1:]))
         raise InputError(
             f"The network fails on a {shape} image; check `size` and `channels`. {reason(error)}"
         ) from error
+
+
+def _read_watched(
+    plain: LogitModule, network: Network, batches: Sequence[Tensor]
+) -> tuple[Tensor, Watcher]:
+    parts = []
+    for batch in batches:
+        given = plain.normalise(batch)
+        with Watcher(given) as watcher:
+            returned = plain.network(given)
+        parts.append(named_outputs(returned))
+    outputs, count = parts[-1], sum(map(len, batches))
+    endings: dict[Place, Ending] = {place: watcher.ending(y) for place, y in outputs.items()}
+    if len(parts) > 1:
+        outputs = {place: torch.stack([part[place] for part in parts]) for place in outputs}
+    plain.reading = choose_reading(network, outputs, endings | network.endings, count)
+    if plain.reading.scale == "logits":
+        return plain.reading.logits(outputs, count).cpu().float(), watcher
+    # Only while the network runs can its softmax's input be taken.
+    return torch.cat([plain(batch) for batch in batches]), watcher

@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,14 @@ from xaibench.contracts.analysis import Analysis, Study
 from xaibench.contracts.data import Dataset, Item
 from xaibench.contracts.explanation import Explainer, Metric
 from xaibench.contracts.model import Model
+from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.errors import PLUGIN_ERRORS, InputError, NotApplicable, listing, nearest, reason
 from xaibench.forward.classifier import Classifier
 from xaibench.forward.devices import choose_device
+from xaibench.forward.probing import photos_to_try
 from xaibench.keys import digest, recording_reads, seed_from
-from xaibench.names import existing
-from xaibench.planning.split import Split, choose_sample, divide
+from xaibench.names import existing, sorted_classes
+from xaibench.planning.split import Split, choose_sample, divide, shuffled
 from xaibench.spec.document import Document
 from xaibench.spec.overrides import apply_override
 from xaibench.spec.registry import Registry, kind_of
@@ -44,6 +47,7 @@ class Plan:
     """A validated spec. Components are by id."""
 
     name: str
+    document: Document
     settings: Settings
     resolver: Resolver
     device: torch.device
@@ -61,7 +65,7 @@ class Plan:
     @property
     def classes(self) -> list[str]:
         """The dataset's, sorted; empty if it is unlabelled."""
-        return sorted({item.label for item in self.items.values() if item.label is not None})
+        return sorted_classes({item.label for item in self.items.values() if item.label})
 
     @property
     def trains(self) -> bool:
@@ -114,7 +118,17 @@ def make_plan(source: SpecSource, overrides: Iterable[str] = (), device: str | N
             for key in SECTIONS[1:]:
                 with Inside(key):
                     sections[key] = resolver.section(kind_of(key), given.get(key))
-            plan = Plan(name, settings, resolver, chosen_device, device, dataset, items, **sections)
+            plan = Plan(
+                name,
+                document,
+                settings,
+                resolver,
+                chosen_device,
+                device,
+                dataset,
+                items,
+                **sections,
+            )
             _complete(plan)
     return plan
 
@@ -219,11 +233,22 @@ def _among(names: Iterable[str | None], valid: Iterable[str], what: str, *where:
             raise InputError(f"'{name}' is no {what}. {nearest(name, known)}".strip(), where)
 
 
+def _some_photos(plan: Plan, preprocessing: Preprocessing) -> torch.Tensor | None:
+    """A few on which to check how the network is read. The survey names any that are bad."""
+    images = []
+    for name in shuffled(plan.items, "reading")[: photos_to_try(preprocessing.size)]:
+        with suppress(*PLUGIN_ERRORS):
+            image = preprocessing.fit(plan.dataset.read(plan.items[name])).image
+            images.append(image.float().expand(3, -1, -1))
+    return torch.stack(images) if images else None
+
+
 def _build(model: Model, plan: Plan) -> ReadyModel:
+    with seeded(seed_from(plan.settings.seed, "build")), recording_reads() as reads:
+        network = model.built(plan.classes)
     try:
-        with seeded(seed_from(plan.settings.seed, "build")), recording_reads() as reads:
-            network = model.build(plan.classes)
-        classifier = Classifier(network, plan.device, precision=plan.settings.precision)
+        photos = None if model.train else _some_photos(plan, network.preprocessing)
+        classifier = Classifier(network, plan.device, True, plan.settings.precision, photos)
     except InputError:
         raise
     except PLUGIN_ERRORS as error:
@@ -252,5 +277,6 @@ def _build(model: Model, plan: Plan) -> ReadyModel:
         classifier.preprocessing,
         classifier.classes,
         classifier.precision,
+        classifier.reading,
     )
     return ReadyModel(classifier, key)

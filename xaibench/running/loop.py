@@ -25,6 +25,7 @@ from xaibench.running.examination import Bench, Examination, Outcome, Task
 from xaibench.running.manifest import describe_components, describe_results, describe_start
 from xaibench.running.requirements import judge
 from xaibench.running.thumbnails import store_thumbnails
+from xaibench.spec.validation import Inside
 from xaibench.storage.folder import (
     STORE,
     claimed,
@@ -66,6 +67,7 @@ class _Loop:
     ) -> None:
         self.plan, self.store, self.report, self.coordinator = plan, store, report, coordinator
         self.failures: list[str] = []
+        self.verified: dict[str, list[str]] = {}
         self.computed = 0
         items = list(plan.items.values())
         sizes = [model.classifier.preprocessing for model in plan.built.values()]
@@ -99,6 +101,7 @@ class _Loop:
             "sections": [],
             "manifest": start | describe_results(self.photos, self.split, models, self.skipped),
         }
+        index["manifest"]["verified"] = self.verified
         run = Run(folder, index)
         setting = Setting(plan, self.photos, self.split, benches, self.store)
         index["sections"] = list(analyse(run, setting, code_digest(analyse)))
@@ -139,11 +142,18 @@ class _Loop:
                 continue
             if broken := [row["image"] for row in rows if row["predicted"] is None]:
                 self.failures.append(f"The model {name} gave NaN for {listing(broken, 3)}")
+            self._verify(name, model, rows)
             models[name] = model
             predictions += rows
             if len(self.plan.models) > 1:
                 model.classifier.release()
         return models, predictions
+
+    def _verify(self, name: str, model: ReadyModel, rows: list[Row]) -> None:
+        entry, table = self.plan.models[name], pd.DataFrame(rows)
+        table["group"] = [self.split.groups.get(image, image) for image in table["image"]]
+        with self.plan.document.locating_errors(), Inside(*entry.where):
+            self.verified[name] = list(entry.component.verify(table, model.classifier.classes))
 
     def _sample(self, predictions: list[Row]) -> list[str]:
         if not self.plan.explainers:

@@ -31,8 +31,6 @@ class Catalogue:
     bundles: dict[str, Bundle] = field(default_factory=dict)
     presets: dict[str, dict[str, Preset]] = field(default_factory=dict)
     """By the plural of a kind, then by name."""
-    starting_spec: str = ""
-    """The Jinja template that `init` fills. Only our own file's counts: a template can run code."""
 
     @classmethod
     def load(cls, beside: Path | None, kinds: list[str]) -> "Catalogue":
@@ -40,14 +38,12 @@ class Catalogue:
         own = [beside / FILE_NAME] if beside and (beside / FILE_NAME).is_file() else []
         for path in dict.fromkeys(path.resolve() for path in [BUILT_IN, *own]):
             document = Document.read(path)
-            if path == BUILT_IN.resolve():
-                catalogue.starting_spec = document.content["init"]
             with document.locating_errors():
                 catalogue._add(document, path.parent, kinds)
         return catalogue
 
     def _add(self, document: Document, base: Path, kinds: list[str]) -> None:
-        sections = _mapping(document.content, ["bundles", "presets", "init"])
+        sections = _mapping(document.content, ["bundles", "presets"])
         with Inside("bundles"):
             for name, given in _mapping(sections.get("bundles")).items():
                 with Inside(name):

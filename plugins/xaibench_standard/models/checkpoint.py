@@ -94,14 +94,7 @@ class Checkpoint:
         """
         metadata = {key: _parsed(text) for key, text in self._metadata.items()}
         sources = {"": self._content, "metadata": metadata, "config.json": self._config()}
-        orders = {
-            f"{place}.{key}".lstrip("."): names
-            for source, content in sources.items()
-            for place, mapping in _mappings(content, source)
-            for key, value in mapping.items()
-            if (name := str(key).lower()) in _CLASS_KEYS
-            and (names := class_order(value, labels, name in _NAME_TO_INDEX))
-        }
+        orders = _saved_orders(sources, labels)
         # A file may hold both folder names and descriptions; the dataset tells which are meant.
         fitting = {key: names for key, names in orders.items() if set(labels) <= set(names)}
         if fitting or will_train:
@@ -116,6 +109,23 @@ class Checkpoint:
         if self.path.name in _SAVED_WITH_CONFIG and config.is_file():
             return json.loads(config.read_bytes())
         return None
+
+
+def classes_in_metadata(metadata: Mapping[str, str], labels: Sequence[str]) -> list[str] | None:
+    """The classes in output order, from a file that stores only text beside its weights."""
+    parsed = {key: _parsed(text) for key, text in metadata.items()}
+    return next(iter(_saved_orders({"": parsed}, labels).values()), None)
+
+
+def _saved_orders(sources: Mapping[str, Any], labels: Sequence[str]) -> dict[str, list[str]]:
+    return {
+        f"{place}.{key}".lstrip("."): names
+        for source, content in sources.items()
+        for place, mapping in _mappings(content, source)
+        for key, value in mapping.items()
+        if (name := str(key).lower()) in _CLASS_KEYS
+        and (names := class_order(value, labels, name in _NAME_TO_INDEX))
+    }
 
 
 def class_order(saved: Any, labels: Sequence[str], by_name: bool = False) -> list[str] | None:

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,10 +12,14 @@ import torch
 from torch import Tensor, nn
 
 import xaibench
+from xaibench_standard.models.onnx_graph import OnnxGraph
 from xaibench_standard.models.own import OwnModel
 
-_SQUASHES = {"Softmax", "LogSoftmax", "Sigmoid"}
-_RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast"}
+_SQUASH: dict[str, Callable[[Tensor], Tensor]] = {
+    "Softmax": lambda scores: scores.softmax(1),
+    "LogSoftmax": lambda scores: scores.log_softmax(1),
+    "Sigmoid": lambda scores: scores.sigmoid(),
+}
 _TYPES = {
     "tensor(float)": np.float32,
     "tensor(float16)": np.float16,
@@ -39,7 +44,9 @@ class OnnxModel(OwnModel):
             raise xaibench.InputError("An ONNX file can't be trained.", ("train",))
 
     def build(self, classes: Sequence[str]) -> xaibench.Network:
-        return self.network(OnnxModule(_giving_logits(self.file), self), classes)
+        graph = OnnxGraph(self.file)
+        names = self.classes or graph.classes(classes) or classes
+        return replace(self.network(OnnxModule(graph, self), names), endings=dict(graph.endings))
 
 
 class _Session:
@@ -66,11 +73,14 @@ class _Session:
 
 
 class OnnxModule(nn.Module):
-    def __init__(self, graph: bytes, preprocessing: xaibench.Preprocessing) -> None:
+    """A graph as a torch module, which returns its outputs by name."""
+
+    def __init__(self, graph: OnnxGraph, preprocessing: xaibench.Preprocessing) -> None:
         super().__init__()
+        content, self._squashes = graph.content(), graph.squashes
         # The weights' stand-in in the model's key, which so covers external files too.
-        self.register_buffer("digest", torch.tensor(list(hashlib.sha256(graph).digest())))
-        self._session = _Session(graph)
+        self.register_buffer("digest", torch.tensor(list(hashlib.sha256(content).digest())))
+        self._session = _Session(content)
         inputs = self._session.runtime.get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _TYPES:
             found = xaibench.listing(f"{one.name} ({one.type} {one.shape})" for one in inputs)
@@ -97,7 +107,8 @@ class OnnxModule(nn.Module):
         pixels = pixels.permute(0, 2, 3, 1) if self._channels_last else pixels
         pixels = pixels.round().clamp(0, 255) if self._type is np.uint8 else pixels
         parts = [self._run(part) for part in pixels.split(self._batch or len(pixels))]
-        return {name: torch.cat([part[name] for part in parts]).to(images) for name in parts[0]}
+        outputs = {name: torch.cat([part[name] for part in parts]).to(images) for name in parts[0]}
+        return outputs | {name: _SQUASH[op](outputs[name]) for name, op in self._squashes.items()}
 
     def _run(self, pixels: Tensor) -> dict[str, Tensor]:
         # A file with a fixed batch size gets its last batch filled up.
@@ -107,25 +118,6 @@ class OnnxModule(nn.Module):
         return {
             output.name: torch.from_numpy(result).reshape(len(full), -1)[: len(pixels)]
             for output, result in zip(runtime.get_outputs(), results, strict=True)
-            if isinstance(result, np.ndarray) and result.dtype.kind == "f"
+            if isinstance(result, np.ndarray) and (result.dtype.kind == "f" or result.itemsize == 1)
             if result.size % len(full) == 0
         }
-
-
-def _giving_logits(file: Path) -> bytes:
-    """The graph without a final softmax or sigmoid, whose saturated values can't be undone."""
-    import onnx
-
-    try:
-        model = onnx.load(file)
-    except Exception as error:
-        raise xaibench.InputError(f"{file} can't be read as ONNX: {error}", ("file",)) from None
-    makers = {name: node for node in model.graph.node for name in node.output}
-    for output in model.graph.output:
-        node = makers.get(output.name)
-        while node is not None and node.op_type in _RESHAPES:
-            node = makers.get(node.input[0])
-        if node is not None and node.op_type in _SQUASHES:
-            node.op_type = "Identity"
-            del node.attribute[:]
-    return bytes(model.SerializeToString())

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from torch import nn
 
 import xaibench
+from xaibench_standard.models.verified import VerifiedModel
 
 
-class OwnModel(xaibench.Preprocessing, xaibench.Model):
-    classes: list[str] | None = None
-    """The network's classes in output order; by default the dataset's, sorted."""
+class OwnModel(xaibench.Preprocessing, VerifiedModel):
+    """A network whose preprocessing the spec has to state."""
 
     def network(self, module: nn.Module, classes: Sequence[str]) -> xaibench.Network:
         given = {field: getattr(self, field) for field in xaibench.Preprocessing.model_fields}

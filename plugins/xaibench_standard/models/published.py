@@ -11,17 +11,16 @@ from torch import nn
 
 import xaibench
 from xaibench_standard.models.checkpoint import Checkpoint
+from xaibench_standard.models.verified import VerifiedModel
 
 
-class PublishedModel(xaibench.Model):
+class PublishedModel(VerifiedModel):
     """A network whose publisher gives its preprocessing, which the spec may override."""
 
     weights: Path | None = None
     """Your own checkpoint of this network, in place of the published weights."""
     weights_key: str | None = None
     """Which set of weights, where the checkpoint holds several, such as model_ema."""
-    classes: list[str] | None = None
-    """In output order. By default those that the model's files name, else the dataset's."""
     size: xaibench.Size | None = None
     """Height and width. Like mean and std, by default what the network was published with."""
     resize: xaibench.Resize | None = None

@@ -111,4 +111,6 @@ def _first_linear(head: nn.Module, features: Tensor) -> nn.Linear | None:
 def _backbone(model: xaibench.Classifier, layer: str, tuned: bool) -> xaibench.Classifier:
     module = copy.deepcopy(model.network.module)
     module.set_submodule(layer, nn.Identity())
-    return xaibench.Classifier(xaibench.Network(module, model.preprocessing), model.device, tuned)
+    return xaibench.Classifier(
+        xaibench.Network(module, model.preprocessing, returns="logits"), model.device, tuned
+    )

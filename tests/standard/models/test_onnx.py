@@ -47,6 +47,27 @@ def test_a_saturated_softmax_and_a_sigmoid_give_their_logits():
     torch.testing.assert_close(classifier("ab", mean=0, std=1)(IMAGES).diff(), small_net(1)(IMAGES))
 
 
+def test_what_follows_the_last_layer_decides_the_reading():
+    averaged = nn.Sequential(small_net(2), Then(lambda z: z.sigmoid().mean(1, keepdim=True)))
+    export(averaged)
+    found = classifier("ab", mean=0, std=1)(IMAGES).softmax(1)
+    torch.testing.assert_close(found[:, 1:], averaged(IMAGES))
+    small = nn.Sequential(small_net(1), Then(lambda z: 0.5 + z / 1000))
+    export(small)
+    torch.testing.assert_close(classifier("ab", mean=0, std=1)(IMAGES).diff(), small(IMAGES))
+    export(nn.Sequential(small_net(), nn.Sigmoid()))
+    with pytest.raises(xaibench.InputError, match="multi-label"):
+        classifier()
+
+
+def test_classes_come_from_the_files_metadata():
+    export(small_net())
+    model = onnx.load("net.onnx")
+    onnx.helper.set_model_props(model, {"names": "{0: 'c', 1: 'a', 2: 'b'}", "task": "classify"})
+    onnx.save(model, "net.onnx")
+    assert classifier().classes == ["c", "a", "b"]
+
+
 def test_whole_numbers_with_channels_last():
     net = nn.Sequential(Then(lambda pixels: pixels.permute(0, 3, 1, 2).float() / 255), small_net())
     pixels = (IMAGES * 255).round()

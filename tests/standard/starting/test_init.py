@@ -10,7 +10,7 @@ from torch import nn
 
 import xaibench
 from support import cli, photo_folder, save_image
-from xaibench.commands.starting.preprocessing import Trial, best_preprocessing
+from xaibench_standard.starting.preprocessing import Search, Trial
 
 NET = """
 from torch import nn
@@ -87,7 +87,7 @@ def test_batch_norm_gives_the_normalisation_away_even_without_labels():
     module = nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 2))
     module((images - 0.5) / 0.5)
     network = xaibench.Network(module, xaibench.Preprocessing(size=32, mean=0, std=1), None)
-    found = best_preprocessing(network, [*map(xaibench.Photo, images)], [], ["size"])
+    found = Search(network, [*map(xaibench.Photo, images)], [], ["size"]).best()
     assert (found.preprocessing.mean, found.preprocessing.std) == ((0.5,), (0.5,))
     assert found.mismatch == pytest.approx(0, abs=1e-5)
 
@@ -103,7 +103,49 @@ def test_the_schema_accepts_the_studies_and_rejects_mistakes():
 
 
 def test_a_lucky_setting_does_not_replace_the_usual_one():
-    usual = Trial(None, 0.75, torch.tensor([0.1, 0.2, 0.1, 2.0] * 6))
-    assert not Trial(None, 0.83, torch.tensor([0.3, 0.4, 0.3, 1.0] * 6)).clearly_beats(usual)
-    assert Trial(None, 0.75, usual.losses - 0.05).clearly_beats(usual)
-    assert Trial(None, 1, usual.losses).clearly_beats(usual)
+    def trial(accuracy, losses):
+        return Trial(None, None, accuracy=accuracy, losses=losses)
+
+    usual = trial(0.75, torch.tensor([0.1, 0.2, 0.1, 2.0] * 6))
+    assert not trial(0.83, torch.tensor([0.3, 0.4, 0.3, 1.0] * 6)).clearly_beats(usual)
+    assert trial(0.75, usual.losses - 0.05).clearly_beats(usual)
+    assert trial(1, usual.losses).clearly_beats(usual)
+
+
+DETECTOR = """
+from torch import nn
+class Detector(nn.Module):
+    def __init__(self, gain):
+        super().__init__()
+        self.gain = gain
+    def forward(self, x):
+        return self.gain * (x[:, 1].mean((1, 2)) - 0.1)
+"""
+
+
+def init_a_detector(gain):
+    """Green, above about 0.48 before ImageNet's normalisation, means `flawed`."""
+    Path("net.py").write_text(DETECTOR)
+    rows = ["image,label"]
+    for number in range(20):
+        label, green = [("good", 0.4), ("flawed", 0.5)][number % 2]
+        save_image(Path(f"cells/all/{number}.png"), green + 0.05 * torch.rand(3, 16, 16))
+        rows.append(f"all/{number}.png,{label}")
+    Path("cells/labels.csv").write_text("\n".join(rows))
+    result = cli("init", "cells", "--model", "net.py:Detector", "--set", f"args={{gain: {gain}}}")
+    assert result.exit_code == 0, result.output
+    return yaml.safe_load(Path("spec.yaml").read_text())
+
+
+def test_init_finds_the_label_table_and_a_detectors_class_order():
+    spec = init_a_detector(gain=30)
+    assert spec["dataset"] == {"use": "table", "file": "cells/labels.csv"}
+    (model,) = spec["models"]
+    assert (model["classes"], model["std"]) == (["good", "flawed"], [0.229, 0.224, 0.225])
+
+
+def test_init_marks_what_it_could_not_verify():
+    (model,) = init_a_detector(gain=0)["models"]
+    assert "classes" not in model
+    assert (model["channels"], model["std"]) == ("rgb", [0.229, 0.224, 0.225])
+    assert "Unverified" in Path("spec.yaml").read_text()

@@ -1,0 +1,52 @@
+"""Checks of a model's settings against the labels and against the user's own predictions."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+import xaibench
+from xaibench_standard.models.class_order import Confusion
+from xaibench_standard.models.expected import compare_with_expected
+
+# Another order stops a run only if it is far better, and good. A weak model is no error.
+_LEAST_GAIN, _LEAST_RECALL, _MOST_CHANCE = 0.3, 0.5, 0.01
+
+
+class VerifiedModel(xaibench.Model):
+    """A model that was trained elsewhere, so that its settings here could differ from there."""
+
+    not_in_key = ("expect",)
+    classes: list[str] | None = None
+    """In output order. By default those in the model's files, else the dataset's, sorted."""
+    expect: Path | None = None
+    """A CSV file from your own pipeline, with the columns image, predicted and optionally
+    confidence. The run stops if its predictions differ."""
+
+    def verify(self, predictions: pd.DataFrame, classes: Sequence[str]) -> Iterator[str]:
+        if self.expect:
+            yield compare_with_expected(self.expect, predictions, classes)
+        elif not self.classes and not self.train:
+            _check_order(predictions.dropna(subset=["label", "predicted"]), classes)
+
+
+def _check_order(rows: pd.DataFrame, classes: Sequence[str]) -> None:
+    if rows["label"].nunique() < 2:
+        return
+    index = {name: position for position, name in enumerate(classes)}
+    labels, predicted = (rows[column].map(index).tolist() for column in ("label", "predicted"))
+    confusion = Confusion(labels, predicted, len(classes), rows["group"].tolist())
+    given, order = list(range(len(classes))), confusion.better_order(_LEAST_GAIN, _LEAST_RECALL)
+    if order != given and confusion.chance() <= _MOST_CHANCE:
+        assumed, better = (
+            json.dumps([classes[position] for position in one], ensure_ascii=False)
+            for one in (given, order)
+        )
+        raise xaibench.InputError(
+            f"The class order seems wrong. Read as {assumed}, the network's balanced accuracy is "
+            f"{confusion.balanced_accuracy(given):.0%}; in another order it is "
+            f"{confusion.balanced_accuracy(order):.0%}. Look the order up in your training script, "
+            f"and state it on the model, probably as `classes: {better}`.",
+            ("classes",),
+        )

@@ -1,0 +1,46 @@
+"""Recognising how a folder holds its photos, labels and masks."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import xaibench
+
+
+def layout(folder: Path) -> dict[str, str | None]:
+    """A label table; or the photos' folder, with masks if they stand beside it or inside it."""
+    if folder.is_file():
+        return {"table": shown(folder)}
+    inside = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
+    masks = inside.pop("masks", None) or inside.pop("ground_truth", None)
+    tables = [file for file in sorted(folder.glob("*.[cC][sS][vV]")) if _is_label_table(file)]
+    if len(tables) > 1:
+        names = xaibench.listing(table.name for table in tables)
+        raise xaibench.InputError(f"{folder} has several label tables ({names}). Give init one.")
+    if tables:
+        return {"table": shown(tables[0]), "masks": masks and shown(masks)}
+    if masks:
+        root = next(iter(inside.values())) if len(inside) == 1 else folder
+        return {"root": shown(root), "masks": shown(masks)}
+    beside = (folder.parent / name for name in ("masks", "ground_truth"))
+    parallel = (
+        one for one in beside if any((one / path.name).is_dir() for path in inside.values())
+    )
+    masks = next(parallel, None)
+    return {"root": shown(folder), "masks": masks and shown(masks)}
+
+
+def _is_label_table(file: Path) -> bool:
+    with suppress(xaibench.InputError):
+        items = xaibench.resolve("dataset", {"use": "table", "file": file}).items()
+        return next(iter(items), None) is not None
+    return False
+
+
+def shown(path: Path) -> str:
+    """Relative where that is short, so that the project can be moved."""
+    with suppress(ValueError):  # on another drive
+        relative = Path(os.path.relpath(path))
+        if relative.parts[:2] != ("..", ".."):
+            return relative.as_posix()
+    return path.as_posix()

@@ -1,0 +1,102 @@
+"""Filling the template of a first spec."""
+
+import itertools
+import json
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+import xaibench
+from xaibench_standard.starting.layout import layout, shown
+from xaibench_standard.starting.settings import PHOTOS, Guess, guess_settings
+
+_SETTINGS = (*xaibench.Preprocessing.model_fields, "classes", "args", "output", "returns", "expect")
+_ALWAYS_SHOWN = {"size", "resize", "channels", "mean", "std"}
+
+
+def starting_spec(request: xaibench.SpecRequest) -> xaibench.StartingSpec:
+    folder, weights, known = request.folder, request.weights, request.known
+    for key, value in known.items():
+        if key not in _SETTINGS or not value:
+            choices = xaibench.listing(_SETTINGS, len(_SETTINGS))
+            raise xaibench.InputError(f"--set {key}: expected KEY=VALUE, with one of {choices}.")
+    environment = jinja2.Environment(
+        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=False)
+    template = environment.from_string(Path(__file__).with_name("spec.yaml.in").read_text("utf-8"))
+    placeholders = {"size": 1, "mean": 0, "std": 1}
+    facts: dict[str, Any] = {
+        "title": f"Audit of {weights.name + ' on ' if weights else ''}{folder.resolve().name}",
+        "factory": request.factory,
+        "weights": weights and shown(weights),
+        "known": known,
+        "guessed": {key: value for key, value in placeholders.items() if key not in known},
+        "classes": [],
+        **layout(folder),
+    }
+    draft = request.parse(template.render(facts))
+    dataset = xaibench.resolve("dataset", draft["dataset"])
+    items = list(dataset.items())
+    sizes = Counter(item.label for item in items if item.label is not None)
+    classes = xaibench.sorted_classes(sizes)
+    facts |= {"classes": classes, "photos": len(items)}
+    facts["sizes"] = xaibench.listing(f"{name!r} {sizes[name]}" for name in classes)
+    if not request.factory:
+        return xaibench.StartingSpec(template.render(facts))
+
+    network = xaibench.resolve("model", draft["models"][0]).built(classes)
+    outputs = [*map(xaibench.composed, network.classes or [])]
+    # Another order than the dataset's came from the user or from the model's files.
+    order_is_open = "classes" not in known and outputs == classes
+    photos, labels = _some_photos(dataset, items, outputs)
+    if not photos:
+        raise xaibench.InputError(f"No photo in {folder} can be read.")
+    guess = guess_settings(network, photos, labels, known, order_is_open)
+    changed = guess.preprocessing.model_dump(exclude_defaults=True).keys() | _ALWAYS_SHOWN
+    guessed = {key: value for key, value in guess.preprocessing if key in changed - known.keys()}
+    if order_is_open and guess.order:
+        guessed["classes"] = [outputs[position] for position in guess.order]
+    elif order_is_open:
+        facts["unverified_classes"] = outputs
+    facts |= {"guessed": guessed, "evidence": _evidence(guess)}
+    advice = f"Check its {', '.join(guessed)} against your training script." if guessed else ""
+    return xaibench.StartingSpec(template.render(facts), advice)
+
+
+def _some_photos(
+    dataset: xaibench.Dataset, items: list[xaibench.Item], outputs: list[str]
+) -> tuple[list[xaibench.Photo], list[int]]:
+    """Drawn from the classes in turn. There is a label for each, or none at all."""
+    by_class = defaultdict(list)
+    for item in sorted(items, key=lambda item: xaibench.seed_from(item.name)):
+        by_class[item.label if item.label in outputs else None].append(item)
+    labelled = [members for label, members in by_class.items() if label is not None]
+    turns = itertools.chain(*itertools.zip_longest(*(labelled or by_class.values())))
+    photos, labels = [], []
+    for item in itertools.islice(filter(None, turns), PHOTOS):
+        with suppress(xaibench.Unreadable):
+            photo = dataset.read(item)
+            photos.append(replace(photo, image=_compact(photo.image), mask=None, regions={}))
+            if labelled:
+                labels.append(outputs.index(str(item.label)))
+    return photos, labels
+
+
+def _compact(image: Any) -> Any:
+    """At most two megapixels, so that a hundred photos fit in memory."""
+    scale = (2e6 / image[0].numel()) ** 0.5
+    size = (round(image.shape[1] * scale), round(image.shape[2] * scale))
+    return xaibench.resize(image, size).clamp(0, 1) if scale < 1 else image
+
+
+def _evidence(guess: Guess) -> str:
+    if guess.accuracy is not None:
+        return f"Guessed: its balanced accuracy is {guess.accuracy:.0%} on {guess.photos} photos."
+    if guess.fits_batch_norm:
+        return "Unverified by labels, but these values fit the network's batch norm."
+    return "Unverified: no setting was shown to beat chance, so these are just the usual values."
