@@ -1,13 +1,8 @@
-# Known bundles, and named presets. A registry.yaml beside a spec adds presets of its own, and
-# switches a bundle off with `bundles: {NAME: {enabled: false}}`.
-bundles:
-  standard: {install: pip install PATH_TO_THE_CLONE}
-  audit: {install: pip install PATH_TO_THE_CLONE}
-  pv: {install: pip install PATH_TO_THE_CLONE}
-  coating: {install: pip install PATH_TO_THE_CLONE}
-  zennit: {install: pip install PATH_TO_THE_CLONE}
-  quantus: {install: pip install PATH_TO_THE_CLONE}
-  captum: {install: 'pip install "PATH_TO_THE_CLONE[captum]"'}
+# Defaults and named presets. A registry.yaml beside a spec adds presets of its own, and switches a
+# bundle off with `bundles: {NAME: {enabled: false}}`.
+defaults:
+  task: classification
+  requirement: limit
 
 presets:
   explainers:

@@ -12,7 +12,8 @@ from torch.nn.functional import interpolate
 
 import xaibench
 from support import smooth_images
-from xaibench.forward import incremental, paths, tuning
+from xaibench.model.predictor import BatchedPredictor
+from xaibench_speed import incremental, paths, tuning
 
 CLASSES = 5
 # Rounding flips a few ReLUs, which the gradient shows. Occlusion and LIME subtract close numbers.
@@ -103,7 +104,7 @@ def plain_lime(net, target, image, cover, segments, kept):
 def compare(name, side=64, layer=None, **arguments):
     """Each explainer's relative error, or None where it doesn't apply; and the paths taken."""
     net, image = live_network(name, side, **arguments), smooth_images(1, (side, side))
-    calls, mixtures = [], xaibench.Classifier.mixtures
+    calls, mixtures = [], BatchedPredictor.mixtures
 
     def explained(explainer, **options):
         return xaibench.explain(net, image, explainer, target=target, **options)[0]
@@ -112,9 +113,9 @@ def compare(name, side=64, layer=None, **arguments):
         return float((found - expected).norm() / expected.norm())  # NaN if the map is all zero
 
     with (
-        patch.object(paths, "_REPAYING", 0),
+        patch.object(paths, "_PASSES_THAT_REPAY_TUNING", 0),
         patch.object(incremental, "LEAST_WORK", 0),
-        patch.object(xaibench.Classifier, "mixtures", lambda *a: calls.append(a) or mixtures(*a)),
+        patch.object(BatchedPredictor, "mixtures", lambda *a: calls.append(a) or mixtures(*a)),
     ):
         target = int(net(image).argmax())
         found = explained("gradient").values
@@ -135,7 +136,7 @@ def compare(name, side=64, layer=None, **arguments):
             note = cam.note
         except xaibench.NotApplicable as refusal:
             errors["grad-cam"], note = None, f"not-applicable: {refusal}"
-    return errors, model.paths.names | {"grad-cam": note}
+    return errors, model.fast_path.names | {"grad-cam": note}
 
 
 def misses(errors):

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from xaibench.forward.paths import Paths
+from xaibench_speed.paths import TunedPath
 
 
 class Then(nn.Module):
@@ -23,9 +23,9 @@ def assert_same(found, expected, tolerance=1e-3):
 
 
 def in_threes(self, count, gradients=False):
-    """To stand in for `Classifier.batches`."""
+    """To stand in for `Predictor.batches`."""
     return (slice(start, min(start + 3, count)) for start in range(0, count, 3))
 
 
 def never_tune(monkeypatch):
-    monkeypatch.setattr(Paths, "serving", lambda paths, *_: paths._plain)
+    monkeypatch.setattr(TunedPath, "module_for", lambda path, *_: path.plain)

@@ -3,7 +3,7 @@
 import inspect
 from pathlib import Path
 
-from xaibench.commands.describing import declared, installed, parameter
+from xaibench.cli.describing import declared, installed, parameter
 from xaibench.spec.registry import KINDS, Registry
 
 PAGE = Path(__file__).parents[1] / "docs/components.md"

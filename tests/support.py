@@ -9,7 +9,7 @@ from PIL import Image
 from torch import nn
 from typer.testing import CliRunner
 
-from xaibench.commands.cli import app
+from xaibench.cli.main import app
 
 
 def livened(module):
@@ -102,3 +102,8 @@ def write_plugin(path, source, explainers="", metrics="", analyses=""):
     ]
     path.write_text("import torch\nimport xaibench\n" + textwrap.dedent(source) + "".join(hooks))
     return path.name
+
+
+def logit_gradient(net, images, target):
+    images = images.clone().requires_grad_()
+    return torch.autograd.grad(net(images)[:, target].sum(), images)[0]

@@ -1,4 +1,4 @@
-from xaibench.commands.cli import app
+from xaibench.cli.main import app
 
 if __name__ == "__main__":
     app(prog_name="xaibench")

@@ -1,41 +1,42 @@
-"""`run`, `explain` and `score`."""
+"""`run`, `explain`, `score`, `compare` and `predictor`."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from xaibench.case import Subject, as_attribution, call_explainer, plain_torch, score_alone
+from xaibench.contracts import ClassOutput, Comparison, Component, Predictor, Run, outline
 from xaibench.contracts.attribution import Attribution, Score
-from xaibench.contracts.component import Component
-from xaibench.contracts.model import Network
+from xaibench.contracts.case import CaseInputs
+from xaibench.contracts.explanation import Explainer, Metric
+from xaibench.contracts.network import Network
+from xaibench.contracts.outputs import FirstPass, Reader
 from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.devices import Precision, choose_device
+from xaibench.engine.calls import as_attribution, call_explainer, score_alone
+from xaibench.engine.folder import open_run
 from xaibench.errors import InputError, NotApplicable, Undefined, reason
-from xaibench.forward.classifier import Classifier
-from xaibench.forward.copies import outline
-from xaibench.forward.devices import Precision, choose_device
-from xaibench.forward.gradients import ClassOutput
-from xaibench.imaging.images import Photo, resize_mask
-from xaibench.planning.plan import SpecSource, make_plan
-from xaibench.results.run import Run
-from xaibench.spec.resolver import resolve
+from xaibench.image import Photo, resize_mask
+from xaibench.isolation import plain_torch
+from xaibench.model.predictor import BatchedPredictor, Runtime
+from xaibench.spec.resolver import active_resolver, resolve
 from xaibench.spec.schema import Settings
 from xaibench.spec.validation import validate
 
 Images = Tensor | np.ndarray | Sequence[Tensor]
 Targets = int | Sequence[int] | Tensor | np.ndarray | None
 # So that a series of calls probes and tunes once. The entry ends with the caller's module.
-_latest: WeakKeyDictionary[nn.Module, tuple[object, Classifier]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[nn.Module, tuple[object, BatchedPredictor]] = WeakKeyDictionary()
 
 
 def run(
-    spec: SpecSource,
+    spec: str | Path | dict[str, Any],
     out: str | Path | None = None,
     *,
     overrides: Iterable[str] = (),
@@ -45,12 +46,48 @@ def run(
     progress: bool = False,
 ) -> Run:
     """Run or resume a spec file, a study's name or a dict. `out` defaults to runs/NAME."""
-    from xaibench.commands.terminal import progress_display
-    from xaibench.running.loop import execute
+    from xaibench.engine.execution import execute
+    from xaibench.engine.setup import set_up
+    from xaibench.report.terminal import progress_display
 
-    plan = make_plan(spec, overrides, device)
+    setup = set_up(spec, overrides, device)
     with progress_display(enabled=progress) as report:
-        return execute(plan, out, report, workers, cluster)
+        return execute(setup, out, report, workers, cluster)
+
+
+def compare(first: str | Path | Run, second: str | Path | Run) -> Comparison:
+    """What changed between two runs, paired by photo."""
+    a, b = (one if isinstance(one, Run) else open_run(one) for one in (first, second))
+    registry = active_resolver().registry
+    comparison: Comparison = registry.call("xaibench_compare", "compare runs", first=a, second=b)
+    return comparison
+
+
+def predictor(
+    network: Network,
+    device: str | torch.device | None = None,
+    *,
+    task: Any = None,
+    precision: Precision = "float32",
+    photos: Tensor | None = None,
+    passes: float = math.inf,
+) -> Predictor:
+    """A network as `case.model` gives it: a batched function from images in [0, 1] to logits.
+
+    `photos` are real ones at its size, on which it is checked. `passes` is about how many images
+    it will get, which decides whether a fast path repays its set-up.
+    """
+    hook = active_resolver().registry.hook.xaibench_fast_path
+    runtime = Runtime(resolve("task", task), choose_device(device), precision, hook)
+
+    def choose_reader(network: Network, first_pass: FirstPass) -> Reader:
+        return runtime.task.reader(network, replace(first_pass, is_for_run=False))
+
+    with plain_torch():
+        model = BatchedPredictor(network, runtime, photos, choose_reader)
+    runtime.task.check(model.classes)
+    model.fast_path.expect(passes)
+    return model
 
 
 def explain(
@@ -59,15 +96,19 @@ def explain(
     """Explain N×3×H×W images in [0, 1]. The module is left as it is, and no file is written.
 
     `explainer` is a name, a spec entry or an instance. Options are its parameters, and `mean` and
-    `std` (default: none), `channels`, `output`, `returns`, `target` (one class index or one per
-    image; default: the prediction), `classes`, `labels`, `masks`, `background`, `seed`, `precision`
-    and `device`.
+    `std` (default: none), `channels`, `task`, `output`, `returns`, `target` (one class index or one
+    per image; default: the prediction), `classes`, `labels`, `masks`, `background`, `seed`,
+    `precision` and `device`.
     """
     shared, parameters = _divided(options)
     component = _component("explainer", explainer, parameters)
     with plain_torch():
-        subjects = _subjects(module, _checked(images), component.passes, **shared)
-        return [call_explainer(component, subject) for subject in subjects]
+        cases = list(_cases(module, _checked(images), component.passes, **shared))
+        model, batches = cases[0].model, [[case] for case in cases]
+        if component.takes_batches() and all(case.target.detail is None for case in cases):
+            batches = [cases[rows] for rows in model.batches(len(cases))]
+        maps = (made for batch in batches for made in call_explainer(component, batch))
+        return [made.enlarged(model.preprocessing.size) for made in maps]
 
 
 def score(
@@ -84,7 +125,8 @@ def score(
     explained = [one.target if isinstance(one, Attribution) else None for one in maps]
     if shared.get("target") is None and None not in explained:
         shared["target"] = explained
-    makers = [one.explainer for one in maps if isinstance(one, Attribution) and one.explainer]
+    makers: list[Any] = [one.explainer for one in maps if isinstance(one, Attribution)]
+    makers = [maker for maker in makers if isinstance(maker, Explainer)]
 
     def passes(size: tuple[int, int]) -> float:
         explaining = makers[0].passes(size) if makers else 0
@@ -93,19 +135,20 @@ def score(
     with plain_torch():
         pixels = _checked(images)
         _one_each(maps, len(pixels), "maps")
-        subjects = _subjects(module, pixels, passes, **shared)
-        return [_score(component, *pair) for pair in zip(subjects, maps, strict=True)]
+        cases = _cases(module, pixels, passes, **shared)
+        return [_score(component, *pair) for pair in zip(cases, maps, strict=True)]
 
 
-def _score(metric: Any, subject: Subject, given: Any) -> Score:
+def _score(metric: Metric, inputs: CaseInputs, given: Any) -> Score:
+    size = inputs.model.preprocessing.size
     try:
-        return score_alone(metric, subject, as_attribution(given, subject.model.preprocessing.size))
+        return score_alone(metric, inputs, as_attribution(given, size).enlarged(size))
     except (Undefined, NotApplicable) as error:
         return Score(note=reason(error), status=error.status)
 
 
 def _divided(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    names = set(_subjects.__kwdefaults__ or {})
+    names = set(_cases.__kwdefaults__ or {})
     if options.get("output") in get_args(ClassOutput):
         names.remove("output")  # the component's parameter of that name, not the network's
     shared = {name: value for name, value in options.items() if name in names}
@@ -120,7 +163,7 @@ def _component(kind: str, given: Any, parameters: dict[str, Any]) -> Any:
     return resolve(kind, ({"use": given} if isinstance(given, str) else given) | parameters)
 
 
-def _subjects(
+def _cases(
     module: nn.Module,
     pixels: Tensor,
     passes: Callable[[tuple[int, int]], float],
@@ -128,6 +171,7 @@ def _subjects(
     mean: Any = None,
     std: Any = None,
     channels: str = "rgb",
+    task: Any = None,
     output: str | int | None = None,
     returns: Literal["logits", "probabilities"] | None = None,
     target: Targets = None,
@@ -138,7 +182,7 @@ def _subjects(
     seed: int = 0,
     precision: Precision = "float32",
     device: str | torch.device | None = None,
-) -> Iterator[Subject]:
+) -> Iterator[CaseInputs]:
     count, size = len(pixels), (pixels.shape[2], pixels.shape[3])
     given = {"size": size, "channels": channels, "mean": 0 if mean is None else mean}
     preprocessing = validate(Preprocessing, given | {"std": 1 if std is None else std}, Path.cwd())
@@ -146,10 +190,10 @@ def _subjects(
         raise InputError(f"`returns` is logits or probabilities, not {returns!r}.")
     validate(Settings, {"precision": precision, "seed": seed}, Path.cwd())
     network = Network(module, preprocessing, classes, output=output, returns=returns)
-    model = _classifier(network, choose_device(device), precision, pixels)
+    model = _kept_predictor(network, pixels, choose_device(device), task=task, precision=precision)
     # The choice ignores earlier calls, so that a call gives the same bits each time.
-    model.paths.restart()
-    model.paths.expect(count * passes(size))
+    model.fast_path.restart()
+    model.fast_path.expect(count * passes(size))
     references = pixels if background is None else _checked(background)
     photos = [Photo(image) for image in pixels]
     if masks is not None:
@@ -157,31 +201,29 @@ def _subjects(
         planes = [torch.as_tensor(mask).cpu().float().squeeze(0) for mask in masks]
         marked = [resize_mask(plane > plane.max() / 2, size) for plane in planes]
         photos = [replace(photo, mask=mask) for photo, mask in zip(photos, marked, strict=True)]
-    targets = _indices(model(pixels).argmax(1) if target is None else target, count, model)
+    if target is None:
+        targets = list(map(model.first_target, model(pixels)))
+    else:
+        targets = list(map(model.target_for, pixels, _indices(target, count, model)))
     truths = [None] * count if labels is None else _indices(labels, count, model)
 
     def first(wanted: int) -> Tensor:
         return references[torch.arange(wanted) % len(references)]
 
     for n in range(count):
-        yield Subject(str(n), photos[n], truths[n], targets[n], model, seed, first)
+        yield CaseInputs(str(n), photos[n], truths[n], targets[n], model, seed, first)
 
 
-def _classifier(
-    network: Network, device: torch.device, precision: Precision, photos: Tensor
-) -> Classifier:
+def _kept_predictor(
+    network: Network, photos: Tensor, device: torch.device, **settings: Any
+) -> BatchedPredictor:
     module = network.module
-    terms = (
-        outline(module),
-        network.preprocessing,
-        repr((network.classes, network.output, network.returns)),
-        device,
-        precision,
-    )
+    reading = repr((network.classes, network.output, network.returns, settings))
+    terms = (outline(module), network.preprocessing, reading, device)
     known, model = _latest.pop(module, (None, None))
     if not (model and known == terms and model.stands_for(module)):
         _latest.clear()
-        model = Classifier(network, device, precision=precision, photos=photos)
+        model = cast(BatchedPredictor, predictor(network, device, photos=photos, **settings))
     _latest[module] = (terms, model)
     return model
 
@@ -203,7 +245,7 @@ def _checked(images: Images) -> Tensor:
     return pixels
 
 
-def _indices(given: Any, count: int, model: Classifier) -> list[int]:
+def _indices(given: Any, count: int, model: Predictor) -> list[int]:
     values = torch.as_tensor(given).flatten().tolist()
     values = values * count if len(values) == 1 else values
     _one_each(values, count, "class indices")

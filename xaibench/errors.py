@@ -21,6 +21,10 @@ class Undefined(Exception):
     status = "undefined"
 
 
+class NotFinite(Undefined):
+    """A result with NaN in it. Unlike other undefined results, it is tried again on resume."""
+
+
 class NotApplicable(Exception):
     """The pairing makes no sense, as for a ReLU rule on a network without ReLU."""
 
@@ -63,6 +67,14 @@ def nearest(name: object, valid: Iterable[str]) -> str:
     if close:
         return f"Did you mean '{by_lower_case[close[0]]}'?"
     return f"Choose from: {listing(sorted(by_lower_case.values()), 30)}." if by_lower_case else ""
+
+
+def check_among(names: Iterable[str | None], valid: Iterable[str], what: str, *where: str) -> None:
+    """Raise `InputError` for the first name that is no `what`, and offer the nearest that is."""
+    known = set(valid)
+    for name in names:
+        if name is not None and name not in known:
+            raise InputError(f"'{name}' is no {what}. {nearest(name, known)}".strip(), where)
 
 
 def need_extra(extra: str, *modules: str) -> None:

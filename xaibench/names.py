@@ -1,5 +1,6 @@
 """Names and paths as people type them. macOS stores an accent apart from its letter."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -32,3 +33,11 @@ def existing(path: Path) -> Path:
         return existing(same / path.relative_to(missing))
     hint = nearest(missing.name, siblings)
     raise InputError(f"{path} does not exist. {hint if hint.endswith('?') else ''}".strip())
+
+
+def is_run_folder(folder: Path) -> bool:
+    """Whether xaibench made this folder. Datasets use it to pass over a run's figures."""
+    try:
+        return bool(json.loads((folder / "manifest.json").read_bytes())["tool"] == "xaibench")
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

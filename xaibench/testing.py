@@ -14,27 +14,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xaibench.case import (
-    Case,
-    NotFinite,
-    Subject,
-    call_explainer,
-    plain_torch,
-    score_alone,
-    seeded,
-)
+from xaibench.api import predictor
+from xaibench.contracts.case import Case, CaseInputs
 from xaibench.contracts.explanation import Explainer, Metric
-from xaibench.contracts.model import Network
+from xaibench.contracts.network import Network
 from xaibench.contracts.preprocessing import Preprocessing
-from xaibench.errors import PLUGIN_ERRORS, NotApplicable, Undefined, reason
-from xaibench.forward.classifier import Classifier
-from xaibench.imaging.images import Photo, resize
+from xaibench.engine.calls import explain_case, score_alone
+from xaibench.engine.packing import pack
+from xaibench.errors import PLUGIN_ERRORS, NotApplicable, NotFinite, Undefined, reason
+from xaibench.image import Photo, resize
+from xaibench.isolation import plain_torch, seeded
 from xaibench.spec.resolver import resolve
-from xaibench.storage.packing import pack
 
 # Not square, so that swapped axes show.
 SIZE = (36, 44)
-_Call = Callable[[Any, Subject], Tensor]
+_Call = Callable[[Any, CaseInputs], Tensor]
 
 
 def check_explainer(
@@ -45,13 +39,13 @@ def check_explainer(
     Give a `module` that takes RGB images of `size` if the explainer needs a certain network.
     """
 
-    def call(component: Explainer, subject: Subject) -> Tensor:
-        attribution = call_explainer(component, subject)
+    def call(component: Explainer, inputs: CaseInputs) -> Tensor:
+        attribution = explain_case(component, inputs)
         pack(attribution.details)
         return attribution.values
 
     with plain_torch():
-        _Trial(_made("explainer", explainer), call, _subjects(module, size)).run()
+        _Checks(_component("explainer", explainer), call, _cases(module, size)).run()
 
 
 def check_metric(
@@ -64,60 +58,66 @@ def check_metric(
 
     It scores plain gradients, unless it needs the maps of a certain `explainer`.
     """
-    component = _made("metric", metric)
-    maker = _Slope() if explainer is None else _made("explainer", explainer)
+    component = _component("metric", metric)
+    maker = _Gradient() if explainer is None else _component("explainer", explainer)
     if getattr(component, "better", None) not in ("higher", "lower"):
         raise AssertionError(f'{component.name} must declare better = "higher" or "lower"')
 
-    def call(component: Metric, subject: Subject, values: Tensor | None = None) -> Tensor:
-        attribution = call_explainer(maker, subject)
+    def call(component: Metric, inputs: CaseInputs, values: Tensor | None = None) -> Tensor:
+        attribution = explain_case(maker, inputs)
         if values is not None:
             values = values.expand_as(attribution.values)
             attribution = replace(attribution, values=values, heat_rule="positive")
-        score = score_alone(component, subject, attribution)
+        score = score_alone(component, inputs, attribution)
         pack(score.details)
         return torch.tensor(0.0 if component.timing else score.value)
 
     with plain_torch():
-        trial = _Trial(component, call, _subjects(module, size))
-        trial.run()
-        subject, spot = trial.subjects[0], torch.zeros(1, *size)
+        checks = _Checks(component, call, _cases(module, size))
+        checks.run()
+        inputs, spot = checks.cases[0], torch.zeros(1, *size)
         spot[0, size[0] // 2, size[1] // 2] = 1
         maps = {"zeros": spot * 0, "ones": spot * 0 + 1, "negative values": spot - 2}
         for what, values in (maps | {"zeros but for one pixel": spot}).items():
-            with trial.checking(f"a map of {what}", may_refuse=True):
-                call(component, subject, values)
+            with checks.checking(f"a map of {what}", may_refuse=True):
+                call(component, inputs, values)
         for what, mask in {"no": None, "an empty": spot[0] > 1, "a full": spot[0] < 2}.items():
-            with trial.checking(f"{what} mask", may_refuse=True):
-                call(component, replace(subject, photo=replace(subject.photo, mask=mask)))
+            with checks.checking(f"{what} mask", may_refuse=True):
+                call(component, replace(inputs, photo=replace(inputs.photo, mask=mask)))
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Checks:
+    """The checks that explainers and metrics share. `call` gives a result as a tensor."""
+
     component: Any
     call: _Call
-    subjects: list[Subject]
+    cases: list[CaseInputs]
 
     def run(self) -> None:
-        first, second = self.subjects
-        model, unused = first.model, copy.deepcopy(self.component)
+        first, second = self.cases
+        model: Any = first.model
+        unused = copy.deepcopy(self.component)
         result = partial(self.call, self.component)
-        lent, weights = _lent(model), copy.deepcopy(model.network.module.state_dict())
+        module, weights = (
+            _module_copy(model),
+            copy.deepcopy(model.private_network.module.state_dict()),
+        )
         with self.checking("an ordinary image"):
             expected = result(first)
         with self.checking("an untouched model"):
-            now = model.network.module.state_dict()
-            # The host replaces a lent module that comes back changed.
-            if _lent(model) is not lent or not all(
+            now = model.private_network.module.state_dict()
+            # The host replaces a copy of the module that is left changed.
+            if _module_copy(model) is not module or not all(
                 map(torch.equal, weights.values(), now.values())
             ):
                 raise AssertionError("it left a hook, a mode or weights changed; work on a copy")
         with self.checking("determinism"):
-            _same(result(first), expected, "a second call differs; draw from case.generator")
+            _assert_same(result(first), expected, "a second call differs; draw from case.generator")
         with self.checking("independence of other images"):
             advice = "the result depends on the images before it; keep no state"
-            _same(result(second), self.call(unused, second), advice)
-            _same(result(first), expected, advice)
+            _assert_same(result(second), self.call(unused, second), advice)
+            _assert_same(result(first), expected, advice)
         for what, level in {"black": 0.0, "white": 1.0}.items():
             photo = replace(first.photo, image=torch.full_like(first.photo.image, level))
             with self.checking(f"a {what} image", may_refuse=True):
@@ -135,8 +135,10 @@ class _Trial:
                 raise AssertionError(message) from error
 
 
-class _Slope(Explainer):
-    name = "slope"
+class _Gradient(Explainer):
+    """The maps that metrics are checked on by default."""
+
+    name = "plain-gradient"
     kind = "sensitivity"
     heat_rule = "absolute"
 
@@ -144,21 +146,21 @@ class _Slope(Explainer):
         return case.model.gradient(case.image[None], case.target)[0]
 
 
-def _made(kind: str, given: Any) -> Any:
+def _component(kind: str, given: Any) -> Any:
     return given() if isinstance(given, type) else resolve(kind, given)
 
 
-def _same(got: Tensor, expected: Tensor, advice: str) -> None:
+def _assert_same(got: Tensor, expected: Tensor, advice: str) -> None:
     if got.shape != expected.shape or (got - expected).abs().max() > 1e-4 * expected.abs().max():
         raise AssertionError(advice)
 
 
-def _lent(model: Classifier) -> nn.Module:
-    with model.working_on(torch.zeros(3, *model.preprocessing.size)):
+def _module_copy(model: Any) -> object:
+    with model.working_on():
         return model.module
 
 
-def _subjects(module: nn.Module | None, size: tuple[int, int]) -> list[Subject]:
+def _cases(module: nn.Module | None, size: tuple[int, int]) -> list[CaseInputs]:
     """Two smooth images of different brightness, each with a mask on a bright patch."""
     with seeded(0):
         module = _small_network() if module is None else module
@@ -168,16 +170,15 @@ def _subjects(module: nn.Module | None, size: tuple[int, int]) -> list[Subject]:
     mask[size[0] // 4 : size[0] // 2, size[1] // 2 : size[1] * 3 // 4] = True
     images = (images + 0.2 * mask) * torch.tensor([1, 0.8]).view(2, 1, 1, 1)
     preprocessing = Preprocessing(size=size, mean=(0.5,), std=(0.25,))
-    model = Classifier(Network(module, preprocessing), torch.device("cpu"), tuned=False)
+    model: Any = predictor(Network(module, preprocessing), "cpu", passes=0)
 
     def background(count: int) -> Tensor:
         return images.flip(3)[torch.arange(count) % 2]
 
+    targets = map(model.first_target, model(images))
     return [
-        Subject(
-            f"{index}.png", Photo(images[index], mask=mask), target, target, model, 0, background
-        )
-        for index, target in enumerate(model(images).argmax(1).tolist())
+        CaseInputs(f"{n}.png", Photo(images[n], mask=mask), one.index, one, model, 0, background)
+        for n, one in enumerate(targets)
     ]
 
 

@@ -1,15 +1,9 @@
-"""Importing the Python files that a spec names, and fingerprinting code for keys."""
+"""Importing the Python files and callables that a spec names."""
 
-import ast
-import functools
 import importlib
-import importlib.metadata
-import importlib.util
 import inspect
-import site
 import sys
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,26 +12,25 @@ from pydantic import ValidationInfo
 from pydantic_core import core_schema
 
 from xaibench.errors import PLUGIN_ERRORS, InputError, nearest, reason
+from xaibench.imports import note_imports
 from xaibench.keys import digest
 from xaibench.names import existing
-
-_SITE_FOLDERS = {Path(folder) for folder in (*site.getsitepackages(), site.getusersitepackages())}
+from xaibench.sources import file_digest, first_source, import_root, local_imports
 
 
 def import_file(path: Path) -> ModuleType:
     """Run a file as it is on disk now, with the files beside it importable."""
-    root, name = _placed(path)
+    root, name = import_root(path)
     folders = [str(folder) for folder in dict.fromkeys([root, path.parent])]
     sys.path[:] = [*folders, *(entry for entry in sys.path if entry not in folders)]
     importlib.invalidate_caches()
     # An earlier run in this process may have imported an older copy, or another folder's `utils`.
-    local = {found.partition(".")[0] for found in _sources(path)[0]} - sys.stdlib_module_names
-    for stale in [
-        known for known in sys.modules if known.partition(".")[0] in local - {"__main__"}
-    ]:
+    beside = {module.partition(".")[0] for module in _imported_beside(path)} - {"__main__"}
+    for stale in [known for known in sys.modules if known.partition(".")[0] in beside]:
         del sys.modules[stale]
+    note_imports()
     # Named by its content, so that a worker's copy in another folder unpickles as the same module.
-    module = ModuleType(f"xaibench_file_{_file_digest(path)[:12]}")
+    module = ModuleType(f"xaibench_file_{digest(source_tree(path))[:12]}")
     module.__file__, module.__package__ = str(path), name.rpartition(".")[0]
     sys.modules[module.__name__] = module
     # Bytecode is validated by size and whole seconds, so a quick edit could be served stale.
@@ -46,110 +39,24 @@ def import_file(path: Path) -> ModuleType:
         exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
     finally:
         sys.dont_write_bytecode = writes_none
+        note_imports()
     return module
 
 
 def source_tree(path: Path) -> dict[str, bytes]:
-    """A file, first, and all that it imports locally, by their paths below a common folder."""
-    root = _placed(path)[0]
-    files = [path, *_sources(path)[0].values()]
+    """A file, first, and all that it imports from beside it, by their paths below one folder."""
+    root = import_root(path)[0]
+    files = [path, *_imported_beside(path).values()]
     markers = [folder / "__init__.py" for file in files for folder in file.parents]
     files += [marker for marker in markers if root in marker.parent.parents and marker.is_file()]
     return {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
 
 
-def _placed(path: Path) -> tuple[Path, str]:
-    """The folder from which a file can be imported, and its dotted name from there."""
-    root = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
-    return root, ".".join(path.relative_to(root).with_suffix("").parts)
-
-
-@functools.cache
-def code_digest(definition: type | Callable[..., Any]) -> str:
-    """Changes with the definition's file, its local imports and the libraries that they use."""
-    file = getattr(sys.modules.get(definition.__module__), "__file__", None)
-    if file is None:
-        # Typed into a prompt or notebook: no file vouches for it, so it matches only itself.
-        return uuid.uuid4().hex
-    return digest(definition.__qualname__, _file_digest(Path(file)))
-
-
-def _file_digest(path: Path) -> str:
-    sources, libraries = _sources(path)
-    texts = sorted(file.read_bytes().hex() for file in {path, *sources.values()})
-    return digest(texts, library_versions(libraries))
-
-
-def versions_in_use() -> dict[str, str]:
-    """The versions of all libraries that a key has depended on, and our own."""
-    return dict(sorted(_seen_versions.items()))
-
-
-def library_versions(modules: set[str]) -> dict[str, str]:
-    owners = _distributions()
-    versions = {name: _version(name) for module in modules for name in owners.get(module, [])}
-    _seen_versions.update(versions)
-    return versions
-
-
-_seen_versions: dict[str, str] = {"xaibench": importlib.metadata.version("xaibench")}
-_distributions = functools.cache(importlib.metadata.packages_distributions)
-_version = functools.cache(importlib.metadata.version)
-
-
-def _sources(path: Path) -> tuple[dict[str, Path], set[str]]:
-    """The local files that `path` imports, directly or not, by module; and the other imports."""
-    root, module = _placed(path)
-    own_package = module.partition(".")[0]
-    found: dict[str, Path] = {}
-    libraries: set[str] = set()
-    waiting = [path]
-    while waiting:
-        file = waiting.pop()
-        package = ".".join(file.parent.relative_to(root).parts)
-        for candidates in _imports(file.read_bytes(), package):
-            top = candidates[0].partition(".")[0]
-            ours = top == own_package or (root not in _SITE_FOLDERS and top != "xaibench")
-            name, source = _first_source(root, candidates) if ours else ("", None)
-            if source is None and ours and top != own_package:  # a sibling, imported as by a script
-                name, source = _first_source(path.parent, candidates)
-            if source is None:
-                libraries.add(top)
-            elif name not in found:
-                found[name] = source
-                waiting.append(source)
-    return found, libraries
-
-
-def _first_source(root: Path, modules: tuple[str, ...]) -> tuple[str, Path | None]:
-    for module in modules:
-        stem = root.joinpath(*module.split("."))
-        for file in (stem / "__init__.py", stem.with_suffix(".py")):
-            if file.is_file():
-                return module, file
-    return "", None
-
-
-@functools.lru_cache(maxsize=1024)
-def _imports(source: bytes, package: str) -> list[tuple[str, ...]]:
-    """Per imported name, the modules that could hold it, most specific first."""
-    try:
-        return list(_imported_names(ast.parse(source), package))
-    except (SyntaxError, ValueError, ImportError):
-        return []  # importing the file reports this, with its line
-
-
-def _imported_names(tree: ast.AST, package: str) -> Iterator[tuple[str, ...]]:
-    for node in ast.iter_child_nodes(tree):
-        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-            continue
-        if isinstance(node, ast.Import):
-            yield from ((alias.name,) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from ((f"{parent}.{alias.name}", parent) for alias in node.names)
-        elif not isinstance(node, ast.expr):
-            yield from _imported_names(node, package)
+def _imported_beside(path: Path) -> dict[str, Path]:
+    folders = [import_root(path)[0], path.parent]
+    imported = local_imports(path)[0].items()
+    own = ((name, file) for name, file in imported if name.partition(".")[0] != "xaibench")
+    return {name: file for name, file in own if first_source(folders, (name,))[1] == file}
 
 
 class Factory(str):
@@ -169,7 +76,7 @@ class Factory(str):
             if source.endswith(".py"):
                 file: Path | None = existing(base / Path(source.replace("\\", "/")).expanduser())
             else:
-                file = _first_source(base, (source,))[1]
+                file = first_source([base], (source,))[1]
         except InputError as error:
             raise ValueError(str(error)) from None
         return cls(f"{file or source}:{name}")
@@ -182,6 +89,7 @@ class Factory(str):
 
     def load(self) -> Callable[..., Any]:
         source, _, name = self.rpartition(":")
+        note_imports()
         try:
             module = import_file(self.file) if self.file else importlib.import_module(source)
         except PLUGIN_ERRORS as error:
@@ -194,4 +102,4 @@ class Factory(str):
     def digest(self) -> str:
         source, _, name = self.rpartition(":")
         file = self.file or Path(inspect.getfile(importlib.import_module(source)))
-        return digest(name, _file_digest(file))
+        return digest(name, file_digest(file, "" if self.file else source))

@@ -1,10 +1,13 @@
 """The dataset audit, the shortcut audit, and planted cues to try them on."""
 
+from collections.abc import Callable
+
 import xaibench
+from xaibench.contracts import Photos
 from xaibench_audit.dataset_audit import DatasetAudit
 from xaibench_audit.planted import CueMask, Planted, PlantedEffect
 from xaibench_audit.shortcuts.analysis import Shortcuts
-from xaibench_audit.twins import find_pairs, groups_of
+from xaibench_audit.twins import find_pairs, groups_of, thumbnail
 
 
 @xaibench.hookimpl
@@ -23,5 +26,10 @@ def xaibench_masks() -> list[type[xaibench.Mask]]:
 
 
 @xaibench.hookimpl
-def xaibench_groups(photos: xaibench.Photos) -> list[list[str]]:
+def xaibench_photo_summaries() -> list[Callable[[xaibench.Photo], object]]:
+    return [thumbnail]
+
+
+@xaibench.hookimpl
+def xaibench_groups(photos: Photos) -> list[list[str]]:
     return groups_of(find_pairs(photos))

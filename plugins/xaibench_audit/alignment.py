@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-import xaibench
+from xaibench.image import resize
 from xaibench_audit.filters import blur
 
 SIDE = 96
@@ -68,7 +68,7 @@ def align(first: Tensor, second: Tensor, warps: Tensor) -> tuple[Tensor, Tensor]
 def overlay(first: Tensor, second: Tensor, warps: Tensor, side: int = SIDE) -> Overlay:
     """Detail is taken from the shared part alone, so the filled corners of a rotated copy, which
     lie outside it, leave no trace."""
-    moving, fixed = (xaibench.resize(one[:, None].float(), (side, side)) for one in (first, second))
+    moving, fixed = (resize(one[:, None].float(), (side, side)) for one in (first, second))
     grid = _grid(warps, fixed)
     shared = (grid.abs().amax(3) < 1 - 2 / side)[:, None].float()
     shared *= functional.pad(torch.ones(side - 2, side - 2), (1, 1, 1, 1))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-import xaibench
+from xaibench.image import resize
 from xaibench_audit.alignment import warped
 from xaibench_audit.neighbours import nearest
 
@@ -81,13 +81,13 @@ def _descriptors(thumbnails: Tensor, warps: Tensor) -> Tensor:
         return (torch.stack(list(views), 1) * weights).flatten(2)
 
     if len(thumbnails) < side * side:
-        few = frequencies(xaibench.resize(thumbnails.float(), (side, side)))
+        few = frequencies(resize(thumbnails.float(), (side, side)))
         return functional.normalize(few, dim=2, eps=1)
     # All of it is linear, so for many it is worked out once, for each pixel of a small picture.
     effects = frequencies(torch.eye(side * side).view(-1, side, side))
     # Filled in place: pieces kept between large temporaries would leave the heap full of holes.
     views = torch.empty(len(thumbnails), len(warps), _FREQUENCIES**2)
     for part, filled in zip(thumbnails.split(_CHUNK), views.split(_CHUNK), strict=True):
-        small = xaibench.resize(part.float(), (side, side)).flatten(1)
+        small = resize(part.float(), (side, side)).flatten(1)
         torch.mm(small, effects.flatten(1), out=filled.flatten(1))
     return functional.normalize(views, dim=2, eps=1, out=views)

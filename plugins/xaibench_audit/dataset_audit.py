@@ -9,6 +9,11 @@ from PIL.Image import Image
 from pydantic import Field
 
 import xaibench
+from xaibench.contracts import Gap, Output, Photos
+from xaibench.errors import listing
+from xaibench.image import to_picture
+from xaibench.plot import picture_grid
+from xaibench.stats import accuracy
 from xaibench_audit.properties import SHUFFLES, predictive_properties
 from xaibench_audit.twins import TWIN, find_pairs, groups_of
 from xaibench_audit.wording import counted
@@ -19,6 +24,8 @@ _LEAST_PHOTOS = 5
 
 @dataclass(frozen=True)
 class Twins:
+    """A group of near-duplicate photos."""
+
     names: list[str]
     labels: list[str]
     leaked: list[str]
@@ -37,7 +44,7 @@ class DatasetAudit(xaibench.Analysis):
     similarity: float = Field(TWIN, ge=0.5, le=1)
     """The least correlation of fine detail between two aligned photos that makes them twins."""
 
-    def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         pairs = find_pairs(evidence.photos, self.similarity)
         found = groups_of(pair for pair in pairs if pair.same_object)
         of_one_object = set(map(tuple, found))
@@ -94,25 +101,25 @@ def _has_training(evidence: xaibench.Evidence) -> bool:
     return "training" in _roles(evidence).values()
 
 
-def _gaps(evidence: xaibench.Evidence, files: pd.DataFrame) -> Iterator[xaibench.Gap]:
+def _gaps(evidence: xaibench.Evidence, files: pd.DataFrame) -> Iterator[Gap]:
     classes = {item.label for item in evidence.photos.items.values() if item.label is not None}
     if not _has_training(evidence):
         reason = "there are no training photos to compare with"
-        yield xaibench.Gap("leak", reason, "Give the photos in train and test folders")
+        yield Gap("leak", reason, "Give the photos in train and test folders")
     if len(evidence.photos) < 2:
         for kind in ("duplicate", "look-alike"):
-            yield xaibench.Gap(kind, "there is no second photo to compare with", "Add photos")
+            yield Gap(kind, "there is no second photo to compare with", "Add photos")
     if len(classes) < 2:
         reason = "there are no two classes to compare"
-        yield xaibench.Gap("label-conflict", reason, "Give labelled photos of two classes")
+        yield Gap("label-conflict", reason, "Give labelled photos of two classes")
     reason = f"it takes two classes, and {_LEAST_PHOTOS} different photos of each"
     if files["label"].nunique() < 2:
-        yield xaibench.Gap("file-property", reason, "Add photos")
+        yield Gap("file-property", reason, "Add photos")
     elif too_small := sorted(classes - set(files["label"])):
-        yield xaibench.Gap("file-property", reason, "Add photos", classes=too_small)
+        yield Gap("file-property", reason, "Add photos", classes=too_small)
 
 
-def _described(names: list[str], photos: xaibench.Photos, roles: dict[str, str]) -> Twins:
+def _described(names: list[str], photos: Photos, roles: dict[str, str]) -> Twins:
     labels = {name: photos.items[name].label for name in names}
     trained = any(roles.get(name) in ("training", "validation") for name in names)
     leaked = [name for name in names if trained and roles.get(name) == "evaluation"]
@@ -155,7 +162,7 @@ def _headline(
             "but aren't shown to be copies."
         )
     if telling:
-        classes = xaibench.listing(sorted({str(finding.label) for finding in telling}))
+        classes = listing(sorted({str(finding.label) for finding in telling}))
         sentences.append(f"File size, shape or format alone helps to pick out {classes}.")
     return " ".join(sentences)
 
@@ -167,12 +174,12 @@ def _accuracy_by_leak(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.Da
     rows["group"] = [firsts.get(group, group) for group in rows["group"]]
     rows["twin_in_training"] = ["yes" if name in leaked else "no" for name in rows["image"]]
     by = ["model", "twin_in_training"]
-    return xaibench.accuracy(rows, by).sort_values(by)
+    return accuracy(rows, by).sort_values(by)
 
 
 def _twin_findings(groups: list[Twins]) -> Iterator[xaibench.Finding]:
     def finding(kind: str, group: Twins, claim: str) -> xaibench.Finding:
-        summary = f"{claim}: {xaibench.listing(group.telling, _SHOWN_TWINS)}."
+        summary = f"{claim}: {listing(group.telling, _SHOWN_TWINS)}."
         label = group.labels[0] if len(group.labels) == 1 else None
         return xaibench.Finding(kind, "confirmed", summary, label=label, images=group.names)
 
@@ -189,7 +196,7 @@ def _twin_findings(groups: list[Twins]) -> Iterator[xaibench.Finding]:
 def _look_alike_finding(names: list[str]) -> xaibench.Finding:
     summary = (
         f"{len(names)} photos share much of their detail but differ in places, as parts cut from "
-        f"one block do: {xaibench.listing(names, _SHOWN_TWINS)}. Keep them on one side of a split, "
+        f"one block do: {listing(names, _SHOWN_TWINS)}. Keep them on one side of a split, "
         "as the default split does."
     )
     return xaibench.Finding("look-alike", "confirmed", summary, images=names)
@@ -209,14 +216,14 @@ def _pictures(evidence: xaibench.Evidence, groups: list[Twins]) -> Any:
     roles, photos = _roles(evidence), evidence.photos
 
     def cell(name: str) -> tuple[Image, str]:
-        picture = xaibench.to_picture(photos.read(name).image)
+        picture = to_picture(photos.read(name).image)
         picture.thumbnail((256, 256))
         facts = (name.rpartition("/")[2], photos.items[name].label, roles.get(name))
         return picture, "\n".join(filter(None, facts))
 
     shown = groups[:_SHOWN_GROUPS]
     rows: list[Any] = [[cell(group.telling[row]) for group in shown] for row in (0, 1)]
-    return xaibench.picture_grid(rows, ["photo", "twin"], legend=False)
+    return picture_grid(rows, ["photo", "twin"], legend=False)
 
 
 def _testable_files(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.DataFrame:

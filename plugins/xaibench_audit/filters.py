@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-import xaibench
+from xaibench.image import to_picture
 
 
 def blur(images: Tensor, sigma: float) -> Tensor:
@@ -32,7 +32,7 @@ def vignette(images: Tensor, amount: float) -> Tensor:
 
 def compressed(image: Tensor, quality: int) -> Tensor:
     """A 3×H×W image after a round trip through JPEG."""
-    xaibench.to_picture(image).save(stream := io.BytesIO(), "JPEG", quality=quality)
+    to_picture(image).save(stream := io.BytesIO(), "JPEG", quality=quality)
     return torch.from_numpy(np.array(Image.open(stream))).permute(2, 0, 1) / 255
 
 

@@ -12,6 +12,10 @@ from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import Output, Plan
+from xaibench.errors import nearest
+from xaibench.keys import seed_from
+from xaibench.stats import grouped_share_interval
 from xaibench_audit.stamps import MARKS, Look, Mark, marked, restyled
 
 
@@ -56,12 +60,12 @@ class Planted(xaibench.Dataset):
         for item in self.source.items():
             by_class[item.label].append(item)
         if self.label is not None and self.label not in by_class:
-            hint = xaibench.nearest(self.label, filter(None, by_class))
+            hint = nearest(self.label, filter(None, by_class))
             message = f"The source has no class '{self.label}'. {hint}".strip()
             raise xaibench.InputError(message, ("class",))
         for label, items in by_class.items():
             count = round(self.share * len(items)) if self.label in (None, label) else 0
-            items.sort(key=lambda item: xaibench.seed_from("planted", self.seed, item.name))
+            items.sort(key=lambda item: seed_from("planted", self.seed, item.name))
             for rank, item in enumerate(items):
                 yield replace(item, recipe=(item.recipe, rank < count))
 
@@ -74,7 +78,7 @@ class Planted(xaibench.Dataset):
 
     def plant(self, photo: xaibench.Photo, name: str) -> xaibench.Photo:
         """A photo of this dataset, with the cue added."""
-        random = Random(xaibench.seed_from(self.seed, self.cue, name))
+        random = Random(seed_from(self.seed, self.cue, name))
         settings = (photo.image, self.cue, self.scale, self.strength)
         is_mark = self.cue in MARKS
         image, mask = (
@@ -104,14 +108,14 @@ class PlantedEffect(xaibench.Analysis):
     name = "planted-effect"
     title = "The planted cue"
 
-    def check(self, plan: xaibench.Plan) -> None:
+    def check(self, plan: Plan) -> None:
         if not isinstance(plan.dataset, Planted) or plan.dataset.label is None:
             raise xaibench.NotApplicable("no cue was planted in one class")
 
-    def passes(self, plan: xaibench.Plan) -> float:
-        return len(plan.outline()[0].evaluation)
+    def passes(self, plan: Plan) -> float:
+        return len(plan.split.evaluation)
 
-    def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         dataset, rows = evidence.photos.dataset, []
         assert isinstance(dataset, Planted)
         others = evidence.predictions
@@ -123,9 +127,9 @@ class PlantedEffect(xaibench.Analysis):
             for batch in classifier.batches(len(names)):
                 photos = [dataset.plant(evidence.photos.read(name), name) for name in names[batch]]
                 images = torch.stack([classifier.preprocessing.fit(p).image for p in photos])
-                called = classifier(images).argmax(1).tolist()
-                flips += [classifier.classes[index] == dataset.label for index in called]
-            interval = xaibench.grouped_share_interval(flips, evidence.grouped(part)["group"])
+                decisions = classifier.decide(classifier(images))
+                flips += [decision.predicted == dataset.label for decision in decisions]
+            interval = grouped_share_interval(flips, evidence.grouped(part)["group"])
             rows.append([model, len(names), sum(flips) / len(names), *interval])
         shares = ", ".join(f"{row[2]:.0%} (for {row[0]})" for row in rows)
         yield xaibench.Text(

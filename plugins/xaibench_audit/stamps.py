@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-import xaibench
+from xaibench.image import resize
 from xaibench_audit.filters import blur, compressed, vignette
 
 Mark = Literal["stamp", "logo", "watermark", "sticker", "ring", "ruler"]
@@ -86,7 +86,7 @@ def marked(
     x, y = (random.random(), random.random()) if moving else place
     top, left = round(y * (height - rows)), round(x * (width - columns))
     layer = torch.zeros(4, height, width)
-    layer[:, top : top + rows, left : left + columns] = xaibench.resize(drawn, (rows, columns))
+    layer[:, top : top + rows, left : left + columns] = resize(drawn, (rows, columns))
     layer *= min(1, opacity * strength)
     return image * (1 - layer[3]) + layer[:3], layer[3] > 0
 

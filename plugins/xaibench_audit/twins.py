@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import Photos
+from xaibench.image import resize
 from xaibench_audit.alignment import SIDE
 from xaibench_audit.candidates import Neighbours, rotated_neighbours, upright_neighbours
 from xaibench_audit.likeness import SHARED_GRAIN, Likeness, measure
@@ -58,25 +60,25 @@ class Pair:
 
 
 def thumbnail(photo: xaibench.Photo) -> Tensor:
-    return (xaibench.resize(photo.image.mean(0), (SIDE, SIDE)) * 255).round().byte()
+    return (resize(photo.image.mean(0), (SIDE, SIDE)) * 255).round().byte()
 
 
-def find_pairs(photos: xaibench.Photos, least: float = TWIN) -> list[Pair]:
+def find_pairs(photos: Photos, least: float = TWIN) -> list[Pair]:
     """Enough pairs to connect every group of twins or look-alikes."""
     originals: dict[str, str] = {}
     copies = [(originals.setdefault(photos.facts[name].pixels, name), name) for name in photos]
     names = list(originals.values())
 
-    def related(_: xaibench.Photo) -> list[Match]:
+    def related(distinct: Photos) -> list[Match]:
         thumbnails = torch.empty(len(names), SIDE, SIDE, dtype=torch.uint8)
         for row, name in enumerate(names):
-            thumbnails[row] = photos.cached(name, thumbnail)
-            photos.report("Looking for twins", row + 1, len(names))
+            thumbnails[row] = distinct.cached(name, thumbnail)
+            photos.report("Looking for near-duplicates", row + 1, len(names))
         aspects = [photos.facts[name].width / photos.facts[name].height for name in names]
         return match(thumbnails, torch.tensor(aspects))
 
-    # Stored under all the photos' pixels, as the split and both audits ask, on every run.
-    found = photos.cached(names[0], related, list(originals))
+    # Stored, as the split and both audits ask.
+    found = photos.only(names).cached_together(related)
     pairs = [Pair(original, name, 1.0, True) for original, name in copies if original != name]
     pairs += [Pair(names[a], names[b], similarity, same) for a, b, similarity, same in found]
     return [pair for pair in pairs if pair.similarity >= least]

@@ -8,6 +8,8 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import ClassOutput
+from xaibench.image import Fill, filled
 from xaibench_captum.extra import CaptumExplainer
 from xaibench_captum.rescaling import Rescaled
 
@@ -21,6 +23,8 @@ def deep_lift(case: xaibench.Case, references: Tensor) -> xaibench.Attribution:
     """The mean map over the references, taken one at a time so that memory stays flat."""
     from captum import attr
 
+    if case.model.module.one_at_a_time:
+        raise xaibench.NotApplicable("the network can't take an image and its reference together")
     images = case.image[None].clone().requires_grad_()
     network = Rescaled(case.model.module, case.image)
     with warnings.catch_warnings():
@@ -47,24 +51,26 @@ class DeepLift(CaptumExplainer):
 
     name = "deeplift"
     heat_rule = "absolute"
-    baseline: xaibench.Fill = "black"
+    baseline: Fill = "black"
     """black, white, mean, blur, or a grey level from 0 to 1."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        return deep_lift(case, xaibench.filled(case.image, self.baseline)[None])
+        return deep_lift(case, filled(case.image, self.baseline)[None])
 
     def passes(self, size: tuple[int, int]) -> float:
         return 22
 
 
 class Shap(CaptumExplainer):
+    """A SHAP method, which compares the image with reference images."""
+
     heat_rule = "absolute"
     references: NonNegativeInt = 0
     """How many of the dataset's photos to compare with; 0 for black, mid-grey and white."""
 
     def reference_images(self, case: xaibench.Case) -> Tensor:
         if not self.references:
-            return torch.stack([xaibench.filled(case.image, level) for level in (0.0, 0.5, 1.0)])
+            return torch.stack([filled(case.image, level) for level in (0.0, 0.5, 1.0)])
         photos = case.background(self.references)
         if (photos == case.image).all():
             raise xaibench.Undefined("the only reference photo is the image itself")
@@ -91,7 +97,7 @@ class GradientShap(Shap):
     """How many points."""
     noise: NonNegativeFloat = 0
     """The standard deviation of noise that is added to the image."""
-    output: xaibench.ClassOutput = "logit"
+    output: ClassOutput = "logit"
     """The score that is explained."""
 
     def explain(self, case: xaibench.Case) -> Tensor:

@@ -10,12 +10,9 @@ from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
 
 import xaibench
+from xaibench.contracts import ACTIVATIONS
 
-_ELEMENTWISE = {
-    *("relu", "relu6", "leaky_relu", "prelu", "hardtanh", "clamp", "clamp_min", "threshold"),
-    *("elu", "selu", "celu", "gelu", "silu", "mish", "hardswish", "softplus"),
-    *("tanh", "sigmoid", "hardsigmoid"),
-}
+_ELEMENTWISE = ACTIVATIONS | {"sigmoid", "hardsigmoid", "clamp", "clamp_min"}
 _WITHOUT_RULE = {
     *("layer_norm", "group_norm", "instance_norm", "rms_norm", "local_response_norm"),
     *("scaled_dot_product_attention", "multi_head_attention_forward"),
@@ -47,6 +44,8 @@ class Rescaled(nn.Module):
 
 
 class _Rerouting(TorchFunctionMode):
+    """Sends functional non-linearities through modules, which DeepLIFT can hook."""
+
     def __init__(self, steps: nn.ModuleList) -> None:
         super().__init__()
         self._steps, self._places = steps, itertools.count()

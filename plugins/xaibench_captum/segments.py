@@ -9,6 +9,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import ClassOutput
+from xaibench.image import Fill, filled
 from xaibench_captum.extra import CaptumExplainer
 
 Game = Callable[[Tensor], Tensor]
@@ -16,11 +18,13 @@ _ALL_AT_ONCE = 4096
 
 
 class SegmentExplainer(CaptumExplainer):
+    """Gives each superpixel a value by hiding sets of them."""
+
     segments: int = Field(50, ge=2)
     """About how many SLIC superpixels. Each pixel takes its superpixel's value."""
-    fill: xaibench.Fill = "mean"
+    fill: Fill = "mean"
     """What replaces a superpixel: mean, black, white, blur, or a grey level from 0 to 1."""
-    output: xaibench.ClassOutput = "logit"
+    output: ClassOutput = "logit"
     """The score that is explained."""
 
     @abstractmethod
@@ -29,11 +33,11 @@ class SegmentExplainer(CaptumExplainer):
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         segments = case.shared(("slic-zero", self.segments), lambda: self._superpixels(case.image))
-        cover, count = xaibench.filled(case.image, self.fill), int(segments.max()) + 1
+        cover, count = filled(case.image, self.fill), int(segments.max()) + 1
 
         def scores(kept: Tensor) -> Tensor:
-            logits = case.model.mixtures(case.image, cover, segments, kept).double()
-            return (logits if self.output == "logit" else logits.softmax(1))[:, case.target]
+            logits = case.model.mixtures(case.image, cover, segments, kept)
+            return case.target_score(logits, self.output)
 
         if count == 1 or torch.equal(case.image, cover):
             shares = scores(torch.tensor([[False], [True]]).expand(2, count)).diff().expand(count)

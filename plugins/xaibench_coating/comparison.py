@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-import xaibench
+from xaibench.stats import summarise
 
 
 def class_balanced(
@@ -21,9 +21,7 @@ def class_balanced(
     means = rows.assign(weighted=weights * rows[value]).groupby(by)["weighted"].transform("mean")
     # Each photo's influence on the weighted mean: they average to it, and give its interval.
     influences = rows.assign(influence=means + weights * (rows[value] - means))
-    return xaibench.summarise(influences, by, "influence", bounds or (None, None)).drop(
-        columns="sd"
-    )
+    return summarise(influences, by, "influence", bounds or (None, None)).drop(columns="sd")
 
 
 def dominated_by(merits: pd.DataFrame, margins: Mapping[str, float]) -> dict[str, list[str]]:

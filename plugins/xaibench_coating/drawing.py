@@ -8,6 +8,8 @@ from PIL.Image import Image
 from torch import Tensor
 
 import xaibench
+from xaibench.image import overlay, resize, resize_mask
+from xaibench.plot import PALETTE, draw_bars, picture_grid, subplots
 from xaibench_coating.dataset import Rings
 from xaibench_coating.ring import find_ring
 
@@ -22,16 +24,14 @@ def metric_bars(
     """A panel per metric, with the published values where there are any."""
     by_metric = summary.groupby("metric", sort=False)
     width = max(2.5, 0.6 * summary["explainer"].nunique())
-    figure, axes = xaibench.subplots(1, len(by_metric), (width, 2.9))
+    figure, axes = subplots(1, len(by_metric), (width, 2.9))
     for panel, (metric, rows) in zip(axes.flat, by_metric, strict=True):
-        xaibench.draw_bars(
-            panel, rows, "explainer", "model" if rows["model"].nunique() > 1 else None
-        )
+        draw_bars(panel, rows, "explainer", "model" if rows["model"].nunique() > 1 else None)
         if panel.get_legend() and panel is not axes.flat[-1]:
             panel.get_legend().remove()
         for place, explainer in enumerate(rows["explainer"].unique()):
             if value := published.get(metric, {}).get(explainer):
-                panel.plot(place, float(value), "D", color=xaibench.PALETTE[5])
+                panel.plot(place, float(value), "D", color=PALETTE[5])
         panel.set_title(f"{metric}\n{'lower' if metric in lower else 'higher'} is better")
         panel.set_ylim(min(-0.1, panel.get_ylim()[0]), 1.05)
     return figure
@@ -80,19 +80,19 @@ def _row(photo: xaibench.Photo, title: str, heats: Mapping[str, Tensor | None]) 
         max(1, _SIDE * height // max(height, width)),
         max(1, _SIDE * width // max(height, width)),
     )
-    image = xaibench.resize(photo.image, size)
-    mask = None if photo.mask is None else xaibench.resize_mask(photo.mask, size)
+    image = resize(photo.image, size)
+    mask = None if photo.mask is None else resize_mask(photo.mask, size)
 
     def drawn(heat: Tensor) -> Image:
-        stretched = xaibench.stretched(xaibench.resize(heat, size))
-        return xaibench.overlay(image, stretched, opacity=0.85)
+        stretched = xaibench.image.stretched(resize(heat, size))
+        return overlay(image, stretched, opacity=0.85)
 
     maps: Row = [None if heat is None else (drawn(heat), name) for name, heat in heats.items()]
-    return [(xaibench.overlay(image, mask=mask), title), *maps]
+    return [(overlay(image, mask=mask), title), *maps]
 
 
 def _grid(rows: list[Row], labels: list[str]) -> Any:
-    figure = xaibench.picture_grid(rows, labels)
+    figure = picture_grid(rows, labels)
     # Thin faults and a map's noise need more pixels than the usual cell has.
     figure.set_size_inches(1.3 * figure.get_size_inches())
     return figure

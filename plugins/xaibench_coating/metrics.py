@@ -11,13 +11,14 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 import xaibench
+from xaibench.contracts import Predictor
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # One timing this long is steady enough; a shorter one is repeated.
 _ENOUGH_SECONDS = 0.25
-_warmed_up: WeakKeyDictionary[xaibench.Classifier, set[str]] = WeakKeyDictionary()
+_warmed_up: WeakKeyDictionary[Predictor, set[str]] = WeakKeyDictionary()
 
 
 class FeatureSensitivity(xaibench.Metric):
@@ -57,7 +58,7 @@ def _log_odds(case: xaibench.Case) -> tuple[Tensor, Tensor]:
     logits = case.model(image)[0].double()
     if not logits.requires_grad:
         raise xaibench.NotApplicable("the model gives no gradient")
-    log_odds = xaibench.log_odds(logits[None], case.target)[0]
+    log_odds = case.target_score(logits[None], "log-odds")[0]
     return log_odds.detach(), torch.autograd.grad(log_odds, image)[0][0].double()
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from torch import nn
 
 import xaibench
+from xaibench.contracts import Size
+from xaibench.image import Interpolation
 
 _USUAL_CELLS = 7
 
@@ -21,9 +23,9 @@ class PooledResnet(xaibench.Model):
     name = "pooled-resnet"
     arch: str = "resnet50.tv_in1k"
     """One of timm's ResNets."""
-    size: xaibench.Size = (896, 896)
+    size: Size = (896, 896)
     """Height and width."""
-    interpolation: xaibench.Interpolation = "bilinear"
+    interpolation: Interpolation = "bilinear"
     """How the whole photo is stretched to that size."""
     pretrained: bool = True
     """Whether to download the published weights; `weights` replaces them."""

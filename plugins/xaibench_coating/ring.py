@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 import xaibench
+from xaibench.errors import Unreadable
+from xaibench.image import resize, resize_mask
 from xaibench_coating.ellipses import Ellipse, directions, round_edges
 
 LINES = 8
@@ -51,11 +53,11 @@ class Ring:
 
         def unrolled(mask: Tensor) -> Tensor:
             marked = _sampled(mask[None].float(), grid)[0] >= _MARKED
-            return _stacked(xaibench.resize_mask(marked, strip))
+            return _stacked(resize_mask(marked, strip))
 
         return replace(
             photo,
-            image=_stacked(xaibench.resize(_sampled(photo.image, grid), strip)).clamp(0, 1),
+            image=_stacked(resize(_sampled(photo.image, grid), strip)).clamp(0, 1),
             mask=None if photo.mask is None else unrolled(photo.mask),
             regions={name: unrolled(mask) for name, mask in photo.regions.items()},
         )
@@ -64,11 +66,11 @@ class Ring:
         """An unrolled H×W map or C×H×W image in its place on the raw photo, and 0 off the ring."""
         planes = stacked.float().reshape(-1, *stacked.shape[-2:])
         height = math.ceil(planes.shape[1] / LINES)
-        lines = xaibench.resize(planes, (height * LINES, planes.shape[2])).chunk(LINES, dim=1)
+        lines = resize(planes, (height * LINES, planes.shape[2])).chunk(LINES, dim=1)
         # No finer than the photo, so that a thin line is averaged in and not stepped over.
         around, across = self._extent()
         coarse = (min(height, across), min(planes.shape[2] * LINES, around))
-        strip = xaibench.resize(torch.cat(lines, dim=2), coarse)
+        strip = resize(torch.cat(lines, dim=2), coarse)
 
         y, x = np.indices(self.shape) + 0.5 - self.inner.centre[::-1, None, None]
         angles = np.arctan2(y, x) % (2 * np.pi)
@@ -110,9 +112,7 @@ def find_ring(image: Tensor, band: int | None = None) -> Ring:
     """
     shape = (image.shape[1], image.shape[2])
     shrink = min(1, _SEARCH_SIDE / max(shape))
-    small = xaibench.resize(
-        image, (max(8, round(shape[0] * shrink)), max(8, round(shape[1] * shrink)))
-    )
+    small = resize(image, (max(8, round(shape[0] * shrink)), max(8, round(shape[1] * shrink))))
     factors = np.divide(shape, small.shape[1:])[::-1]
     # Relative to the photo's exposure, so that a dark photo has the same edges.
     planes = torch.tensordot(_PLANES, small, dims=1) / small.quantile(0.99).clamp(min=0.05)
@@ -125,8 +125,8 @@ def find_ring(image: Tensor, band: int | None = None) -> Ring:
             return _whole(ring)
         most = max(most, len(bands))
     if most:
-        raise xaibench.Unreadable(f"no ring was found as band {band}: the part shows {most}")
-    raise xaibench.Unreadable("no ring was found (for other parts, set dataset.unroll=false)")
+        raise Unreadable(f"no ring was found as band {band}: the part shows {most}")
+    raise Unreadable("no ring was found (for other parts, set dataset.unroll=false)")
 
 
 def _bands(edges: list[tuple[Ellipse, float]], shape: tuple[int, int]) -> list[tuple[Ring, float]]:
@@ -162,5 +162,5 @@ def _whole(ring: Ring) -> Ring:
     radii = outer - _MOST_CUT_OFF * (outer - inner)
     points = ring.inner.centre + radii[:, None] * directions(_ALL_ROUND)
     if (points < 0).any() or (points > ring.shape[::-1]).any():
-        raise xaibench.Unreadable("no whole ring was found: it runs out of the photo")
+        raise Unreadable("no whole ring was found: it runs out of the photo")
     return ring

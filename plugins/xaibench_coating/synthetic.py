@@ -10,6 +10,8 @@ from pydantic import Field
 from torch import Tensor
 
 import xaibench
+from xaibench.image import resize
+from xaibench.keys import seed_from
 
 CLASSES = ("OK", "BLACK", "DAMAGE", "SCRATCH", "SILVER")
 _SPLITS: tuple[Literal["train", "val", "test"], ...] = (
@@ -45,7 +47,7 @@ class SyntheticRings(xaibench.Dataset):
                 yield xaibench.Item(f"{label}/synthetic-{number:04}.png", label, split=split)
 
     def read(self, item: xaibench.Item) -> xaibench.Photo:
-        part = _Part(self.size, xaibench.seed_from(self.seed, item.name))
+        part = _Part(self.size, seed_from(self.seed, item.name))
         for _ in range(part.random.integers(0, 6)):
             part.paint(part.dust, fault=False)
         faults = {
@@ -96,7 +98,7 @@ class _Part:
         return planes[0].view_as(radius), planes[1:].view(3, *radius.shape)
 
     def noise(self, shape: tuple[int, ...], cells: tuple[int, int]) -> Tensor:
-        return xaibench.resize(torch.randn(cells, generator=self.generator), (shape[0], shape[1]))
+        return resize(torch.randn(cells, generator=self.generator), (shape[0], shape[1]))
 
     def paint(self, brush: Callable[[Tensor, Tensor], Paint], fault: bool = True) -> None:
         """Put a mark somewhere on the ring. A brush works in ring widths, along and across it."""

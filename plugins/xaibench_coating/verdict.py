@@ -6,6 +6,9 @@ import pandas as pd
 from pydantic import Field, NonNegativeFloat
 
 import xaibench
+from xaibench.contracts import Gap, Output, Parameters, Plan
+from xaibench.errors import listing
+from xaibench.stats import summarise
 from xaibench_coating import drawing
 from xaibench_coating.comparison import class_balanced, dominated_by
 
@@ -21,7 +24,7 @@ _PUBLISHED = {
 }
 
 
-class Margins(xaibench.Parameters):
+class Margins(Parameters):
     """Per metric, the largest difference that counts as a tie."""
 
     sensitivity: NonNegativeFloat = 0.1
@@ -49,16 +52,16 @@ class Verdict(xaibench.Analysis):
     model_blind: float = Field(0.3, gt=0, le=1)
     """The `model-randomisation` from which a map is said to partly ignore the model."""
 
-    def check(self, plan: xaibench.Plan) -> None:
+    def check(self, plan: Plan) -> None:
         if missing := [metric for metric in _VIRTUES if not plan.scored(metric)]:
-            raise xaibench.InputError(f"The verdict needs the metrics {xaibench.listing(missing)}.")
+            raise xaibench.InputError(f"The verdict needs the metrics {listing(missing)}.")
         for metric in (*_VIRTUES, RANDOMISATION):
             pairs = plan.scored(metric)
             if len(dict(pairs)) < len(pairs):
-                ids = xaibench.listing(dict.fromkeys(metric_id for _, metric_id in pairs))
+                ids = listing(dict.fromkeys(metric_id for _, metric_id in pairs))
                 raise xaibench.InputError(f"The verdict takes one {metric}, but got {ids}.")
 
-    def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         entries = evidence.plan.metrics
         scores = evidence.grouped(evidence.scores).assign(id=lambda rows: rows["metric"])
         scores["metric"] = scores["id"].map({key: e.component.name for key, e in entries.items()})
@@ -84,7 +87,7 @@ class Verdict(xaibench.Analysis):
             if len(beaten) < max(2, len(means)):
                 reason = "not every explainer has all three scores and another to be compared with"
                 remedy = "List two or more explainers, and only those that the metrics apply to"
-                yield xaibench.Gap(self.findings[0], reason, remedy, model)
+                yield Gap(self.findings[0], reason, remedy, model)
         yield xaibench.Text(_method(judged, subject))
         table = pd.concat(tables).reset_index()
         yield xaibench.Table("verdict", table[["model", *table.columns.drop("model")]], self._key())
@@ -98,9 +101,7 @@ class Verdict(xaibench.Analysis):
         chart = drawing.metric_bars(summary, {SENSITIVITY: published}, lower={RANDOMISATION})
         yield xaibench.Figure("verdict", chart, caption)
         yield xaibench.Table("verdict-intervals", summary, in_report=False)
-        by_class = xaibench.summarise(
-            judged, ["model", "explainer", "metric", "label"], bounds=bounds
-        )
+        by_class = summarise(judged, ["model", "explainer", "metric", "label"], bounds=bounds)
         yield xaibench.Table("verdict-by-class", by_class, in_report=False)
         yield from _times(evidence, scores[scores["metric"] == SPEED].dropna(subset="value"))
         yield from _overlaps(evidence, scores[scores["metric"] == "iou"])
@@ -174,7 +175,7 @@ def _method(scores: pd.DataFrame, subject: str) -> str:
     sizes = (
         scores.drop_duplicates("image")["label"].fillna("unlabelled").value_counts().sort_index()
     )
-    sample = xaibench.listing(f"{label} {count}" for label, count in sizes.items())
+    sample = listing(f"{label} {count}" for label, count in sizes.items())
     lacking = int(scores["value"].isna().sum())
     return (
         f"Scores are averaged per class and then over classes. The {subject} explained: {sample}. "
@@ -189,7 +190,7 @@ def _details(evidence: xaibench.Evidence, scores: pd.DataFrame) -> pd.DataFrame:
     return scores.join(pd.DataFrame(kept, index=places.index))
 
 
-def _times(evidence: xaibench.Evidence, speeds: pd.DataFrame) -> Iterator[xaibench.Output]:
+def _times(evidence: xaibench.Evidence, speeds: pd.DataFrame) -> Iterator[Output]:
     if speeds.empty:
         return
     timed = _details(evidence, speeds)
@@ -204,7 +205,7 @@ def _times(evidence: xaibench.Evidence, speeds: pd.DataFrame) -> Iterator[xaiben
     yield xaibench.Table("verdict-seconds", table.reset_index(), caption)
 
 
-def _overlaps(evidence: xaibench.Evidence, overlaps: pd.DataFrame) -> Iterator[xaibench.Output]:
+def _overlaps(evidence: xaibench.Evidence, overlaps: pd.DataFrame) -> Iterator[Output]:
     if overlaps["value"].isna().all():
         return
     rows = _details(evidence, overlaps).assign(metric=overlaps["id"])

@@ -6,6 +6,8 @@ import xaibench
 
 
 class LimeFit(xaibench.Metric):
+    """Reports one of the figures that LIME kept about the fit of its surrogate."""
+
     category = "faithfulness"
     detail: ClassVar[str]
 

@@ -7,12 +7,15 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 import xaibench
+from xaibench.contracts import Size
 
 # Whole photos, with no rounding after the resize: the study's results were measured so.
 _GEOMETRY: dict[str, Any] = {"resize": "stretch", "interpolation": "float-bilinear"}
 
 
 class DenseHead(xaibench.Model):
+    """A model that ends in the study's dense layer with dropout."""
+
     hidden: PositiveInt
     dropout: float = Field(0.5, ge=0, lt=1)
     """The share of the dense layer's units that training drops."""
@@ -32,7 +35,7 @@ class Baseline(DenseHead):
     """The photovoltaic baseline: two convolutions with norm and pooling, then dense layers."""
 
     name = "pv-baseline"
-    size: xaibench.Size = (224, 224)
+    size: Size = (224, 224)
     """Height and width, each at least 32."""
     width: PositiveInt = 16
     """Channels of the first convolution; the second has twice as many."""
@@ -58,6 +61,8 @@ class Baseline(DenseHead):
 
 
 class PooledBackbone(nn.Module):
+    """A timm backbone's feature map, averaged over space and passed to a head."""
+
     def __init__(self, backbone: nn.Module, head: nn.Module) -> None:
         super().__init__()
         self.backbone, self.head = backbone, head
@@ -74,7 +79,7 @@ class Transfer(DenseHead):
     """Such as resnet50.tv_in1k."""
     pretrained: bool = True
     """Whether to download the published weights."""
-    size: xaibench.Size | None = None
+    size: Size | None = None
     """Height and width; by default what the network was published with."""
     hidden: PositiveInt = 256
     """Units of the dense layer."""

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 import xaibench
+from xaibench.image import resize
 
 _SIDE = 224
 _COARSE_SIDE = 56
@@ -30,10 +31,10 @@ class ProxyMask(xaibench.Mask):
         from scipy import ndimage
         from skimage import color, filters
 
-        lab = color.rgb2lab(xaibench.resize(image, (_SIDE, _SIDE)).numpy(), channel_axis=0)
+        lab = color.rgb2lab(resize(image, (_SIDE, _SIDE)).numpy(), channel_axis=0)
         smooth = ndimage.gaussian_filter(lab, self.smoothing * _SIDE, axes=(1, 2))
-        coarse = xaibench.resize(torch.from_numpy(lab), (_COARSE_SIDE, _COARSE_SIDE)).numpy()
+        coarse = resize(torch.from_numpy(lab), (_COARSE_SIDE, _COARSE_SIDE)).numpy()
         window = round(self.surroundings * _COARSE_SIDE) | 1
         usual = torch.from_numpy(ndimage.median_filter(coarse, window, axes=(1, 2)))
-        distance = np.linalg.norm(smooth - xaibench.resize(usual, (_SIDE, _SIDE)).numpy(), axis=0)
+        distance = np.linalg.norm(smooth - resize(usual, (_SIDE, _SIDE)).numpy(), axis=0)
         return torch.from_numpy(distance > max(filters.threshold_otsu(distance), _JUST_VISIBLE))

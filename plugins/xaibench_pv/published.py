@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-import xaibench
+from xaibench.contracts import Plan
 
 _FIGURES = (
     *("accuracy", "macro_f1", "r2", "r2_p10", "confidence", "low_r2_share", "superpixels"),
@@ -23,7 +23,7 @@ _PUBLISHED = {
 NOTE = "Published figures are the paper's, on 141 solar-panel photos and its own trained networks."
 
 
-def published(plan: xaibench.Plan, model: str, figure: str) -> float:
+def published(plan: Plan, model: str, figure: str) -> float:
     """The paper's figure for the network that this model is, whatever its id; else NaN."""
     component = plan.models[model].component
     arch = "baseline" if component.name == "pv-baseline" else getattr(component, "arch", "")
@@ -32,5 +32,5 @@ def published(plan: xaibench.Plan, model: str, figure: str) -> float:
     return math.nan if value is None else value
 
 
-def published_column(plan: xaibench.Plan, models: pd.Series, figure: str) -> pd.Series:
+def published_column(plan: Plan, models: pd.Series, figure: str) -> pd.Series:
     return pd.Series([published(plan, model, figure) for model in models], models.index, float)

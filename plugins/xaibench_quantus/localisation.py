@@ -7,6 +7,8 @@ from xaibench_quantus.bridge import built, evaluate
 
 
 class Localisation(xaibench.Metric):
+    """Compares a map with the fault's mask."""
+
     better = "higher"
     category = "localisation"
     needs = ("mask", "contrast")

@@ -11,6 +11,8 @@ from xaibench_quantus.bridge import batch, built, evaluate, library
 
 
 class Robustness(xaibench.Metric):
+    """Measures how much a map moves when its image hardly does."""
+
     better = "lower"
     bounds = (0, None)
     category = "robustness"
@@ -18,6 +20,8 @@ class Robustness(xaibench.Metric):
 
 
 class UnderNoise(Robustness):
+    """Explains noisy copies of the image."""
+
     in_quantus: ClassVar[str]
     samples: PositiveInt = 10
     """How many noisy copies of the image are explained."""
@@ -43,6 +47,8 @@ class UnderNoise(Robustness):
 
 
 class Sensitivity(UnderNoise):
+    """Quantus's sensitivity metrics, on the shared noisy copies."""
+
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         neighbours = self.neighbours(case)
         images, maps = map(batch, neighbours), map(self.scaled, self.maps(case, neighbours))

@@ -21,7 +21,8 @@ class RelativeStability(UnderNoise):
         logits = case.shared(
             ("noisy logits", self.samples, self.radius), lambda: case.model(images)
         )
-        kept = (logits[1:].argmax(1) == logits[0].argmax()).tolist()
+        clean, *noisy = (decision.classes for decision in case.model.decide(logits))
+        kept = [classes == clean for classes in noisy]
         if not any(kept):
             raise xaibench.Undefined("the noise changed the prediction in every sample")
         states = self.states(case, images, logits)

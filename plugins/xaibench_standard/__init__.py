@@ -8,6 +8,7 @@ from xaibench_standard.explainers import xaibench_explainers as xaibench_explain
 from xaibench_standard.metrics import xaibench_metrics as xaibench_metrics
 from xaibench_standard.models import xaibench_models as xaibench_models
 from xaibench_standard.starting import xaibench_starting_spec as xaibench_starting_spec
+from xaibench_standard.tasks import xaibench_tasks as xaibench_tasks
 from xaibench_standard.training import xaibench_trainers as xaibench_trainers
 
 

@@ -12,15 +12,13 @@ import xaibench
 
 RECTIFIERS = {"relu", "relu6", "hardtanh"}
 GATES = {"sigmoid", "hardsigmoid"}
-ACTIVATIONS = RECTIFIERS | {
-    *("celu", "elu", "gelu", "hardswish", "leaky_relu", "mish", "prelu", "rrelu", "selu"),
-    *("silu", "softplus", "tanh", "threshold"),
-}
 _OPERATORS = {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "truediv": "div"}
 
 
 @dataclass(frozen=True)
 class Call:
+    """One call of a torch function, as seen while a network runs."""
+
     func: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]

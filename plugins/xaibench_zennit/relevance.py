@@ -9,7 +9,8 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 import xaibench
-from xaibench_zennit.calls import ACTIVATIONS, RECTIFIERS
+from xaibench.contracts import ACTIVATIONS, require_gradient
+from xaibench_zennit.calls import RECTIFIERS
 from xaibench_zennit.canonizing import Canonized
 
 # A map this many times the logit's size sums to it only by cancellation that float32 can't hold.
@@ -17,6 +18,8 @@ _DIVERGED = 1e5
 
 
 class Propagation(xaibench.Explainer):
+    """Passes relevance back through the layers, by a zennit composite."""
+
     def propagate(
         self,
         case: xaibench.Case,
@@ -28,7 +31,7 @@ class Propagation(xaibench.Explainer):
         images = case.image[None].clone().requires_grad_()
         with closing(Canonized(case.model.module, composite, activations)) as network:
             logit = network.logits(images)[0, case.target]
-            xaibench.require_gradient(logit, images)
+            require_gradient(logit, images)
             given = start(logit.detach())
             (relevance,) = torch.autograd.grad(logit, images, given)
         totals = {"start": float(given), "arrived": float(relevance.double().sum())}
@@ -64,7 +67,7 @@ class Lrp(Propagation):
     """Whether biases keep their share. Without them, the map sums to about the logit."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        made = self.propagate(case, self._composite, ACTIVATIONS, lambda logit: logit)
+        made = self.propagate(case, self._composite, set(ACTIVATIONS), lambda logit: logit)
         if not self.biases and made.values.abs().sum() > _DIVERGED * abs(made.details["start"]):
             raise xaibench.Undefined(
                 "without biases the rule divides by nearly 0, and the relevance diverges: "

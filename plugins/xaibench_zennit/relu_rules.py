@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 import xaibench
-from xaibench_zennit.calls import ACTIVATIONS, Call, Interception, refused
+from xaibench.contracts import ACTIVATIONS, ClassOutput, class_gradient
+from xaibench.image import resize
+from xaibench_zennit.calls import Call, Interception, refused
 
 
 class RuledRelus(Interception):
@@ -33,18 +35,20 @@ class RuledRelus(Interception):
 
 
 class ReluRule(xaibench.Explainer):
+    """A gradient whose way back through each ReLU follows one of zennit's rules."""
+
     kind = "sensitivity"
     heat_rule = "absolute"
     rule: ClassVar[str]
-    output: xaibench.ClassOutput = "logit"
+    output: ClassOutput = "logit"
     """The score that is explained."""
 
     def explain(self, case: xaibench.Case) -> Tensor:
         import zennit.rules
 
         with closing(RuledRelus(case.model.module, getattr(zennit.rules, self.rule))) as relus:
-            images = case.image[None]
-            return xaibench.class_gradient(relus.logits, images, case.target, self.output)[0]
+            images, task = case.image[None], case.model.task
+            return class_gradient(relus.logits, task, images, case.target, self.output)[0]
 
     def passes(self, size: tuple[int, int]) -> float:
         return 5
@@ -75,7 +79,7 @@ class GuidedGradCam(xaibench.Explainer):
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         guided = GuidedBackprop().explain(case)
         cam = xaibench.resolve("explainer", {"use": "grad-cam", "layer": self.layer}).explain(case)
-        where = xaibench.resize(cam.values, case.model.preprocessing.size)
+        where = resize(cam.values, case.model.preprocessing.size)
         return xaibench.Attribution(guided * where, cam.details, note=cam.note)
 
     def passes(self, size: tuple[int, int]) -> float:

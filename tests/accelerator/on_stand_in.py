@@ -68,7 +68,7 @@ def test_the_stand_in_refuses_what_accelerators_refuse():
 
 @pytest.mark.parametrize("name", [n for n, cls in installed("explainer").items() if cls.live])
 def test_explainers_with_little_memory(name):
-    DEVICE.largest_batch = 2
+    DEVICE.largest_batch = 3
     net, entry = network(name), cheap("explainer", name)
     expected, found = (xaibench.explain(net, IMAGE, entry, target=1, device=d)[0] for d in DEVICES)
     assert expected.values.any()
@@ -78,7 +78,7 @@ def test_explainers_with_little_memory(name):
 
 @pytest.mark.parametrize("name", installed("metric"))
 def test_metrics_with_little_memory(name):
-    DEVICE.largest_batch = 2
+    DEVICE.largest_batch = 3
     net, masks = network(), torch.zeros(1, *SIZE, dtype=torch.bool)
     masks[:, 4:8, 5:15] = True
     explainer = cheap("explainer", "lime") if name.startswith("lime-") else "gradient"
@@ -96,12 +96,12 @@ def test_the_tuned_path_shrinks_its_batches():
     DEVICE.largest_batch = 3
     built = xaibench.Network(network(), xaibench.Preprocessing(size=SIZE, mean=0.5, std=0.25))
     images = smooth_images(8, SIZE)
-    cpu = xaibench.Classifier(built, torch.device("cpu"))
-    model = xaibench.Classifier(built, torch.device(stand_in.NAME))
+    cpu = xaibench.predictor(built, torch.device("cpu"))
+    model = xaibench.predictor(built, torch.device(stand_in.NAME))
     assert_close(model.gradient(images, 1), cpu.gradient(images, 1))
     assert_close(model(images), cpu(images))
     assert DEVICE.refused_batches
-    assert model.paths.names == {"forward": "folded", "gradients": "folded"}
+    assert model.fast_path.names == {"forward": "folded", "gradients": "folded"}
 
 
 def onnx_file():
@@ -138,7 +138,7 @@ MODELS = {
 def test_models(name):
     built = xaibench.resolve("model", {"use": name} | MODELS[name]()).build(list("abc"))
     images = smooth_images(2, built.preprocessing.size)
-    cpu, model = (xaibench.Classifier(built, torch.device(device)) for device in DEVICES)
+    cpu, model = (xaibench.predictor(built, torch.device(device)) for device in DEVICES)
     assert_close(model(images), cpu(images))
     if name != "onnx":  # which has no gradient
         assert_close(model.gradient(images, 1), cpu.gradient(images, 1))

@@ -16,7 +16,7 @@ def scene(seed, size=(120, 160)):
     """Detail at every scale, as in a photo."""
     generator = torch.Generator().manual_seed(seed)
     layers = [torch.randn(3, side, side, generator=generator) for side in (3, 6, 12, 24, 48)]
-    return (0.5 + 0.1 * sum(xaibench.resize(layer, size) for layer in layers)).clamp(0, 1)
+    return (0.5 + 0.1 * sum(xaibench.image.resize(layer, size) for layer in layers)).clamp(0, 1)
 
 
 def part(seed, fault):
@@ -67,7 +67,7 @@ def images_of(run, kind):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda image: xaibench.resize(image, (66, 88)),
+        lambda image: xaibench.image.resize(image, (66, 88)),
         lambda image: image[:, 6:-6, 8:-8],
         lambda image: image[:, 14:, :-20],
         lambda image: image.flip(2),
@@ -134,7 +134,7 @@ def test_a_limit_is_missed_where_there_is_nothing_to_compare_with(tmp_path):
 @pytest.mark.parametrize(("count", "fault"), [(4, True), (40, True), (40, False)])
 def test_parts_of_one_design_are_not_twins_but_a_copy_of_one_is(count, fault):
     parts = [part(seed, fault) for seed in range(count)]
-    assert pairs([*parts, xaibench.resize(parts[1], (112, 112))]) == [(1, count)]
+    assert pairs([*parts, xaibench.image.resize(parts[1], (112, 112))]) == [(1, count)]
 
 
 def test_synthetic_plates_and_blank_photos_are_not_twins():
@@ -185,7 +185,7 @@ def test_the_default_split_keeps_twins_together(keep_groups, tmp_path):
     for seed in range(12):
         for copy, size in enumerate([(120, 160), (90, 120)]):
             path = tmp_path / "photos" / "ab"[seed % 2] / f"{seed}-{copy}.png"
-            save_image(path, xaibench.resize(scene(seed), size))
+            save_image(path, xaibench.image.resize(scene(seed), size))
     model = model_entry(2, train={"use": "head", "epochs": 1})
     run = audit("photos", models=[model], split={"keep_groups": keep_groups})
     assert len(images_of(run, "duplicate")) == 12

@@ -53,8 +53,8 @@ def write_photos(root, cue=None, on=("bad",), count=45, width=SIDE, labelled=Tru
             coarse, grain = (torch.randn(n, n, generator=generator) for n in (5, 48))
             image = (
                 0.6
-                + xaibench.resize(0.05 * coarse, x.shape)
-                + 0.02 * xaibench.resize(grain, x.shape)
+                + xaibench.image.resize(0.05 * coarse, x.shape)
+                + 0.02 * xaibench.image.resize(grain, x.shape)
             )
             u, v, a, b, c, d = torch.rand(6, generator=generator)
             blob = torch.hypot((x - 10 - 20 * u) / (3 + 4 * a), (y - 20 - 18 * v) / (3 + 4 * b)) < 1

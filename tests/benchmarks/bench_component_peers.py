@@ -26,6 +26,7 @@ from zennit.torchvision import ResNetCanonizer
 import quantus
 import xaibench
 from captum import attr
+from xaibench.contracts import class_gradient
 from zennit import attribution, composites
 
 torch.manual_seed(0)
@@ -46,8 +47,9 @@ def fastest(work):
     return min((1, 2, 4, 8, 16), key=each)
 
 
+TASK = xaibench.resolve("task", "classification")
 BATCH = fastest(NET)
-GRADIENT_BATCH = fastest(lambda images: xaibench.class_gradient(NET, images, 0))
+GRADIENT_BATCH = fastest(lambda images: class_gradient(NET, TASK, images, 0, "logit"))
 
 
 def by_zennit(composite, start):

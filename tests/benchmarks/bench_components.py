@@ -23,9 +23,9 @@ import torch
 from typer.testing import CliRunner
 
 import xaibench
-from xaibench.commands.cli import app
-from xaibench.planning.plan import make_plan
-from xaibench.running.estimate import estimate
+from xaibench.cli.main import app
+from xaibench.engine.estimate import estimate
+from xaibench.engine.setup import set_up
 from xaibench_standard.demo import small_cnn
 
 SETTINGS = {
@@ -123,7 +123,9 @@ def through_cli(meter, setting, image, names, folder):
     for part, picture in (("photos", image), ("masks", (image > image.median()).float())):
         (folder / part / "0").mkdir(parents=True)
         for number, axes in enumerate(([], [2])):
-            xaibench.to_picture(picture.flip(axes)).save(folder / part / "0" / f"{number}.png")
+            xaibench.image.to_picture(picture.flip(axes)).save(
+                folder / part / "0" / f"{number}.png"
+            )
     classes = range(network(setting)(image[None]).shape[1])
     model = {"use": "python", "factory": f"{__file__}:network", "args": {"setting": setting}}
     spec = {
@@ -135,7 +137,7 @@ def through_cli(meter, setting, image, names, folder):
     }
     (file := folder / "spec.yaml").write_text(json.dumps(spec))
     with patch("time.perf_counter", time.process_time):
-        expected = estimate(make_plan(file)).set_index("step")["seconds"] / 2
+        expected = estimate(set_up(file), Path("unused")).set_index("step")["seconds"] / 2
     for name in spec["analyses"]:
         meter.watch("analysis", name)
     meter.rows.clear()
@@ -154,7 +156,7 @@ def main():
     net, size = network(arguments.setting), SETTINGS[arguments.setting][1]
     preprocessing = xaibench.Preprocessing(size=size, **SCALING)
     image = preprocessing.fit(xaibench.read_photo(arguments.photo)).image
-    meter = Meter(xaibench.Classifier(xaibench.Network(net, preprocessing), torch.device("cpu")))
+    meter = Meter(xaibench.predictor(xaibench.Network(net, preprocessing), torch.device("cpu")))
     names = [
         (kind, listed["name"])
         for kind in ("explainer", "metric")

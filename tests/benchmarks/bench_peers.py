@@ -24,8 +24,11 @@ from lime import lime_image
 from skimage.segmentation import quickshift
 
 import xaibench
-from xaibench.case import Subject, call_explainer, call_metric
+from xaibench.contracts import Target, class_gradient
+from xaibench.contracts.case import CaseInputs
+from xaibench.engine.calls import explain_case, score_alone
 
+TASK = xaibench.resolve("task", "classification")
 NETWORKS = [
     "baseline",
     "vgg16.tv_in1k",
@@ -52,7 +55,7 @@ class Peer:
         images = torch.rand(16, 3, *network.preprocessing.size)
         self.batch = self.fastest(self.logits, images, (1, 2, 4, 8, 16))
         self.gradient_batch = self.fastest(
-            lambda x: xaibench.class_gradient(self.logits, x, 0), images, (1, 2, 4)
+            lambda x: class_gradient(self.logits, TASK, x, 0, "logit"), images, (1, 2, 4)
         )
 
     def fastest(self, function, images, sizes):
@@ -147,9 +150,7 @@ def our_side(work, subject, shared):
             torch.randperm(subject.photo.image[0].numel()).view_as(subject.photo.image[0]) + 1.0
         )
         made, metrics = xaibench.Attribution(heat[None]), ("deletion", "insertion")
-        return [
-            call_metric(xaibench.resolve("metric", name), subject, made, None) for name in metrics
-        ]
+        return [score_alone(xaibench.resolve("metric", name), subject, made) for name in metrics]
     rand = torch.rand
 
     def shared_draws(*arguments, **options):
@@ -160,7 +161,7 @@ def our_side(work, subject, shared):
         return draws
 
     with mock.patch.object(torch, "rand", shared_draws if work == "lime" else rand):
-        return call_explainer(xaibench.resolve("explainer", work), subject)
+        return explain_case(xaibench.resolve("explainer", work), subject)
 
 
 def built(name, size):
@@ -177,13 +178,13 @@ def measure(name, arguments):
     photos = [network.preprocessing.fit(xaibench.read_photo(path)) for path in arguments.photos]
     peer = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     call_in(peer, start_peer, network)
-    making, model = timed(xaibench.Classifier, network, torch.device("cpu"))
+    making, model = timed(xaibench.contracts.Predictor, network, torch.device("cpu"))
     warm_up = photos[0].image.expand(12, -1, -1, -1)
     set_up = making + timed(model, warm_up)[0] + timed(model.gradient, warm_up[:4], 0)[0]
     for photo in photos:
         target = int(model(photo.image[None]).argmax())
         for work in arguments.work:
-            subject = Subject("", photo, None, target, model, 0, None)
+            subject = CaseInputs("", photo, None, Target(target), model, 0, None)
             shared = {}
             ours, result = timed(our_side, work, subject, shared)
             row = {"network": name, "work": work, "ours": ours, "set_up": set_up}

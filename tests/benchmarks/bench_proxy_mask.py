@@ -26,5 +26,5 @@ faulty = table.dropna()
 print(
     faulty.drop(columns="class").mean().round(3).to_dict(),
     len(faulty),
-    xaibench.mean_interval(faulty["iou"]),
+    xaibench.stats.mean_interval(faulty["iou"]),
 )

@@ -98,7 +98,7 @@ def source(name, data, runs):
         plates = xaibench.resolve("dataset", entry)
         for item in plates.items():
             (folder / item.label).mkdir(parents=True, exist_ok=True)
-            xaibench.to_picture(plates.read(item).image).save(folder / item.name)
+            xaibench.image.to_picture(plates.read(item).image).save(folder / item.name)
     return {"use": "folder", "root": str(folder)} if "bare" in name else entry
 
 

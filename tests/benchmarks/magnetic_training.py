@@ -31,11 +31,11 @@ class MaskGuided(xaibench.Trainer):
     epochs: int = 30
     batch: int = 16
 
-    def fit(self, lesson):
-        names, model = lesson.training + lesson.validation, lesson.model
-        photos = [lesson.photos.read(name, model.preprocessing) for name in names]
+    def fit(self, data):
+        names, model = data.training + data.validation, data.model
+        photos = [data.photos.read(name, model.preprocessing) for name in names]
         layers = torch.stack([torch.stack([photo.image[0], photo.mask]) for photo in photos])
-        labels = torch.tensor([lesson.labels[name] for name in names])
+        labels = torch.tensor([data.labels[name] for name in names])
         good = model.classes.index("Free")
 
         module = copy.deepcopy(model.module).to(memory_format=torch.channels_last).train()
@@ -46,7 +46,7 @@ class MaskGuided(xaibench.Trainer):
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, steps, pct_start=0.1)
         chances = labels.bincount()[labels] ** -0.5
         for step in range(steps):
-            lesson.report("training", step, steps)
+            data.report("training", step, steps)
             rows = torch.multinomial(chances, self.batch)
             images, masks = (part.to(model.device) for part in augmented(layers[rows]))
             truth = labels[rows].to(model.device)

@@ -101,3 +101,9 @@ def test_reduced_precision_is_not_taken_for_a_missing_rule(name):
 def test_the_image_is_no_reference_for_itself():
     with pytest.raises(xaibench.Undefined, match="image itself"):
         explained(small_net(), "gradient-shap", references=2)
+
+
+def test_a_network_that_takes_one_image_at_a_time_is_not_applicable():
+    net = nn.Sequential(Then(lambda x: x / x.max()), linear_net(torch.ones(2, 3, 32, 32)))
+    with pytest.raises(xaibench.NotApplicable, match="reference together"):
+        explained(net)

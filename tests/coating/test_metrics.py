@@ -182,7 +182,7 @@ def test_plain_timing_keeps_every_explainer_off_the_tuned_path(tmp_path, plain):
         def explain(self, case):
             gradient = case.model.gradient(case.image[None], 0)
             case.model.gradient(case.image.expand(40, -1, -1, -1), 0)  # enough work to be tuned for
-            paths.append(case.model.paths.names.get("gradients", "plain"))
+            paths.append(case.model.fast_path.names.get("gradients", "plain"))
             return gradient
 
     spec = {

@@ -130,7 +130,7 @@ def test_the_clearest_of_nested_bands_is_chosen_unless_one_is_named():
     for band, radii in {None: (140, 100), 1: (190, 140), 2: (140, 100), 3: (100, 50)}.items():
         ring = find_ring(image, band)
         assert (ring.outer.radius, ring.inner.radius) == pytest.approx(radii, abs=1)
-    with pytest.raises(xaibench.Unreadable, match="band 4: the part shows 3"):
+    with pytest.raises(xaibench.errors.Unreadable, match="band 4: the part shows 3"):
         find_ring(image, 4)
 
 
@@ -150,12 +150,12 @@ NO_RING = {
 
 @pytest.mark.parametrize("make", NO_RING.values(), ids=NO_RING)
 def test_a_photo_without_a_ring_is_refused(make):
-    with pytest.raises(xaibench.Unreadable, match="no ring"):
+    with pytest.raises(xaibench.errors.Unreadable, match="no ring"):
         find_ring(make())
 
 
 def test_a_ring_that_leaves_the_photo_is_refused():
-    with pytest.raises(xaibench.Unreadable, match="runs out of the photo"):
+    with pytest.raises(xaibench.errors.Unreadable, match="runs out of the photo"):
         find_ring(ring_photo(centre=(160, 210))[0].image)
 
 
@@ -185,5 +185,5 @@ def test_real_photos_of_other_things_hold_no_ring(real_data):
     photos += sorted(real_data.glob("magnetic-tile/images/*/*.jpg"))[::40]
     assert photos
     for path in photos:
-        with pytest.raises(xaibench.Unreadable, match="ring"):
+        with pytest.raises(xaibench.errors.Unreadable, match="ring"):
             find_ring(xaibench.read_photo(path).image)

@@ -28,7 +28,7 @@ def test_classes_count_equally_whatever_their_size():
 
 def test_equal_classes_give_the_usual_interval():
     (row,) = class_balanced(score_rows([*"aabb"], [1, 2, 4, 9])).itertuples()
-    assert (row.low, row.high) == pytest.approx(xaibench.mean_interval([1, 2, 4, 9]))
+    assert (row.low, row.high) == pytest.approx(xaibench.stats.mean_interval([1, 2, 4, 9]))
 
 
 def test_dominance_needs_a_clear_win_and_no_clear_loss():

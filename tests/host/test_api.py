@@ -107,7 +107,7 @@ def test_bad_arguments(images, options, message):
 
 
 def test_a_second_call_reuses_the_tuned_path_unless_the_module_has_changed(monkeypatch):
-    from xaibench.forward import paths
+    from xaibench_speed import paths
 
     class Scaled(torch.nn.Sequential):
         scale = 1

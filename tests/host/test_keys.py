@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xaibench
+from xaibench.engine.packing import pack, unpack
 from xaibench.keys import digest
-from xaibench.storage.packing import pack, unpack
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 VALUES = st.recursive(

@@ -13,6 +13,7 @@ from torch import nn
 import xaibench
 from explaining import in_threes, never_tune
 from support import linear_net, model_entry, save_image, small_net, smooth_images, write_plugin
+from xaibench.model.predictor import BatchedPredictor
 from xaibench.spec.registry import Registry, kind_of
 
 SIZE = (16, 20)
@@ -88,7 +89,7 @@ def test_one_value_per_image_whatever_the_company_batch_size_or_final_softmax(na
 
     np.random.seed(5)
     torch.manual_seed(5)
-    monkeypatch.setattr(xaibench.Classifier, "batches", in_threes)
+    monkeypatch.setattr(BatchedPredictor, "batches", in_threes)
     (alone,) = scored(name, nn.Sequential(*net, nn.Softmax(1)), images[1:], maps[1:])
     assert alone == pytest.approx(together[1], rel=1e-3, abs=1e-5)
 
@@ -137,13 +138,13 @@ class Watched(nn.Module):
 
 
 def shown_to_the_model(name, image, values, **options):
-    prepare = xaibench.Classifier.__init__
+    prepare = BatchedPredictor.__init__
 
     def forgetting_probes(*arguments, **settings):
         prepare(*arguments, **settings)
         Watched.seen.clear()
 
-    with patch.object(xaibench.Classifier, "__init__", forgetting_probes):
+    with patch.object(BatchedPredictor, "__init__", forgetting_probes):
         scored(name, Watched(), image, values, target=0, **options)
     return torch.cat(Watched.seen)
 

@@ -259,7 +259,7 @@ def test_a_step_without_a_rule_is_named(step, named):
 
 
 def test_canonizing_that_changes_the_logits_is_noticed():
-    noisy = nn.Sequential(small_net(), Then(lambda logits: logits + torch.rand(3)))
+    noisy = nn.Sequential(small_net(), Then(lambda logits: logits + logits.requires_grad))
     with pytest.raises(xaibench.NotApplicable, match="changes its logits"):
         explained(noisy)
 

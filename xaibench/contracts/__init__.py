@@ -1,1 +1,31 @@
-"""The base classes that plugins implement."""
+"""What a plugin implements, and what it is handed."""
+
+from xaibench.contracts.analysis import File, Gap, Output, Requirement, Verdict
+from xaibench.contracts.component import Component, Parameters
+from xaibench.contracts.gradients import (
+    ClassOutput,
+    backward_steps,
+    class_gradient,
+    require_gradient,
+)
+from xaibench.contracts.model import TrainingData
+from xaibench.contracts.module import ACTIVATIONS, LogitModule, outline
+from xaibench.contracts.network import Ending
+from xaibench.contracts.outputs import (
+    FirstPass,
+    Place,
+    Reader,
+    chosen_place,
+    describe_outputs,
+    named_outputs,
+)
+from xaibench.contracts.photos import Photos
+from xaibench.contracts.plan import Entry, Names, Plan, Split
+from xaibench.contracts.predictor import Predictor
+from xaibench.contracts.preprocessing import Channels, CropRounding, Mean, Resize, Size, Std
+from xaibench.contracts.results import Comparison, Run
+from xaibench.contracts.speed import FastPath, Traits, cpu_batch, slices
+from xaibench.contracts.starting import SpecRequest, StartingSpec
+from xaibench.contracts.task import Decision, Measure, Target
+from xaibench.contracts.workers import Worker, Workers
+from xaibench.usercode import Factory

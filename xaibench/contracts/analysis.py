@@ -1,22 +1,17 @@
-"""The contracts for analyses and studies, and the data that an analysis returns."""
-
-from __future__ import annotations
+"""The contracts for analyses, requirements and studies, and the data that they return."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
+
+import pandas as pd
 
 from xaibench.contracts.component import Component
-
-if TYPE_CHECKING:
-    import matplotlib.figure
-    import pandas as pd
-    from PIL.Image import Image
-
-    from xaibench.planning.plan import Plan
-    from xaibench.running.evidence import Evidence
+from xaibench.contracts.evidence import Evidence
+from xaibench.contracts.plan import Plan
+from xaibench.contracts.results import Run
 
 
 @dataclass(frozen=True)
@@ -45,7 +40,8 @@ class Figure:
     """Written below figures/. Slashes in the name make folders."""
 
     name: str
-    picture: matplotlib.figure.Figure | Image
+    picture: Any
+    """A matplotlib figure or a Pillow image."""
     caption: str = ""
     in_report: bool = True
     photographic: bool = False
@@ -84,7 +80,16 @@ class Gap:
     """The classes that were left out, if others were covered. A limit may skip them on purpose."""
 
 
-Output = Text | Table | Figure | Finding | Gap
+@dataclass(frozen=True)
+class File:
+    """Written to the run folder as it is. Later analyses find it in `evidence.files`."""
+
+    name: str
+    """A path with a folder, such as models/repaired.safetensors."""
+    content: bytes
+
+
+Output = Text | Table | Figure | Finding | Gap | File
 
 
 class Analysis(Component):
@@ -109,6 +114,25 @@ class Analysis(Component):
     def passes(self, plan: Plan) -> float:
         """About how many forward passes it costs per model."""
         return 0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether a run meets one requirement, in a clause without its full stop."""
+
+    met: bool
+    summary: str
+
+
+class Requirement(Component):
+    """An entry of a spec's `require`, which makes the run a gate."""
+
+    def check(self, plan: Plan) -> None:
+        """Raise `InputError` if it names something that the spec lacks."""
+
+    @abstractmethod
+    def judge(self, run: Run, plan: Plan) -> Iterable[Verdict]:
+        """One verdict for each figure that it bounds. What wasn't measured isn't met."""
 
 
 class Study(Component):

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from xaibench.imaging import pictures
-from xaibench.imaging.images import resize
-
-if TYPE_CHECKING:
-    from xaibench.contracts.explanation import Explainer
+from xaibench.contracts.component import Component
+from xaibench.image import pictures, resize
 
 HeatRule = Literal["positive", "absolute"]
 MapKind = Literal["sensitivity", "relevance"]
@@ -33,18 +31,40 @@ class Attribution:
     heat_rule: HeatRule = "positive"
     kind: MapKind = "relevance"
     target: int | None = None
-    explainer: Explainer | None = field(default=None, repr=False)
+    explainer: Component | None = field(default=None, repr=False)
     seconds: float | None = None
     """How long the explainer alone took, with the device synchronised."""
     photo: Tensor | None = field(default=None, repr=False)
     """What a notebook shows under the heat."""
     note: str = ""
     """A few words for the map's row and the report, such as the layer that was chosen."""
+    centres: tuple[list[float], list[float]] | None = field(default=None, repr=False)
+    """For a coarse map of unevenly placed cells: the pixel at the centre of each row, and of each
+    column. It is then enlarged bicubically, and stays non-negative if it is."""
 
     @classmethod
     def stored(cls, fields: dict[str, Any], **declared: Any) -> Attribution:
-        small = {"seconds": fields["seconds"], "note": fields.get("note", "")}
-        return cls(fields["values"], fields["details"], **small, **declared)
+        """From a store, where a coarse map is kept coarse."""
+        kept = {name: fields[name] for name in ("seconds", "note", "centres") if name in fields}
+        made = cls(fields["values"], fields["details"], **kept, **declared)
+        return made.enlarged(tuple(fields.get("size", made.values.shape[1:])))
+
+    def enlarged(self, size: tuple[int, ...]) -> Attribution:
+        """With C×H×W float32 values of this size."""
+        if self.centres is None:
+            return replace(
+                self, values=resize(self.values.float(), (size[0], size[1])).contiguous()
+            )
+        rows, columns = (
+            torch.from_numpy(np.interp(np.arange(length), places, np.linspace(-1, 1, len(places))))
+            for length, places in zip(size, self.centres, strict=True)
+        )
+        grid = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)[None]
+        smooth = torch.nn.functional.grid_sample(
+            self.values.double()[None], grid, "bicubic", "border", align_corners=True
+        )[0]
+        smooth = smooth.clamp(min=0) if self.values.min() >= 0 else smooth
+        return replace(self, values=smooth.float(), centres=None)
 
     def _repr_png_(self) -> bytes:
         heat = pictures.stretched(self.heat)

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict
 
 from xaibench.keys import digest, path_digest
-from xaibench.usercode import Factory, code_digest
+from xaibench.sources import code_digest
+from xaibench.usercode import Factory
 
 
 class Parameters(BaseModel):
@@ -33,12 +34,20 @@ class Component(Parameters):
 
     name: ClassVar[str]
     not_in_key: ClassVar[tuple[str, ...]] = ()
-    """The fields that change no result."""
+    """The fields that change none of this component's stored results."""
 
     @classmethod
     def summary(cls) -> str:
         """The first paragraph of the docstring."""
         return " ".join(inspect.cleandoc(cls.__doc__ or "").split("\n\n")[0].split())
+
+    @classmethod
+    def code(cls) -> str:
+        """A digest of the code of this class and of its bases."""
+        lineage = [base for base in cls.__mro__ if issubclass(base, Component)]
+        # One class per file is enough, and ours are among the imports of the others.
+        by_file = {base.__module__: base for base in reversed(lineage)}
+        return digest([code_digest(c) for m, c in by_file.items() if not m.startswith("xaibench.")])
 
     def entry(self) -> dict[str, Any]:
         """The spec entry that makes this component, with every default spelled out."""
@@ -46,37 +55,24 @@ class Component(Parameters):
         plain = self.model_dump(mode="json", by_alias=True, exclude=set(nested))
         return {"use": self.name, **plain, **nested}
 
-    def fingerprint(self, file_contents: bool = True) -> str:
-        """A digest of the code, the parameters and the files that they name."""
-        parameters = {
-            field: _keyed(value, file_contents)
-            for field, value in self
-            if field not in self.not_in_key
-        }
-        return digest(self.name, class_digest(type(self)), parameters)
+    def fingerprint(self, folders: bool = True) -> str:
+        """A digest of the code, the parameters, and the files and `folders` that they name."""
+        fields = {field: value for field, value in self if field not in self.not_in_key}
+        return digest(self.name, self.code(), _by_content(fields, folders))
 
 
-def class_digest(cls: type[Component]) -> str:
-    own = [base for base in cls.__mro__ if issubclass(base, Component)]
-    return digest([code_digest(base) for base in own if not _in_host(base)])
-
-
-def _in_host(cls: type) -> bool:
-    return cls.__module__.startswith("xaibench.")
-
-
-def _keyed(value: object, file_contents: bool) -> object:
+def _by_content(value: object, folders: bool) -> object:
     match value:
         case Component():
-            return value.fingerprint(file_contents)
+            return value.fingerprint(folders)
         case Factory():
             return value.digest()
-        case Path() if file_contents:
-            return path_digest(value)
+        case Path():
+            return path_digest(value) if folders or value.is_file() else None
         case list() | tuple():
-            return [_keyed(element, file_contents) for element in value]
+            return [_by_content(element, folders) for element in value]
         case set() | frozenset():
-            return sorted(digest(_keyed(element, file_contents)) for element in value)
+            return {digest(_by_content(element, folders)) for element in value}
         case dict() | BaseModel():
-            return {str(key): _keyed(inner, file_contents) for key, inner in dict(value).items()}
+            return {str(key): _by_content(inner, folders) for key, inner in dict(value).items()}
     return value

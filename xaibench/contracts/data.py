@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from xaibench.contracts.component import Component
-from xaibench.imaging.images import Photo, read_photo
+from xaibench.image.reading import Photo, read_photo
 from xaibench.names import composed
 
 

@@ -1,22 +1,20 @@
 """The contracts for explainers and metrics."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
-from typing import TYPE_CHECKING, ClassVar, Literal
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
 
 from xaibench.contracts.attribution import Attribution, HeatRule, MapKind
+from xaibench.contracts.case import Case
 from xaibench.contracts.component import Component
-
-if TYPE_CHECKING:
-    import numpy as np
-    import pandas as pd
-    from torch import Tensor
-
-    from xaibench.case import Case
+from xaibench.stats import Bounds
 
 Need = Literal["mask", "contrast", "sensitivity", "re-explaining"]
-Bounds = tuple[float | None, float | None]
+Map = Attribution | Tensor | np.ndarray
 
 
 class Explainer(Component):
@@ -29,9 +27,17 @@ class Explainer(Component):
     live: ClassVar[bool] = True
     """Whether it computes its maps, and so can be timed and explain a changed image or model."""
 
-    @abstractmethod
-    def explain(self, case: Case) -> Attribution | Tensor | np.ndarray:
+    def explain(self, case: Case) -> Map:
         """An H×W or C×H×W map, upsampled if coarse; or an `Attribution` to keep details."""
+        raise NotImplementedError
+
+    def explain_batch(self, cases: Sequence[Case]) -> Sequence[Map]:
+        """In place of `explain`: a map for each of several cases, which share one model."""
+        return [self.explain(case) for case in cases]
+
+    @classmethod
+    def takes_batches(cls) -> bool:
+        return cls.explain_batch is not Explainer.explain_batch
 
     def passes(self, size: tuple[int, int]) -> float:
         """About how many forward passes one map costs. A backward pass counts as two."""
@@ -50,9 +56,17 @@ class Metric(Component):
     timing: ClassVar[bool] = False
     """Whether it measures time. It then runs alone, and is stored per machine."""
 
-    @abstractmethod
     def score(self, case: Case, attribution: Attribution) -> float:
         """A number, or a `Score` to keep details or a note."""
+        raise NotImplementedError
+
+    def score_batch(self, cases: Sequence[Case], maps: Sequence[Attribution]) -> Sequence[float]:
+        """In place of `score`: one for each of several cases, which share one model."""
+        return list(map(self.score, cases, maps))
+
+    @classmethod
+    def takes_batches(cls) -> bool:
+        return cls.score_batch is not Metric.score_batch
 
     def rescale(self, rows: pd.DataFrame) -> pd.Series:
         """The final values, for a metric that is relative to the run, from its own `ok` rows."""

@@ -1,19 +1,24 @@
 """The hooks that a plugin may implement. Most return a list of classes."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any
 
 import pluggy
 
-if TYPE_CHECKING:
-    from xaibench.contracts.analysis import Analysis, Study
-    from xaibench.contracts.data import Dataset
-    from xaibench.contracts.explanation import Explainer, Mask, Metric
-    from xaibench.contracts.model import Model, Trainer
-    from xaibench.contracts.starting import SpecRequest, StartingSpec
-    from xaibench.planning.photos import Photos
+from xaibench.contracts.analysis import Analysis, Requirement, Study
+from xaibench.contracts.data import Dataset
+from xaibench.contracts.explanation import Explainer, Mask, Metric
+from xaibench.contracts.model import Model, Trainer
+from xaibench.contracts.module import LogitModule
+from xaibench.contracts.photos import Photos
+from xaibench.contracts.results import Comparison, Run
+from xaibench.contracts.speed import FastPath, Traits
+from xaibench.contracts.starting import SpecRequest, StartingSpec
+from xaibench.contracts.task import Task
+from xaibench.contracts.workers import Workers
+from xaibench.devices import Precision
+from xaibench.image import Photo
 
 hookspec = pluggy.HookspecMarker("xaibench")
 hookimpl = pluggy.HookimplMarker("xaibench")
@@ -27,6 +32,11 @@ def xaibench_datasets() -> Iterable[type[Dataset]]:
 @hookspec
 def xaibench_models() -> Iterable[type[Model]]:
     """Ways to build a network."""
+
+
+@hookspec
+def xaibench_tasks() -> Iterable[type[Task]]:
+    """Values for a model's `task`."""
 
 
 @hookspec
@@ -55,6 +65,11 @@ def xaibench_analyses() -> Iterable[type[Analysis]]:
 
 
 @hookspec
+def xaibench_requirements() -> Iterable[type[Requirement]]:
+    """Entries of a spec's `require`."""
+
+
+@hookspec
 def xaibench_studies() -> Iterable[type[Study]]:
     """Specs that run by name."""
 
@@ -64,6 +79,31 @@ def xaibench_groups(photos: Photos) -> Iterable[Iterable[str]]:
     """Sets of image names that a split must keep on one side, and an interval counts once."""
 
 
+@hookspec
+def xaibench_photo_summaries() -> Iterable[Callable[[Photo], Any]]:
+    """Functions of a photo's pixels that `photos.cached` will be asked for, for all photos.
+
+    They are computed when each photo is first read, which saves decoding it again.
+    """
+
+
 @hookspec(firstresult=True)
 def xaibench_starting_spec(request: SpecRequest) -> StartingSpec | None:
     """What `xaibench init` writes, or None to leave it to another plugin."""
+
+
+@hookspec(firstresult=True)
+def xaibench_fast_path(plain: LogitModule, traits: Traits, precision: Precision) -> FastPath | None:
+    """Faster forms of a network."""
+
+
+@hookspec(firstresult=True)
+def xaibench_workers(
+    count: int | None, address: str | None, versions: dict[str, str]
+) -> AbstractContextManager[Workers] | None:
+    """For `--workers` or `--cluster`. Each worker must have these versions of these packages."""
+
+
+@hookspec(firstresult=True)
+def xaibench_compare(first: Run, second: Run) -> Comparison | None:
+    """What `xaibench compare` shows."""

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from xaibench.contracts.component import Parameters
-from xaibench.imaging.images import Photo, resize, resize_mask
-from xaibench.imaging.resampling import Interpolation, opencv, resample
+from xaibench.image.reading import Photo, resize, resize_mask
+from xaibench.image.resampling import Interpolation, opencv, resample
 
 
 def _repeated(times: int, element: type) -> BeforeValidator:
@@ -43,7 +43,7 @@ class Preprocessing(Parameters):
     albumentations; uint8- and float- are torchvision on such a tensor."""
     crop_rounding: CropRounding = "nearest"
     """How a crop's offset is rounded: nearest in torchvision and timm, down in most others."""
-    fill: Mean = (0,)
+    fill: Mean = (0.0,)
     """The colour of a letterbox's padding, as RGB in [0, 1]."""
     channels: Channels = "rgb"
     """What the network takes."""

@@ -1,1 +1,1 @@
-"""The one report writer. It only renders stored results."""
+"""The one report writer, and the terminal's summaries. They only render stored results."""

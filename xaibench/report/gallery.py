@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from xaibench.contracts.records import ResultRow
+from xaibench.contracts.results import Run
 from xaibench.errors import InputError
-from xaibench.imaging import pictures
-from xaibench.imaging.images import resize
-from xaibench.results.run import Row, Run
+from xaibench.image import pictures
+from xaibench.image.reading import resize
 
 MAX_BYTES = 11_000_000
 _MARKUP_BYTES = 100  # per score
@@ -29,9 +30,9 @@ def data_address(content: bytes) -> str:
 
 def cards(run: Run) -> list[dict[str, Any]]:
     """Per model and photo: the prediction, the pictures and the scores."""
-    rows: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
-    for table in ("maps", "scores"):
-        for row in run.index[table]:
+    rows: dict[tuple[str, str, str], list[ResultRow]] = defaultdict(list)
+    for table, results in (("maps", run.index["maps"]), ("scores", run.index["scores"])):
+        for row in results:
             rows[table, row["model"], row["image"]].append(row)
     predictions = {(row["model"], row["image"]): row for row in run.index["predictions"]}
     thumbnails = run.index["thumbnails"]
@@ -40,22 +41,28 @@ def cards(run: Run) -> list[dict[str, Any]]:
     # In the order of selection, so that the first few, and a page that fills up, are balanced.
     for model, image in filter(None, itertools.chain(*itertools.zip_longest(*queues))):
         scores = [row for row in rows["scores", model, image] if row["status"] == "ok"]
-        tiles = [_tile(run, row, scores) for row in rows["maps", model, image]]
+        maps = rows["maps", model, image]
+        has_several = len({row["target"] for row in maps}) > 1
+        tiles = [_tile(run, row, scores, has_several) for row in maps]
         files = run.load(thumbnails[model][image])
         card = {name: data_address(content) for name, content in files.items()} | {"tiles": tiles}
         if (room := room - len(str(card)) - _MARKUP_BYTES * len(scores)) < 0:
             break
-        made.append(predictions[model, image] | card)
+        made.append({**predictions[model, image], **card})
     return made
 
 
-def _tile(run: Run, row: Row, scores: list[Row]) -> dict[str, Any]:
-    own = {s["metric"]: s["value"] for s in scores if s["explainer"] == row["explainer"]}
-    tile = {"explainer": row["explainer"], "scores": own, "note": row["note"]}
+def _tile(run: Run, row: ResultRow, scores: list[ResultRow], names_target: bool) -> dict[str, Any]:
+    place = (row["explainer"], row["target"])
+    own = {s["metric"]: s["value"] for s in scores if (s["explainer"], s["target"]) == place}
+    tile: dict[str, Any] = {"explainer": row["explainer"], "scores": own, "note": row["note"]}
+    if names_target:
+        target = run.index["models"][row["model"]]["classes"][row["target"]]
+        tile["note"] = "; ".join(filter(None, [f"for {target}", row["note"]]))
     if row["status"] != "ok":
         return tile | {"note": f"{row['status']}: {row['note']}"}
     try:
-        attribution = run.attribution(row["model"], row["explainer"], row["image"])
+        attribution = run.attribution(row["model"], row["explainer"], row["image"], row["target"])
     except InputError:
         return tile | {"note": "the stored map is damaged; run the spec again to restore it"}
     size = tile_size(*attribution.heat.shape)

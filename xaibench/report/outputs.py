@@ -1,15 +1,15 @@
-"""Writing a run's files: CSVs, findings, figures, the report and, last, the manifest."""
+"""A run's files: CSVs, findings, figures and the report."""
 
 import csv
 import json
 import re
+from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
 
+from xaibench.contracts.results import Run
 from xaibench.report.writer import render
-from xaibench.results.run import Run
-from xaibench.storage.folder import read_manifest, write_atomically, write_json, write_manifest
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _UNSAFE_IN_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.|[. ]$')
@@ -17,32 +17,34 @@ _UNSAFE_IN_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.|[. ]$')
 _NAME_BYTES = 120
 
 
-def write_outputs(run: Run) -> None:
-    files: dict[str, bytes] = {
-        f"{name}.csv": _csv(getattr(run, name)) for name in ("scores", "predictions", "images")
+def output_files(run: Run) -> dict[str, bytes]:
+    """By their paths in the run folder."""
+    scores = run.scores
+    if not scores.duplicated(["model", "explainer", "metric", "image"]).any():
+        scores = scores.drop(columns="target")  # needed only where a photo has several
+    strict = json.loads(json.dumps(run.findings), parse_constant=lambda _: None)  # JSON has no NaN
+    files = {
+        "scores.csv": _csv(scores),
+        "predictions.csv": _csv(run.predictions.drop(columns="correct")),
+        "images.csv": _csv(run.images),
+        "findings.json": json.dumps(strict, indent=1).encode() + b"\n",
     }
-    sections = [{**section, "blocks": run.blocks(section)} for section in run.index["sections"]]
+    sections: list[Any] = [{**one, "blocks": run.blocks(one)} for one in run.index["sections"]]
     taken: set[str] = set()
     for block in (block for section in sections for block in section["blocks"]):
-        if block["type"] == "text":
+        if block["type"] == "file":
+            name = PurePosixPath(block["name"])
+            stem, contents = str(name.with_suffix("")), {name.suffix: block["content"]}
+        elif block["type"] == "figure":
+            stem, contents = f"figures/{block['name']}", block["files"]
+        elif block["type"] == "table":
+            stem, contents = f"tables/{block['name']}", {".csv": _csv(block["frame"])}
+        else:
             continue
-        contents = block["files"] if block["type"] == "figure" else {".csv": _csv(block["frame"])}
-        stem = _free_stem(f"{block['type']}s/{block['name']}", taken)
+        stem = _free_stem(stem, taken)
         block["paths"] = [stem + suffix for suffix in contents]
         files |= dict(zip(block["paths"], contents.values(), strict=True))
-    files["report.html"] = render(run, sections).encode(errors="backslashreplace")
-
-    # Only files that an earlier run listed are removed, never ones that the user put here.
-    for stale in set(read_manifest(run.folder).get("files", [])) - set(files):
-        if (run.folder / stale).resolve().is_relative_to(run.folder.resolve()):
-            (run.folder / stale).unlink(missing_ok=True)
-    manifest = {**run.manifest, "failures": run.failures, "files": sorted(files)}
-    write_manifest(run.folder, {"complete": False, **manifest})
-    for name, content in files.items():
-        write_atomically(run.folder / name, content)
-    strict = json.loads(json.dumps(run.findings), parse_constant=lambda _: None)  # JSON has no NaN
-    write_json(run.folder / "findings.json", strict)
-    write_manifest(run.folder, {"complete": True, **manifest})
+    return files | {"report.html": render(run, sections).encode(errors="backslashreplace")}
 
 
 def _free_stem(name: str, taken: set[str]) -> str:

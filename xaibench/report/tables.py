@@ -14,6 +14,8 @@ MAX_ROWS = 60
 
 @dataclass
 class Column:
+    """A heading with its cells."""
+
     name: str
     texts: list[str]
     numbers: list[float] | None

@@ -4,6 +4,8 @@ import math
 
 from xaibench.errors import listing
 
+_UNITS = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6))
+
 
 def number(value: float) -> str:
     """Three decimals, more for a small value and none for a large one; or a dash."""
@@ -23,6 +25,11 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.2g} s" if seconds >= 0.01 else "under 0.01 s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def disk_space(size: float) -> str:
+    unit, scale = next(pair for pair in _UNITS if size >= pair[1] or pair[0] == "MB")
+    return f"{size / scale:.1f} {unit}"
 
 
 def passed_over(counts: dict[str, int]) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 import jinja2
 import yaml
 
-from xaibench.imaging import pictures
+from xaibench.contracts.results import Run
+from xaibench.image import pictures
 from xaibench.report import gallery, tables
 from xaibench.report.wording import duration, number, passed_over
-from xaibench.results.run import Run
 
 MAX_FIGURE_BYTES = 7_500_000
 """For all figures together. Those past it are linked instead."""
@@ -58,7 +58,7 @@ def _embed_figures(sections: list[dict[str, Any]]) -> None:
         if block["type"] == "figure" and block["in_report"]:
             content = next(iter(block["files"].values()))
             fits = len(content) <= room
-            room -= len(content) * fits
+            room -= len(content) if fits else 0
             block["source"] = gallery.data_address(content) if fits else None
 
 

@@ -1,4 +1,4 @@
-"""registry.yaml: known bundles and named presets, ours and those beside a user's spec."""
+"""registry.yaml: presets, defaults and bundles to switch off; ours, and any beside a spec."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,18 +16,25 @@ BUILT_IN = _PACKAGE / FILE_NAME if (_PACKAGE / FILE_NAME).exists() else _PACKAGE
 
 
 class Bundle(Parameters):
-    install: str = ""
+    """What a registry.yaml can say of an installed plugin."""
+
     enabled: bool = True
 
 
 @dataclass(frozen=True)
 class Preset:
+    """A name for spec entries, and the line that gave it."""
+
     entries: Any
     origin: str
 
 
 @dataclass
 class Catalogue:
+    """The content of both files together."""
+
+    defaults: dict[str, str] = field(default_factory=dict)
+    """By kind: the component that an entry without `use` means."""
     bundles: dict[str, Bundle] = field(default_factory=dict)
     presets: dict[str, dict[str, Preset]] = field(default_factory=dict)
     """By the plural of a kind, then by name."""
@@ -43,7 +50,9 @@ class Catalogue:
         return catalogue
 
     def _add(self, document: Document, base: Path, kinds: list[str]) -> None:
-        sections = _mapping(document.content, ["bundles", "presets"])
+        sections = _mapping(document.content, ["bundles", "presets", "defaults"])
+        with Inside("defaults"):
+            self.defaults |= _mapping(sections.get("defaults"))
         with Inside("bundles"):
             for name, given in _mapping(sections.get("bundles")).items():
                 with Inside(name):

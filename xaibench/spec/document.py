@@ -47,6 +47,8 @@ def settled(value: Any, as_text: bool = False) -> Any:
 
 @dataclass
 class Document:
+    """A YAML file's content, and where each value in it came from."""
+
     name: str
     content: Any = None
     origins: dict[Where, str] = field(default_factory=dict)

@@ -31,6 +31,11 @@ def json_schema(registry: Registry) -> Schema:
         one = _reference(kind_of(section))
         many = {"anyOf": [{"type": "array", "items": one}, one]}
         top["properties"] = {section: one if section == "dataset" else many, **top["properties"]}
+    limit = registry.components[kind_of("requirement")].get(
+        registry.catalogue.defaults["requirement"]
+    )
+    one = {"anyOf": [_reference(kind_of("requirement")), *([of(limit.cls)] if limit else [])]}
+    top["properties"]["require"] = {"anyOf": [{"type": "array", "items": one}, one]}
     draft = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "xaibench spec"}
     return top | draft | {"required": list(SECTIONS[:2]), "$defs": definitions}
 

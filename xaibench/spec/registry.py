@@ -6,22 +6,28 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pluggy
 
 from xaibench.contracts import hooks
-from xaibench.contracts.analysis import Analysis, Study
+from xaibench.contracts.analysis import Analysis, Requirement, Study
 from xaibench.contracts.component import Component
 from xaibench.contracts.data import Dataset
 from xaibench.contracts.explanation import Explainer, Mask, Metric
 from xaibench.contracts.model import Model, Trainer
+from xaibench.contracts.task import Task
 from xaibench.errors import PLUGIN_ERRORS, InputError, nearest, reason
+from xaibench.imports import note_imports
+from xaibench.isolation import plain_torch
 from xaibench.spec.catalogue import Catalogue
 from xaibench.usercode import import_file
 
 
 @dataclass(frozen=True)
 class Kind:
+    """One sort of component, with the base class that its plugins implement."""
+
     name: str
     plural: str
     base: type[Component]
@@ -30,11 +36,13 @@ class Kind:
 KINDS = (
     Kind("dataset", "datasets", Dataset),
     Kind("model", "models", Model),
+    Kind("task", "tasks", Task),
     Kind("trainer", "trainers", Trainer),
     Kind("explainer", "explainers", Explainer),
     Kind("metric", "metrics", Metric),
     Kind("mask", "masks", Mask),
     Kind("analysis", "analyses", Analysis),
+    Kind("requirement", "requirements", Requirement),
     Kind("study", "studies", Study),
 )
 
@@ -51,6 +59,8 @@ def kind_of(wanted: str | type[Component]) -> Kind:
 
 @dataclass(frozen=True)
 class Registered:
+    """A component's class, and the plugin that lists it."""
+
     cls: type[Component]
     bundle: str
 
@@ -81,6 +91,12 @@ class Registry:
         for file in dict.fromkeys(files):
             self._load(file.name, partial(import_file, file))
 
+    def call(self, hook: str, purpose: str, **arguments: Any) -> Any:
+        """The answer of the first plugin that has one."""
+        if (answer := getattr(self.hook, hook)(**arguments)) is None:
+            raise InputError(" ".join([f"No plugin in use can {purpose}.", *self.problems]))
+        return answer
+
     def unknown(self, kind: Kind, name: str) -> InputError:
         presets = self.catalogue.presets.get(kind.plural, {})
         sentences = [f"Unknown {kind.name} '{name}'."]
@@ -91,17 +107,18 @@ class Registry:
 
     def _load(self, bundle: str, load: Callable[[], object]) -> None:
         plugin = None
+        note_imports()
         try:
-            if self._manager.is_registered(plugin := load()):
+            with plain_torch():
+                plugin = load()
+            if self._manager.is_registered(plugin):
                 return
             self._manager.register(plugin, f"{bundle}:{id(plugin)}")
             offered = self._offered(plugin)
         except PLUGIN_ERRORS as error:
             if plugin is not None and self._manager.is_registered(plugin):
                 self._manager.unregister(plugin)
-            known = self.catalogue.bundles.get(bundle)
-            advice = f" Install it with: {known.install}" if known and known.install else ""
-            self.problems.append(f"The plugin '{bundle}' failed to load: {reason(error)}.{advice}")
+            self.problems.append(f"The plugin '{bundle}' failed to load: {reason(error)}.")
             return
         for kind, cls in offered:
             self._add(kind, Registered(cls, bundle))
@@ -157,5 +174,9 @@ def _check_contract(kind: Kind, cls: object) -> None:
         raise TypeError(f'{cls.__name__} needs a name, as in: name = "my-{kind.name}"')
     if inspect.isabstract(cls):
         raise TypeError(f"{cls.__name__} must implement {', '.join(cls.__abstractmethods__)}")
+    for base, method in ((Explainer, "explain"), (Metric, "score")):
+        forms = (method, f"{method}_batch")
+        if issubclass(cls, base) and all(getattr(cls, f) is getattr(base, f) for f in forms):
+            raise TypeError(f"{cls.__name__} must implement {method}")
     if issubclass(cls, Metric) and getattr(cls, "better", None) not in ("higher", "lower"):
         raise TypeError(f'{cls.__name__} must declare better = "higher" or "lower"')

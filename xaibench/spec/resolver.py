@@ -6,55 +6,30 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from xaibench.contracts.component import Component, class_digest
-from xaibench.contracts.explanation import Mask
-from xaibench.errors import InputError, Where
-from xaibench.keys import digest, open_reads
+from xaibench.contracts.component import Component
+from xaibench.contracts.plan import Entry, as_list
+from xaibench.errors import InputError
+from xaibench.keys import digest, record
 from xaibench.spec.document import settled
 from xaibench.spec.registry import Kind, Registry, kind_of
-from xaibench.spec.schema import as_list
 from xaibench.spec.validation import Inside, validate
 
 MAX_ENTRIES = 1000
-_Made = TypeVar("_Made", bound=Component, covariant=True)
-
-
-@dataclass(frozen=True)
-class Entry(Generic[_Made]):
-    """A component as a spec configures it."""
-
-    id: str
-    component: _Made
-    aliases: frozenset[str] = frozenset()
-    """The other names by which `for:` can pick it: its name, its presets, its id before a sweep."""
-    explainers: tuple[str, ...] | None = None
-    """For a metric, the ids of the explainers that it scores; by default all."""
-    against: Mask | None = None
-    where: Where = ()
-
-    @functools.cached_property
-    def key(self) -> str:
-        return digest(self.component.fingerprint(), self.against and self.against.fingerprint())
-
-    def written(self) -> dict[str, Any]:
-        """As it would stand in a spec, with every default spelled out."""
-        extras = {
-            "for": self.explainers and list(self.explainers),
-            "against": self.against and self.against.entry(),
-        }
-        return {"id": self.id, **self.component.entry(), **{k: v for k, v in extras.items() if v}}
 
 
 @dataclass(frozen=True)
 class Resolver:
+    """Makes components from a spec's entries, with the plugins and presets of one registry."""
+
     registry: Registry
     base: Path
     """The folder that paths are relative to."""
     inside_presets: tuple[str, ...] = ()
+    _digests: dict[str, str | None] = field(default_factory=dict)
 
     def one(self, kind: str | type[Component], given: Any) -> Any:
         entries = self.entries(kind_of(kind), given)
@@ -69,12 +44,12 @@ class Resolver:
             where = (index,) if isinstance(given, list | tuple) else ()
             with Inside(*where):
                 for entry in self.entries(kind, element):
-                    twin = found.get(entry.id, entry)
-                    if twin.written() != entry.written():
+                    earlier = found.get(entry.id, entry)
+                    if earlier.written() != entry.written():
                         raise InputError(
                             f"Two {kind.plural} have the id '{entry.id}'. Give one another `id`."
                         )
-                    aliases = entry.aliases | twin.aliases
+                    aliases = entry.aliases | earlier.aliases
                     found[entry.id] = replace(entry, aliases=aliases, where=(kind.plural, *where))
                 if len(found) > MAX_ENTRIES:
                     raise InputError(f"A spec can have up to {MAX_ENTRIES} {kind.plural}.")
@@ -83,15 +58,17 @@ class Resolver:
     def entries(self, kind: Kind, given: Any) -> list[Entry[Any]]:
         if isinstance(given, kind.base):
             return [Entry(given.name, given)]
+        if default := self.registry.catalogue.defaults.get(kind.name):
+            given = {"use": default} | (given or {}) if isinstance(given, dict | None) else given
         options = _options(kind, given)
         name = str(options.pop("use"))
         if "sweep" in options:
             return self._swept(kind, name, options)
-        open_reads().add(f"component:{kind.name}:{name}")
+        record(f"component:{kind.name}:{name}")
         if name in self.registry.catalogue.presets.get(kind.plural, {}):
             return self._from_preset(kind, name, options)
         if name not in self.registry.components[kind]:
-            with Inside(*["use"] * isinstance(given, dict)):
+            with Inside("use") if isinstance(given, dict) else Inside():
                 raise self.registry.unknown(kind, name)
         own_keys = ("id", "sweep", *(("for", "against") if kind.name == "metric" else ()))
         own = {key: options.pop(key) for key in own_keys if key in options}
@@ -102,14 +79,16 @@ class Resolver:
         chosen = tuple(map(str, as_list(own["for"]))) if "for" in own else None
         return [Entry(str(own.get("id") or name), component, frozenset({name}), chosen, against)]
 
-    def current(self, read: str) -> str | None:
-        """The present digest of a component that some computation resolved."""
-        _, kind_name, name = read.split(":", 2)
-        kind = kind_of(kind_name)
-        if preset := self.registry.catalogue.presets.get(kind.plural, {}).get(name):
-            return digest(preset.entries)
-        registered = self.registry.components[kind].get(name)
-        return class_digest(registered.cls) if registered else None
+    def digest_of(self, kind_and_name: str) -> str | None:
+        """Of the code or preset that a job gets when it resolves `KIND:NAME`."""
+        if kind_and_name not in self._digests:
+            kind_name, name = kind_and_name.split(":", 1)
+            kind = kind_of(kind_name)
+            preset = self.registry.catalogue.presets.get(kind.plural, {}).get(name)
+            registered = self.registry.components[kind].get(name)
+            code = registered.cls.code() if registered else None
+            self._digests[kind_and_name] = digest(preset.entries) if preset else code
+        return self._digests[kind_and_name]
 
     @contextmanager
     def activated(self) -> Iterator[None]:
@@ -138,7 +117,8 @@ class Resolver:
             try:
                 made = self.entries(kind, {"use": name, **options, **chosen})
             except InputError as error:
-                error.where = ("sweep",) * bool(set(error.where[:1]) & set(sweep)) + error.where
+                if error.where and error.where[0] in sweep:
+                    error.where = ("sweep", *error.where)
                 raise
             entries += [replace(e, id=e.id + suffix, aliases=e.aliases | {e.id}) for e in made]
         return entries

@@ -8,6 +8,8 @@ import pandas as pd
 from pydantic import Field
 
 import xaibench
+from xaibench.contracts import Gap, Output, Plan
+from xaibench.errors import listing, nearest
 from xaibench_audit.shortcuts import regions, reporting, trial
 from xaibench_audit.shortcuts.cue import Cue
 from xaibench_audit.shortcuts.looks import Looks
@@ -49,17 +51,16 @@ class Shortcuts(xaibench.Analysis):
     explainer: xaibench.Explainer | None = None
     """What shows where the model looks; by default a coarse occlusion."""
 
-    def check(self, plan: xaibench.Plan) -> None:
-        for model in plan.built.values():
-            known = model.classifier.classes
+    def check(self, plan: Plan) -> None:
+        for known in plan.model_classes.values():
             for name in set(self.classes) - set(known):
-                message = f"'{name}' is no class of the model. {xaibench.nearest(name, known)}"
+                message = f"'{name}' is no class of the model. {nearest(name, known)}"
                 raise xaibench.InputError(message.strip(), ("classes",))
 
-    def passes(self, plan: xaibench.Plan) -> float:
+    def passes(self, plan: Plan) -> float:
         classes = len(self.classes) or min(len(plan.classes) or 4, _MOST_CLASSES)
         photos = min(len(plan.items), self.per_class * (classes + 1))
-        size = max(model.classifier.preprocessing.size for model in plan.built.values())
+        size = max(plan.model_sizes.values())
         one_map = xaibench.resolve("explainer", self._explainer(size)).passes(size)
         # Per class, some ten cues are screened and one or two tested, most with their controls.
         trying = 15 * min(trial.SCREENING, photos / 4) + 3 * min(self.trials, photos / 2)
@@ -70,11 +71,11 @@ class Shortcuts(xaibench.Analysis):
         default = {"use": "occlusion", "patch": 2 * stride, "stride": stride}
         return self.explainer.entry() if self.explainer else default
 
-    def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         links = [(pair.first, pair.second) for pair in find_pairs(evidence.photos, RELATED)]
         groups = _groups(evidence, links)
         rows: list[list[Any]] = []
-        outputs: list[xaibench.Output] = []
+        outputs: list[Output] = []
         answers, untested = [], []
         for model_id, model in evidence.models.items():
             owners = owners_of(evidence, model_id)
@@ -82,7 +83,7 @@ class Shortcuts(xaibench.Analysis):
             audited = sorted(able if self.classes else able[:_MOST_CLASSES])
             if not audited:
                 untested.append(model_id)
-                outputs.append(xaibench.Gap("shortcut", _TOO_FEW, "Add photos", model_id))
+                outputs.append(Gap("shortcut", _TOO_FEW, "Add photos", model_id))
                 continue
             pool = Pool(evidence, model_id, owners, groups, audited, self.per_class)
             beyond = [name for name in able if name not in audited]
@@ -102,7 +103,7 @@ class Shortcuts(xaibench.Analysis):
         if not answers:  # So that a limit on shortcuts is missed, and not met by default.
             raise xaibench.NotApplicable(_TOO_FEW)
         if untested:
-            text = f"{xaibench.listing(untested)} could not be tested, as {_TOO_FEW}."
+            text = f"{listing(untested)} could not be tested, as {_TOO_FEW}."
             answers.append(xaibench.Text(text, headline=True))
         yield from answers + outputs
         if rows:
@@ -142,14 +143,14 @@ def _can_propose(pool: Pool, name: str) -> bool:
     return min(len(side.others), len(pool.unrelated(side.own))) >= _LEAST_PROPOSING
 
 
-def _gaps(model_id: str, too_small: list[str], too_many: list[str]) -> Iterator[xaibench.Gap]:
+def _gaps(model_id: str, too_small: list[str], too_many: list[str]) -> Iterator[Gap]:
     if too_small:
         remedy = "Add photos, or name the classes to audit in the analysis's `classes`"
-        yield xaibench.Gap("shortcut", _TOO_FEW, remedy, model_id, too_small)
+        yield Gap("shortcut", _TOO_FEW, remedy, model_id, too_small)
     if too_many:
         reason = f"only the {_MOST_CLASSES} largest classes are audited by default"
         remedy = "Name all classes to audit in the analysis's `classes`"
-        yield xaibench.Gap("shortcut", reason, remedy, model_id, too_many)
+        yield Gap("shortcut", reason, remedy, model_id, too_many)
 
 
 def _groups(evidence: xaibench.Evidence, links: list[tuple[str, str]]) -> dict[str, str]:
@@ -181,7 +182,7 @@ def _answer(
     if left_out:
         sentences.append(
             f"Not audited, as they have too few photos or the classes are too many: "
-            f"{xaibench.listing(left_out, 4)}."
+            f"{listing(left_out, 4)}."
         )
     fewest = min(
         len(pool.target(pool.model.classes.index(name)).testing.others) for name in audited
@@ -193,7 +194,7 @@ def _answer(
     return xaibench.Text(" ".join(sentences), headline=True, alarm=counts["confirmed"] > 0)
 
 
-def _outputs(pool: Pool, results: list[trial.Result]) -> Iterator[xaibench.Output]:
+def _outputs(pool: Pool, results: list[trial.Result]) -> Iterator[Output]:
     for rank, result in enumerate(results, 1):
         yield (finding := reporting.finding(pool, result))
         is_open = result.verdict != "cleared"
@@ -223,7 +224,7 @@ def _rows(
             yield [*named(one.cue), "set aside", *[None] * 6]
 
 
-def _tables(rows: list[list[Any]], least: float) -> Iterator[xaibench.Output]:
+def _tables(rows: list[list[Any]], least: float) -> Iterator[Output]:
     columns = ["model", "class", "cue", "verdict", "n", "effect", "low", "high", "p", "note"]
     table = pd.DataFrame(rows, columns=columns).astype({"n": "Int64"})
     caption = (

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-import xaibench
+from xaibench.image import resize
 from xaibench_audit.filters import blur
 
 Edit = Callable[[int], Tensor]
@@ -94,7 +94,7 @@ def placed(layer: Tensor, box: Tensor, size: tuple[int, int]) -> Tensor:
     """A layer stretched over a box, on a canvas of zeros."""
     left, top, right, bottom = (box * torch.tensor(size[::-1] * 2)).round().int().tolist()
     right, bottom = max(right, left + 1), max(bottom, top + 1)
-    scaled = xaibench.resize(layer, (bottom - top, right - left))
+    scaled = resize(layer, (bottom - top, right - left))
     return functional.pad(scaled, (left, size[1] - right, top, size[0] - bottom))
 
 

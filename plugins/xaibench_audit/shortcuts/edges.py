@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-import xaibench
+from xaibench.image import resize
 from xaibench_audit.filters import blur
 from xaibench_audit.shortcuts.cue import grown
 from xaibench_audit.shortcuts.pool import spread
@@ -90,7 +90,7 @@ class Finder:
 
     def _at_scale(self, template: Tensor, scale: float) -> tuple[Tensor, Tensor]:
         height, width = (max(2, round(side * scale)) for side in template.shape[1:])
-        kernel = xaibench.resize(template, (height, width))
+        kernel = resize(template, (height, width))
         # Resampling cancels thin edges in part, which must not count in a scale's favour.
         kernel = kernel / (strength(template).sum() * height * width / template[0].numel() + 1e-6)
         scores, corners = torch.empty(len(self._shapes)), torch.empty(len(self._shapes), 2)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 import xaibench
+from xaibench.keys import seed_from
 from xaibench_audit.filters import blockiness, blur, compressed, vignette
 from xaibench_audit.shortcuts.cue import Change, Cue
 from xaibench_audit.shortcuts.pool import Pool, Target, lead, spread
@@ -55,7 +56,7 @@ def _statistics(image: Tensor) -> dict[str, Tensor]:
 
 
 def _noisy(channels: int, image: Tensor, amount: float) -> Tensor:
-    generator = torch.Generator().manual_seed(xaibench.seed_from(image[:, :4]))
+    generator = torch.Generator().manual_seed(seed_from(image[:, :4]))
     return image + 0.25 * amount * torch.randn(channels, *image.shape[1:], generator=generator)
 
 

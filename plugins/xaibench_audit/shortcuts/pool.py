@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import xaibench
+from xaibench.keys import seed_from
 from xaibench_audit.filters import blockiness
 
 LEAST_PHOTOS = 6
@@ -69,7 +70,7 @@ class Pool:
     ) -> list[str]:
         """Unrelated photos before their twins, and then evaluation photos before the others."""
         evaluated, seed = set(self.evidence.split.evaluation), self.evidence.seed
-        order = sorted(owners, key=lambda n: (n not in evaluated, xaibench.seed_from(seed, n)))
+        order = sorted(owners, key=lambda n: (n not in evaluated, seed_from(seed, n)))
         seen: Counter[object] = Counter()
         repeats = {}
         for name in order:
@@ -111,9 +112,13 @@ class Pool:
         sizes = Counter(self.groups[index] for index in indices)
         return torch.tensor([1 / (sizes[self.groups[index]] * len(sizes)) for index in indices])
 
+    def margins(self, logits: Tensor, label: int) -> Tensor:
+        """How far a class leads; positive where it is the prediction."""
+        return self.model.score(logits, label, "margin").float()
+
     def surest(self, indices: list[int], label: int) -> list[int]:
         """Unrelated photos, from the one that the model is surest belongs to the class."""
-        order = margins(self.logits[indices], label).argsort(descending=True)
+        order = self.margins(self.logits[indices], label).argsort(descending=True)
         return self.unrelated([indices[place] for place in order])
 
     def target(self, label: int) -> Target:
@@ -129,11 +134,6 @@ class Pool:
             Side([i for i in own if self.groups[i] not in held], others[cut:][:_MOST_OTHERS]),
             Side([i for i in own if self.groups[i] in held], others[:cut]),
         )
-
-
-def margins(logits: Tensor, label: int) -> Tensor:
-    """How far a class leads the best of the others; positive where it is the prediction."""
-    return logits[:, label] - logits.index_fill(1, torch.tensor(label), -torch.inf).amax(1)
 
 
 def owners_of(evidence: xaibench.Evidence, model_id: str) -> dict[str, str]:

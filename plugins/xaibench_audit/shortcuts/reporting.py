@@ -7,6 +7,8 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 import xaibench
+from xaibench.image import resize, to_picture
+from xaibench.plot import picture_grid
 from xaibench_audit.shortcuts.pool import Pool
 from xaibench_audit.shortcuts.trial import Flips, Result
 
@@ -104,20 +106,21 @@ def pictures(pool: Pool, result: Result) -> Any:
             images = torch.stack(
                 [pool.image(index), change.edit(index), change.control(index)]
             ).clamp(0, 1)
-            chances, classes = pool.model(images).softmax(1).max(1)
-            for step, image, chance, called in zip(
-                ("before", f"cue {title}", "control edit"), images, chances, classes, strict=True
-            ):
-                row.append((_picture(image), f"{step}\n{pool.model.classes[called]} {chance:.0%}"))
+            steps, decisions = (
+                ("before", f"cue {title}", "control edit"),
+                pool.model.decide(pool.model(images)),
+            )
+            for step, image, said in zip(steps, images, decisions, strict=True):
+                row.append((_picture(image), f"{step}\n{said.predicted} {said.confidence:.0%}"))
         rows.append(row)
         titles.append(f"{title}, two photos")
-    return xaibench.picture_grid(rows, titles, legend=False)
+    return picture_grid(rows, titles, legend=False)
 
 
 def _picture(image: Tensor, box: Tensor | None = None) -> Image.Image:
     factor = _SHOWN_SIDE / max(image.shape[1:])
     height, width = (max(1, round(side * factor)) for side in image.shape[1:])
-    picture = xaibench.to_picture(xaibench.resize(image, (height, width)))
+    picture = to_picture(resize(image, (height, width)))
     if box is not None:
         corners = box * torch.tensor([width - 1, height - 1] * 2)
         ImageDraw.Draw(picture).rectangle(corners.tolist(), outline="cyan", width=2)

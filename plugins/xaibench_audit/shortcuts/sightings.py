@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-import xaibench
+from xaibench.image import resize
 from xaibench_audit.filters import blur
 from xaibench_audit.shortcuts.cue import (
     WHOLE,
@@ -51,7 +51,7 @@ def at_one_place(pool: Pool, target: Target) -> Iterator[Sighting]:
     size = (max(2, round(pool.size[0] * shrink)), max(2, round(pool.size[1] * shrink)))
 
     def fields(indices: list[int]) -> Tensor:
-        return torch.stack([edges(xaibench.resize(pool.image(index), size)) for index in indices])
+        return torch.stack([edges(resize(pool.image(index), size)) for index in indices])
 
     def matches(fields: Tensor, template: Tensor) -> Tensor:
         return fields.flatten(1) @ template.flatten() / (strength(template).sum() + 1e-6)
@@ -114,7 +114,7 @@ class Search:
     def _image(self, index: int) -> Tensor:
         if index not in self._images:
             width, height = (self.pool.extents[index] * self.side).round().int().tolist()
-            self._images[index] = xaibench.resize(self.pool.image(index), (height, width))
+            self._images[index] = resize(self.pool.image(index), (height, width))
         return self._images[index]
 
     def _box(self, index: int, centre: Tensor, shape: tuple[int, ...], scale: float) -> Tensor:

@@ -8,9 +8,9 @@ from typing import get_args
 import torch
 from torch import Tensor
 
-import xaibench
+from xaibench.stats import holm, mean_interval
 from xaibench_audit.shortcuts.cue import Change, Cue, Edit, Nature, same_places
-from xaibench_audit.shortcuts.pool import Pool, Target, margins
+from xaibench_audit.shortcuts.pool import Pool, Target
 
 SCREENING = 20
 # How many cues of each family are tested per model. Every test makes the others stricter.
@@ -48,7 +48,7 @@ class Flips:
         half_width = 1.96 * math.sqrt((more + fewer - (more - fewer) ** 2) / count)
         ends = [more - fewer - half_width, more - fewer + half_width]
         if self.donors and len(set(self.donors)) > 1:
-            ends += xaibench.mean_interval(self._differences, self.donors)
+            ends += mean_interval(self._differences, self.donors)
         return max(-1.0, min(ends)), min(1.0, max(ends))
 
     @property
@@ -62,7 +62,7 @@ class Flips:
             return exact
         if (freedom := len(set(self.donors)) - 1) < 1:
             return 1.0
-        high = xaibench.mean_interval(self._differences, self.donors)[1]
+        high = mean_interval(self._differences, self.donors)[1]
         error = (high - self.effect) / t.ppf(0.975, freedom)
         return max(exact, float(t.sf(self.effect / (error + 1e-9), freedom)))
 
@@ -96,11 +96,11 @@ def _margins(pool: Pool, edit: Edit, photos: list[int], label: int) -> Tensor:
     def batch(rows: slice) -> Tensor:
         return torch.stack([edit(index) for index in photos[rows]]).clamp(0, 1)
 
-    return margins(pool.model.predict(len(photos), batch), label)
+    return pool.margins(pool.model.predict(len(photos), batch), label)
 
 
 def _called(pool: Pool, photos: list[int], label: int, as_class: bool) -> list[int]:
-    leads = margins(pool.logits[photos], label).tolist()
+    leads = pool.margins(pool.logits[photos], label).tolist()
     chosen = [
         i for i, lead in zip(photos, leads, strict=True) if (lead > 0 if as_class else lead <= 0)
     ]
@@ -112,7 +112,7 @@ def screen(pool: Pool, target: Target, cue: Cue) -> Screened:
     photos = _called(pool, target.proposing.others, cue.label, False)[:SCREENING]
     if not photos:
         return Screened(cue, 0, 1)
-    softness = 0.2 * margins(pool.logits[photos], cue.label).abs().median() + 1e-9
+    softness = 0.2 * pool.margins(pool.logits[photos], cue.label).abs().median() + 1e-9
 
     def share(edit: Edit) -> float:
         return float((_margins(pool, edit, photos, cue.label) / softness).sigmoid().mean())
@@ -172,7 +172,7 @@ def judge(results: list[Result], least: float) -> list[Result]:
     judged = []
     for nature in get_args(Nature):
         alike = [result for result in results if result.cue.nature == nature]
-        corrected = zip(alike, xaibench.holm([*map(_p, alike)]).tolist(), strict=True)
+        corrected = zip(alike, holm([*map(_p, alike)]).tolist(), strict=True)
         judged += [_judged(replace(result, p=p), least) for result, p in corrected]
     order = ["confirmed", "suspected", "cleared"]
     kept: list[Result] = []

@@ -8,6 +8,9 @@ from typing import Any, ClassVar
 import pandas as pd
 
 import xaibench
+from xaibench.contracts import Output, Plan
+from xaibench.plot import draw_bars, draw_matrix, subplots
+from xaibench.stats import summarise
 from xaibench_pv.published import published_column
 
 
@@ -18,17 +21,17 @@ class OfExplainer(xaibench.Analysis):
     metric_names: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
-    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[xaibench.Output]:
+    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[Output]:
         """`explainer` is the entry's id."""
 
-    def check(self, plan: xaibench.Plan) -> None:
+    def check(self, plan: Plan) -> None:
         if not self._explainers(plan):
-            scored = f", scored by {' or '.join(self.metric_names)}" * bool(self.metric_names)
+            scored = f", scored by {' or '.join(self.metric_names)}" if self.metric_names else ""
             raise xaibench.InputError(
                 f"'{self.name}' needs the explainer {self.explainer_name}{scored}."
             )
 
-    def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         maps, explainers = evidence.maps, self._explainers(evidence.plan)
         for explainer in explainers:
             if not ((maps["explainer"] == explainer) & (maps["status"] == "ok")).any():
@@ -40,12 +43,12 @@ class OfExplainer(xaibench.Analysis):
                     output = replace(output, name=name, caption=caption)
                 yield output
 
-    def metrics(self, plan: xaibench.Plan, explainer: str, *names: str) -> list[str]:
+    def metrics(self, plan: Plan, explainer: str, *names: str) -> list[str]:
         """The ids of the named metrics that score this explainer."""
         pairs = [pair for name in names or self.metric_names for pair in plan.scored(name)]
         return [metric for scored, metric in pairs if scored == explainer]
 
-    def _explainers(self, plan: xaibench.Plan) -> list[str]:
+    def _explainers(self, plan: Plan) -> list[str]:
         return [
             entry.id
             for entry in plan.explainers.values()
@@ -80,10 +83,10 @@ def metric_outputs(
     metric: str,
     label: str,
     stem: str,
-) -> Iterator[xaibench.Output]:
+) -> Iterator[Output]:
     """One metric per model and per model and class, beside its controls and the paper."""
     component = evidence.plan.metrics[metric].component
-    by_model = xaibench.summarise(rows, ["model", "explainer"], bounds=component.bounds)
+    by_model = summarise(rows, ["model", "explainer"], bounds=component.bounds)
     own = by_model["explainer"] == explainer
     for column, figure in (("mean", component.name), ("sd", f"{component.name}_sd")):
         values = published_column(evidence.plan, by_model["model"], figure).where(own)
@@ -92,7 +95,7 @@ def metric_outputs(
     meaning = f"{label}. {component.summary()} {component.better.capitalize()} is better."
     yield xaibench.Table(stem, by_model, f"{meaning} Intervals are at 95%.")
 
-    by_class = xaibench.summarise(
+    by_class = summarise(
         rows.sort_values("class", kind="stable"),
         ["class", "model", "explainer"],
         bounds=component.bounds,
@@ -105,14 +108,14 @@ def metric_outputs(
 
 
 def _bars_and_matrix(by_model: pd.DataFrame, by_class: pd.DataFrame, metric: str) -> Any:
-    figure, ((models, matrix), (wide, spare)) = xaibench.subplots(2, 2, (4.7, 2.5))
+    figure, ((models, matrix), (wide, spare)) = subplots(2, 2, (4.7, 2.5))
     spare.remove()
     wide.set_subplotspec(wide.get_gridspec()[1, :])
     models.set_prop_cycle(color=["#8c8c8c", "#d4d4d4", "#b0b0b0"])  # colours mean models below
-    xaibench.draw_bars(models, by_model, "model", "explainer")
+    draw_bars(models, by_model, "model", "explainer")
     models.set(ylabel=metric)
-    xaibench.draw_matrix(matrix, class_by_model(by_class, "mean"))
-    xaibench.draw_bars(wide, by_class, "class", "model")
+    draw_matrix(matrix, class_by_model(by_class, "mean"))
+    draw_bars(wide, by_class, "class", "model")
     wide.set(ylabel=metric)
     return figure
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-import xaibench
+from xaibench.plot import subplots
+from xaibench.stats import class_scores
 
 LEAST_MODELS = 3
 """Any two points lie on a line."""
@@ -13,9 +14,7 @@ LEAST_MODELS = 3
 
 def class_points(predictions: pd.DataFrame, gaps: pd.DataFrame) -> pd.DataFrame:
     """Per class and model: the accuracy on all its evaluation photos, and the mean gap."""
-    accuracy = xaibench.class_scores(predictions).rename(
-        columns={"recall": "accuracy", "n": "predicted"}
-    )
+    accuracy = class_scores(predictions).rename(columns={"recall": "accuracy", "n": "predicted"})
     means = gaps.dropna(subset=["label", "value"]).groupby(["model", "label"])["value"]
     means = means.agg(gap="mean", explained="size").rename_axis(["model", "class"]).reset_index()
     return accuracy.merge(means)[["class", "model", "accuracy", "predicted", "gap", "explained"]]
@@ -41,7 +40,7 @@ def correlations(points: pd.DataFrame) -> pd.DataFrame:
 def scatter_plots(points: pd.DataFrame) -> Any:
     by_class, models = points.groupby("class"), list(points["model"].unique())
     columns = min(3, len(by_class))
-    figure, axes = xaibench.subplots(-(-len(by_class) // columns), columns, (3, 2.4), sharey=True)
+    figure, axes = subplots(-(-len(by_class) // columns), columns, (3, 2.4), sharey=True)
     for panel in axes.flat[len(by_class) :]:
         panel.remove()
     marks = {}

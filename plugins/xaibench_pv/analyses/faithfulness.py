@@ -7,6 +7,11 @@ import numpy as np
 import pandas as pd
 
 import xaibench
+from xaibench.contracts import Output
+from xaibench.errors import listing
+from xaibench.image import overlay, stretched
+from xaibench.plot import picture_grid, subplots
+from xaibench.stats import summarise
 from xaibench_pv.analyses import correlation
 from xaibench_pv.analyses.common import (
     OfExplainer,
@@ -30,7 +35,7 @@ class FaithfulnessSummary(OfExplainer):
     explainer_name = "integrated-gradients"
     metric_names = ("faithfulness-gap",)
 
-    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[xaibench.Output]:
+    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[Output]:
         for metric in self.metrics(evidence.plan, explainer):
             rows = scores_with_controls(evidence, explainer, metric)
             yield from _against_controls(rows, explainer)
@@ -54,17 +59,17 @@ def paired_lead(rows: pd.DataFrame, explainer: str) -> pd.DataFrame:
         own, on=["model", "image"], suffixes=("_control", "")
     )
     pairs = pairs.assign(value=pairs["value"] - pairs["value_control"], control=pairs["explainer"])
-    return xaibench.summarise(pairs, ["model", "control"], bounds=(-2, 2))
+    return summarise(pairs, ["model", "control"], bounds=(-2, 2))
 
 
-def _against_controls(rows: pd.DataFrame, explainer: str) -> Iterator[xaibench.Output]:
+def _against_controls(rows: pd.DataFrame, explainer: str) -> Iterator[Output]:
     lead = paired_lead(rows, explainer)
     if lead.empty:
         return
     beats = (lead["low"] > 0).groupby(lead["model"], sort=False).all()
     controls = f"the {' and '.join(lead['control'].unique())} control"
     parts = [
-        f"{verdict} {controls} on {xaibench.listing(beats.index[beats == wanted])}"
+        f"{verdict} {controls} on {listing(beats.index[beats == wanted])}"
         for wanted, verdict in ((True, "clearly beats"), (False, "doesn't clearly beat"))
         if (beats == wanted).any()
     ]
@@ -77,9 +82,7 @@ def _against_controls(rows: pd.DataFrame, explainer: str) -> Iterator[xaibench.O
     yield xaibench.Table("faithfulness-lead", lead, caption)
 
 
-def _correlations(
-    evidence: xaibench.Evidence, gaps: pd.DataFrame, metric: str
-) -> Iterator[xaibench.Output]:
+def _correlations(evidence: xaibench.Evidence, gaps: pd.DataFrame, metric: str) -> Iterator[Output]:
     points = correlation.class_points(evidence.predictions, gaps)
     if points.empty:
         return
@@ -100,7 +103,7 @@ def _correlations(
 
 def _curves(evidence: xaibench.Evidence, explainer: str, metrics: list[str]) -> Any:
     models = list(evidence.models)
-    figure, axes = xaibench.subplots(len(metrics), len(models), (2.4, 2), sharex=True, sharey=True)
+    figure, axes = subplots(len(metrics), len(models), (2.4, 2), sharex=True, sharey=True)
     figure.set_figwidth(max(figure.get_figwidth(), 4))
     lines: dict[str, Any] = {}
     for panels, metric in zip(axes, metrics, strict=True):
@@ -125,9 +128,7 @@ def _curves(evidence: xaibench.Evidence, explainer: str, metrics: list[str]) -> 
     return figure
 
 
-def _completeness_and_galleries(
-    evidence: xaibench.Evidence, explainer: str
-) -> Iterator[xaibench.Output]:
+def _completeness_and_galleries(evidence: xaibench.Evidence, explainer: str) -> Iterator[Output]:
     rows = explained(evidence, explainer)
     details = (evidence.attribution(r.model, explainer, r.image).details for r in rows.itertuples())
     rows["value"] = [found["completeness_error"] for found in details]
@@ -135,7 +136,7 @@ def _completeness_and_galleries(
         "Completeness error: how far a map's sum is from the change in the explained score, in "
         "that score's units."
     )
-    summary = xaibench.summarise(evidence.grouped(rows), ["model"], bounds=(0, None))
+    summary = summarise(evidence.grouped(rows), ["model"], bounds=(0, None))
     yield xaibench.Table("integrated-gradients-completeness", summary, caption)
 
     correct = rows[rows["class"] == rows["predicted"]]
@@ -145,14 +146,14 @@ def _completeness_and_galleries(
         for label, images in own.groupby("class")["image"]:
             for place, image in enumerate(images.head(_GALLERY_PHOTOS)):
                 pixels = evidence.view(model, image).image
-                heat = xaibench.stretched(evidence.attribution(model, explainer, image).heat)
+                heat = stretched(evidence.attribution(model, explainer, image).heat)
                 column = classes.index(label)
-                grid[2 * place][column] = xaibench.overlay(pixels), f"{label}\n{short_name(image)}"
-                grid[2 * place + 1][column] = xaibench.overlay(pixels, heat, opacity=0.85), ""
+                grid[2 * place][column] = overlay(pixels), f"{label}\n{short_name(image)}"
+                grid[2 * place + 1][column] = overlay(pixels, heat, opacity=0.85), ""
         grid = [row for row in grid if any(row)]
         caption = (
             f"{model}: up to two correctly predicted photos per class, of those explained. "
             "Colours end at each map's 99.5th percentile."
         )
-        figure = xaibench.picture_grid(grid, ["photo", "map"] * (len(grid) // 2))
+        figure = picture_grid(grid, ["photo", "map"] * (len(grid) // 2))
         yield xaibench.Figure(f"integrated-gradients/{model}", figure, caption, photographic=True)

@@ -9,6 +9,9 @@ import torch
 from PIL import Image
 
 import xaibench
+from xaibench.contracts import Output
+from xaibench.image import to_picture
+from xaibench.plot import subplots
 from xaibench_pv.analyses.common import OfExplainer, explained
 
 # The paper's red, green and blue. Numbers tell them apart under colour blindness.
@@ -23,7 +26,7 @@ class LimePictures(OfExplainer):
     title = "LIME pictures"
     explainer_name = "lime"
 
-    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[xaibench.Output]:
+    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[Output]:
         rows, sheet = explained(evidence, explainer), _Sheet()
         yield xaibench.Text(f"Of {len(rows)} sets of pictures, this is each model's first.")
         for row in rows.assign(first=~rows.duplicated("model")).to_dict("records"):
@@ -31,7 +34,8 @@ class LimePictures(OfExplainer):
             details = evidence.attribution(model, explainer, image).details
             title = f"{model} predicts {row['predicted']} with probability {row['confidence']:.3f}"
             target = evidence.models[model].classes[row["target"]]
-            title += f"; explained: {target}" * (target != row["predicted"])
+            if target != row["predicted"]:
+                title += f"; explained: {target}"
             picture = sheet.drawn(title, evidence.view(model, image).image, details)
             name = f"lime/{model}/{row['class']}/{PurePosixPath(image).stem}"
             yield xaibench.Figure(name, picture, image, in_report=row["first"], photographic=True)
@@ -61,7 +65,7 @@ class _Sheet:
         from matplotlib.backends.backend_agg import FigureCanvasAgg
 
         margins = {"left": 0.01, "right": 0.92, "top": 0.8, "bottom": 0.1, "wspace": 0.06}
-        self.figure, (self.panels,) = xaibench.subplots(1, 4, (2, 2.5), gridspec_kw=margins)
+        self.figure, (self.panels,) = subplots(1, 4, (2, 2.5), gridspec_kw=margins)
         self.figure.set(layout_engine="none", dpi=130)
         self.canvas = FigureCanvasAgg(self.figure)
         for panel in self.panels[:3]:
@@ -79,7 +83,7 @@ class _Sheet:
         pictures = _pictures(image, details["segments"], top)
         shown = []
         for panel, name, picture in zip(self.panels, ("original", *titles), pictures, strict=False):
-            shown.append(panel.imshow(xaibench.to_picture(picture)))
+            shown.append(panel.imshow(to_picture(picture)))
             panel.set_title(name, y=1)
         for rank, index in enumerate(top, 1):
             y, x = (details["segments"] == index).nonzero().float().mean(0).tolist()

@@ -7,6 +7,9 @@ import pandas as pd
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 import xaibench
+from xaibench.contracts import Output
+from xaibench.image import overlay
+from xaibench.plot import draw_matrix, picture_grid, subplots
 from xaibench_pv.analyses import lime_tables
 from xaibench_pv.analyses.common import OfExplainer, class_by_model, explained, short_name
 from xaibench_pv.published import NOTE, published
@@ -28,7 +31,7 @@ class LimeSummary(OfExplainer):
     least_confidence: float = Field(0.8, ge=0, le=1)
     """What an exemplar's prediction should reach."""
 
-    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[xaibench.Output]:
+    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[Output]:
         fits = self._fits(evidence, explainer)
         yield xaibench.Table("lime-fits", fits.drop(columns="group"), in_report=False)
         if fits["r2"].isna().all():
@@ -94,12 +97,12 @@ def _headline(means: pd.DataFrame) -> str:
 def _heat_maps(tail: pd.DataFrame, fits: pd.DataFrame) -> Any:
     models, classes = fits["model"].nunique(), fits["class"].nunique()
     cell = (max(2.2, 0.9 + 0.4 * models), 1.2 + 0.26 * classes)
-    figure, axes = xaibench.subplots(1, 4, cell, sharey=True)
+    figure, axes = subplots(1, 4, cell, sharey=True)
     for panels, (rows, which) in zip(
         axes.reshape(2, 2), ((tail, "worst tail"), (fits, "all photos")), strict=True
     ):
         for panel, how in zip(panels, ("mean", "min"), strict=True):
-            xaibench.draw_matrix(panel, class_by_model(rows, "r2", how), "{:.2f}", limits=(0, 1))
+            draw_matrix(panel, class_by_model(rows, "r2", how), "{:.2f}", limits=(0, 1))
             panel.set_title(f"{how} R², {which}")
     return figure
 
@@ -112,10 +115,10 @@ def _thumbnails(evidence: xaibench.Evidence, explainer: str, exemplars: pd.DataF
         grid.setdefault(row.model, []).extend(
             [
                 (
-                    xaibench.overlay(image),
+                    overlay(image),
                     f"{row.exemplar}: R² {row.r2:.2f}\n{short_name(row.image)}",
                 ),
-                (xaibench.overlay(image, heat), f"{row.predicted}\n{row.confidence:.0%}"),
+                (overlay(image, heat), f"{row.predicted}\n{row.confidence:.0%}"),
             ]
         )
-    return xaibench.picture_grid(list(grid.values()), list(grid))
+    return picture_grid(list(grid.values()), list(grid))

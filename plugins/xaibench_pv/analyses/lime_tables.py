@@ -5,7 +5,7 @@ Rows have the columns model, image, label, predicted, class, confidence, r2, mse
 
 import pandas as pd
 
-import xaibench
+from xaibench.stats import grouped_share_interval, summarise
 
 
 def summary(fits: pd.DataFrame) -> pd.DataFrame:
@@ -17,17 +17,17 @@ def summary(fits: pd.DataFrame) -> pd.DataFrame:
     }
     ranges = {"r2": (None, 1), "confidence": (0, 1), "superpixels": (1, None)}
     parts = [
-        xaibench.summarise(fits, ["model"], column, bounds).assign(figure=column)
+        summarise(fits, ["model"], column, bounds).assign(figure=column)
         for column, bounds in ranges.items()
     ]
     tenth = fits.groupby("model", sort=False)["r2"].quantile(0.1).to_numpy()
     parts.insert(1, parts[0][["model", "n", "left_out"]].assign(figure="r2_p10", mean=tenth))
     for figure, flags in shares.items():
         flagged = fits.assign(flag=flags.astype(float))
-        part = xaibench.summarise(flagged, ["model"], "flag")
+        part = summarise(flagged, ["model"], "flag")
         known = (rows.dropna(subset="flag") for _, rows in flagged.groupby("model", sort=False))
         part[["low", "high"]] = [
-            xaibench.grouped_share_interval(rows["flag"], rows.get("group")) for rows in known
+            grouped_share_interval(rows["flag"], rows.get("group")) for rows in known
         ]
         parts.append(part.assign(figure=figure))
     table = pd.concat(parts, ignore_index=True).rename(columns={"mean": "value"})

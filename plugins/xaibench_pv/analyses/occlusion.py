@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import xaibench
+from xaibench.contracts import Output
+from xaibench.image import overlay
+from xaibench.plot import picture_grid
 from xaibench_pv.analyses.common import (
     OfExplainer,
     explained,
@@ -22,7 +25,7 @@ class OcclusionSummary(OfExplainer):
     explainer_name = "occlusion"
     metric_names = ("iou", "entropy", "hoyer")
 
-    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[xaibench.Output]:
+    def outputs(self, evidence: xaibench.Evidence, explainer: str) -> Iterator[Output]:
         yield xaibench.Text(f"Flat maps have no score, and count as left out. {NOTE}")
         for metric in self.metrics(evidence.plan, explainer):
             rows = scores_with_controls(evidence, explainer, metric)
@@ -56,11 +59,11 @@ def _overlay_grid(evidence: xaibench.Evidence, explainer: str) -> Any:
             evidence.view(model, image),
             evidence.attribution(model, explainer, image).heat,
         )
-        return xaibench.overlay(photo.image, heat, photo.mask), predicted[model, image]
+        return overlay(photo.image, heat, photo.mask), predicted[model, image]
 
     photos: list[Any] = [
-        (xaibench.overlay(evidence.view(models[0], image).image), f"{label}\n{short_name(image)}")
+        (overlay(evidence.view(models[0], image).image), f"{label}\n{short_name(image)}")
         for label, image in chosen.items()
     ]
     overlays = [[cell(model, image) for image in chosen] for model in models]
-    return xaibench.picture_grid([photos, *overlays], ["photo", *models])
+    return picture_grid([photos, *overlays], ["photo", *models])

@@ -6,6 +6,9 @@ from typing import Any
 import pandas as pd
 
 import xaibench
+from xaibench.contracts import Output, Plan
+from xaibench.plot import subplots
+from xaibench.stats import class_scores
 from xaibench_pv.published import NOTE, published_column
 
 
@@ -15,12 +18,12 @@ class Overview(xaibench.Analysis):
     name = "pv-overview"
     title = "Photos and models"
 
-    def check(self, plan: xaibench.Plan) -> None:
+    def check(self, plan: Plan) -> None:
         if not plan.classes:
             raise xaibench.NotApplicable("the dataset has no labels")
 
-    def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
-        macro = xaibench.class_scores(evidence.predictions).groupby("model")["f1"].mean()
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
+        macro = class_scores(evidence.predictions).groupby("model")["f1"].mean()
         table = evidence.accuracy().join(macro.rename("macro_f1"), on="model")
         for figure in ("accuracy", "macro_f1"):
             table[f"published_{figure}"] = published_column(evidence.plan, table["model"], figure)
@@ -47,7 +50,7 @@ def class_sizes(images: pd.DataFrame) -> pd.DataFrame:
 
 
 def _sizes_figure(images: pd.DataFrame) -> Any:
-    figure, ((counts, sizes),) = xaibench.subplots(1, 2, (4.2, 3))
+    figure, ((counts, sizes),) = subplots(1, 2, (4.2, 3))
     per_class = images.groupby("label").size()
     counts.bar_label(counts.barh(per_class.index, per_class), padding=3)
     counts.set(xlabel="photos")

@@ -6,6 +6,9 @@ from typing import Any
 import pandas as pd
 
 import xaibench
+from xaibench.contracts import Output, Plan
+from xaibench.plot import draw_matrix, subplots
+from xaibench.stats import class_scores
 
 _MOST_DRAWN_CLASSES = 30
 
@@ -16,15 +19,15 @@ class Classification(xaibench.Analysis):
     name = "classification"
     title = "Classification"
 
-    def check(self, plan: xaibench.Plan) -> None:
+    def check(self, plan: Plan) -> None:
         if not plan.classes:
             raise xaibench.NotApplicable("the dataset has no labels")
 
-    def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         predictions = evidence.predictions.dropna(subset="label").fillna({"predicted": "none"})
         if predictions.empty:
             raise xaibench.NotApplicable("no evaluation photo has a label")
-        classes = xaibench.class_scores(predictions)
+        classes = class_scores(predictions)
         macro = classes.groupby("model", sort=False)["f1"].mean().rename("macro_f1")
         yield xaibench.Table(
             "classification", evidence.accuracy().join(macro, on="model"), in_report=False
@@ -46,13 +49,13 @@ class Classification(xaibench.Analysis):
 def _matrices(predictions: pd.DataFrame, names: list[str]) -> Any:
     by_model = predictions.groupby("model", sort=False)
     columns, side = min(3, len(by_model)), 1.7 + 0.3 * len(names)
-    figure, axes = xaibench.subplots(-(-len(by_model) // columns), columns, (side, side))
+    figure, axes = subplots(-(-len(by_model) // columns), columns, (side, side))
     for panel in axes.flat[len(by_model) :]:
         panel.remove()
     for panel, (model, rows) in zip(axes.flat, by_model, strict=False):
         counts = pd.crosstab(rows["label"], rows["predicted"])
         counts = counts.reindex(columns=names, fill_value=0)
-        xaibench.draw_matrix(
+        draw_matrix(
             panel, counts, "{:.0f}", shades=counts.div(counts.sum(axis=1), axis=0), limits=(0, 1)
         )
         panel.set(title=model, xlabel="predicted", ylabel="true class")

@@ -15,6 +15,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import xaibench
+from xaibench.errors import Unreadable
 
 ANNOTATION_SUFFIXES = {".json", ".xml", ".txt"}
 _CIRCLE_CORNERS = 64
@@ -60,7 +61,7 @@ class Annotation:
             _draw(mask, shape.kind, points)
         for region in self.run_lengths:
             if tuple(region["size"]) != mask.shape:
-                raise xaibench.Unreadable("its run-length mask has another size than the photo")
+                raise Unreadable("its run-length mask has another size than the photo")
             mask |= _coco_region(region, mask.shape)
         return Image.fromarray(mask)
 

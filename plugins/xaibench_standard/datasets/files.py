@@ -11,6 +11,7 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 
 import xaibench
+from xaibench.names import is_run_folder
 from xaibench_standard.datasets import formats
 from xaibench_standard.datasets.annotations import Annotation
 
@@ -23,6 +24,8 @@ _SYSTEM_NAMES = {
 class PhotoFiles(xaibench.Dataset):
     """A dataset whose photos are files. An item's recipe is its annotation, if it has one."""
 
+    # Each photo's item holds what these say of it.
+    not_in_key = ("masks", "file", "columns")
     masks: Path | None = None
     """A COCO file, or a folder of mask images or of COCO, VOC, YOLO or LabelMe annotations."""
     bits: int | None = Field(None, ge=1, le=32)
@@ -67,5 +70,5 @@ def files_below(folder: Path, skipped: frozenset[Path] = frozenset()) -> Iterato
             continue
         if not entry.is_dir():
             yield entry
-        elif entry.resolve() not in skipped and not xaibench.is_run_folder(entry):
+        elif entry.resolve() not in skipped and not is_run_folder(entry):
             yield from files_below(entry, skipped)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import xaibench
+from xaibench.errors import listing
 from xaibench_standard.datasets.files import PhotoFiles, files_below
 from xaibench_standard.datasets.formats import is_photo
 from xaibench_standard.datasets.matching import Marking, Source, masks_among, match, sources_in
@@ -51,7 +52,7 @@ class Folder(PhotoFiles):
         beside = masks_among(images)
         photos = [image for image in images if image not in beside]
         if not photos:
-            found = xaibench.listing(sorted(set(map(_kind, files))))
+            found = listing(sorted(set(map(_kind, files))))
             message = f"{self.root} holds no image files. Other kinds of file: {found}."
             raise xaibench.InputError(message, ("root",))
         if masks:
@@ -92,7 +93,7 @@ def _split_folders(photos: list[PurePosixPath]) -> dict[str, Part]:
     if len(set(parts.values())) > 1 or shares_classes:
         raise xaibench.InputError(
             f"Beside the split folders stand others, which belong to no split: "
-            f"{xaibench.listing(others)}. Call them train, val or test, move them, or point `root` "
+            f"{listing(others)}. Call them train, val or test, move them, or point `root` "
             "at one split.",
             ("root",),
         )

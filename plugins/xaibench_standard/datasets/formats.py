@@ -8,6 +8,8 @@ import numpy as np
 from PIL import Image
 
 import xaibench
+from xaibench.errors import Unreadable, need_extra
+from xaibench.image import IMAGE_SUFFIXES, read_photo
 
 _DICOM_SUFFIXES = {".dcm", ".dicom"}
 _DICOM_PREAMBLE = 128
@@ -16,7 +18,7 @@ _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
 
 def is_photo(path: Path) -> bool:
     suffix = path.suffix.lower()
-    if suffix in xaibench.IMAGE_SUFFIXES or suffix in _DICOM_SUFFIXES:
+    if suffix in IMAGE_SUFFIXES or suffix in _DICOM_SUFFIXES:
         return True
     # Scanners name their files by a number or a dotted id, with no extension.
     has_no_extension = not suffix or suffix[1:].isdigit()
@@ -24,16 +26,16 @@ def is_photo(path: Path) -> bool:
 
 
 def read(path: Path, mask: Path | Image.Image | None, **settings: Any) -> xaibench.Photo:
-    """`xaibench.read_photo`, with the formats of the extras."""
+    """`read_photo`, with the formats of the extras."""
     header = _header(path)
     if _has_dicom_mark(header) or path.suffix.lower() in _DICOM_SUFFIXES:
         return _read_dicom(path, mask, settings)
     if header[4:8] == b"ftyp" and header[8:12] in _HEIC_BRANDS and b"avif" not in header[:32]:
-        xaibench.need_extra("heic", "pillow_heif")
+        need_extra("heic", "pillow_heif")
         import pillow_heif
 
         pillow_heif.register_heif_opener()
-    return xaibench.read_photo(path, mask, **settings)
+    return read_photo(path, mask, **settings)
 
 
 def _header(path: Path) -> bytes:
@@ -51,7 +53,7 @@ def _has_dicom_mark(header: bytes) -> bool:
 def _read_dicom(
     path: Path, mask: Path | Image.Image | None, settings: dict[str, Any]
 ) -> xaibench.Photo:
-    xaibench.need_extra("dicom", "pydicom")
+    need_extra("dicom", "pydicom")
     import pydicom
 
     has_setting = bool(settings["bits"] or settings["window"])
@@ -61,10 +63,10 @@ def _read_dicom(
         is_deep = frames.dtype != np.uint8
         own_scale = _dicom_scale(scan, frames) if is_deep and not has_setting else {}
     except Exception as error:  # pydicom has no common class for its errors
-        raise xaibench.Unreadable(f"{path.name} can't be read as DICOM: {error}") from error
+        raise Unreadable(f"{path.name} can't be read as DICOM: {error}") from error
     if int(scan.get("NumberOfFrames") or 1) == 1:
         frames = frames[None]
-    photo = xaibench.read_photo(path, mask, decoder=lambda _: frames, **settings | own_scale)
+    photo = read_photo(path, mask, decoder=lambda _: frames, **settings | own_scale)
     if "bits" in own_scale:  # a depth, unlike a window, doesn't say that the data fill it
         white = 2 ** own_scale["bits"] - 1
         photo = replace(photo, deep_range=(float(frames.min()), float(frames.max()), white))

@@ -10,6 +10,9 @@ from pathlib import Path, PurePosixPath
 from PIL import Image
 
 import xaibench
+from xaibench.errors import listing
+from xaibench.image import IMAGE_SUFFIXES
+from xaibench.names import composed
 from xaibench_standard.datasets.annotations import (
     ANNOTATION_SUFFIXES,
     Annotation,
@@ -66,7 +69,7 @@ def sources_in(masks: Path, root: Path, photos: Iterable[Path]) -> list[Source]:
         suffix = file.suffix.lower()
         if suffix == ".json" and _stem(file.name) not in stems:
             sources += _coco_sources(file, root) or []
-        elif suffix in xaibench.IMAGE_SUFFIXES | ANNOTATION_SUFFIXES and file not in own:
+        elif suffix in IMAGE_SUFFIXES | ANNOTATION_SUFFIXES and file not in own:
             sources.append(Source(PurePosixPath(file.relative_to(masks).as_posix()), file))
     return sources
 
@@ -130,14 +133,14 @@ def match(photos: list[PurePosixPath], sources: list[Source]) -> dict[PurePosixP
         owners = [photo for photo in by_stem.get(stem, []) if _agree(_folders(photo), folders)]
         if len(owners := _named_in_full(owners, source)) > 1:
             raise xaibench.InputError(
-                f"The mask of {source.name} fits several photos: {xaibench.listing(owners)}. "
+                f"The mask of {source.name} fits several photos: {listing(owners)}. "
                 "Give the masks the same folders as their photos.",
                 ("masks",),
             )
         for photo in owners:
             partial[photo].append(source)
     if not exact and not partial:
-        offered = xaibench.listing((source.name for source in sources), 3)
+        offered = listing((source.name for source in sources), 3)
         raise xaibench.InputError(
             f"No mask matches a photo. That of {photos[0]} would be named like it, with any "
             f"extension and perhaps _mask. Found: {offered}.",
@@ -162,21 +165,21 @@ def _marking(photo: PurePosixPath, sources: list[Source]) -> Marking:
     if len(numbered) >= len(files) - 1 and all(map(is_photo, files)):
         digests = tuple(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
         return Marking(annotation=Annotation(mask_files=files, mask_digests=digests), files=files)
-    message = f"{photo} has more than one mask: {xaibench.listing(files)}."
+    message = f"{photo} has more than one mask: {listing(files)}."
     raise xaibench.InputError(message, ("masks",))
 
 
 def _stem(name: str) -> str:
     """Without its extensions, of which a mask may have two, as in 1.jpg.png."""
-    path = PurePosixPath(xaibench.composed(name).casefold())
+    path = PurePosixPath(composed(name).casefold())
     if path.suffix[1:].isdigit():
         return path.name
     inner = PurePosixPath(path.stem)
-    return inner.stem if inner.suffix in xaibench.IMAGE_SUFFIXES else inner.name
+    return inner.stem if inner.suffix in IMAGE_SUFFIXES else inner.name
 
 
 def _folders(path: PurePosixPath) -> tuple[str, ...]:
-    return tuple(xaibench.composed(folder).casefold() for folder in path.parts[:-1])
+    return tuple(composed(folder).casefold() for folder in path.parts[:-1])
 
 
 def _agree(first: tuple[str, ...], second: tuple[str, ...]) -> bool:

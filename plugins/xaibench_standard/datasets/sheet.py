@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import xaibench
+from xaibench.errors import listing, nearest
+from xaibench.names import composed
 
 Row = dict[str, str]
 Columns = Mapping[str, str | list[str]]
@@ -57,7 +59,7 @@ class Sheet:
             raise self.error(line, f"'{odd[0]}' is {row[odd[0]]!r}, and neither 0 nor 1")
         hot = [name for name in self._one_hot if _ON.fullmatch(row[name])]
         if len(hot) > 1:
-            problem = f"it has the labels {xaibench.listing(hot)}; multi-label data isn't supported"
+            problem = f"it has the labels {listing(hot)}; multi-label data isn't supported"
             raise self.error(line, f"{problem}. For one column, set `columns: {{label: NAME}}`")
         if not hot and any(row[name] for name in self._one_hot):
             problem = "no class is marked, as in multi-label data. Give such photos a class of "
@@ -115,7 +117,7 @@ class Sheet:
         found = [name for name in self._header if name == given]
         found = found or [name for name in self._header if _plain(name) == _plain(given)]
         if not found:
-            hint = xaibench.nearest(given, self._header)
+            hint = nearest(given, self._header)
             raise xaibench.InputError(f"{self.file} has no column '{given}'. {hint}", ("columns",))
         if len(found) > 1:
             raise self.error(self._header_line, f"the column '{given}' is given twice")
@@ -137,21 +139,21 @@ class Sheet:
         return self.error(
             self._header_line,
             f"which column holds the {role}? Set `columns: {{{role}: NAME}}`; the candidates are: "
-            f"{xaibench.listing(choices)}",
+            f"{listing(choices)}",
         )
 
 
 def _lines(text: str, delimiter: str, most: int | None = None) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     return [
-        (reader.line_num, [xaibench.composed(cell.strip()) for cell in cells])
+        (reader.line_num, [composed(cell.strip()) for cell in cells])
         for cells in itertools.islice(reader, most)
     ]
 
 
 def _plain(name: str) -> str:
     """Equal for `File name`, `file_name` and `filename`."""
-    return re.sub(r"[\s_-]", "", xaibench.composed(name).casefold())
+    return re.sub(r"[\s_-]", "", composed(name).casefold())
 
 
 def _is_binary(cell: str) -> bool:

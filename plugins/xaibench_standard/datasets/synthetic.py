@@ -8,6 +8,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 import xaibench
+from xaibench.image import resize
+from xaibench.keys import seed_from
 
 CLASSES = ("clean", "dent", "rust", "scratch")
 
@@ -35,7 +37,7 @@ class Synthetic(xaibench.Dataset):
                 yield xaibench.Item(f"{label}/{number:04}.png", label)
 
     def read(self, item: xaibench.Item) -> xaibench.Photo:
-        painter = _Painter(self.size, xaibench.seed_from(self.seed, item.name))
+        painter = _Painter(self.size, seed_from(self.seed, item.name))
         plate = painter.plate()
         cover, colour = painter.fault(item.label)
         image = torch.lerp(plate, torch.tensor(colour).view(3, 1, 1), 0.85 * cover)
@@ -43,6 +45,8 @@ class Synthetic(xaibench.Dataset):
 
 
 class _Painter:
+    """Seeded noise and shapes on one image's grid."""
+
     def __init__(self, size: int, seed: int) -> None:
         self.size, self.generator = size, torch.Generator().manual_seed(seed)
         axis = (torch.arange(size) + 0.5) / size
@@ -53,7 +57,7 @@ class _Painter:
 
     def noise(self, cells: int | None = None) -> Tensor:
         side = cells or self.size
-        return xaibench.resize(torch.randn(side, side, generator=self.generator), (self.size,) * 2)
+        return resize(torch.randn(side, side, generator=self.generator), (self.size,) * 2)
 
     def plate(self) -> Tensor:
         tint = torch.tensor([self.between(-0.04, 0.04) for _ in range(3)]).view(3, 1, 1)

@@ -8,6 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 import xaibench
+from xaibench.errors import listing
+from xaibench.names import composed, existing
 from xaibench_standard.datasets.files import PhotoFiles
 from xaibench_standard.datasets.formats import is_photo
 from xaibench_standard.datasets.matching import Marking, match, sources_in
@@ -89,11 +91,11 @@ class _Finder:
             return below_root
         if not path.exists() and (found := self._by_stem(path.parent).get(path.name)):
             if len(found) > 1:
-                names = xaibench.listing(file.name for file in found)
+                names = listing(file.name for file in found)
                 raise self._sheet.error(line, f"{cell} needs its extension, as there are {names}")
             return found[0]
         try:
-            return xaibench.existing(path)
+            return existing(path)
         except xaibench.InputError as error:
             message = f"{self._sheet.file}, line {line}: {error}"
             raise xaibench.InputError(message, ("file",)) from None
@@ -106,7 +108,7 @@ def _photos_in(folder: Path) -> list[Path]:
 def _photos_by_stem(folder: Path) -> dict[str, list[Path]]:
     by_stem = defaultdict(list)
     for photo in _photos_in(folder):
-        by_stem[xaibench.composed(photo.stem)].append(photo)
+        by_stem[composed(photo.stem)].append(photo)
     return by_stem
 
 

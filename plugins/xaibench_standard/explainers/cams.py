@@ -7,10 +7,13 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 import xaibench
+from xaibench.image import resize
 from xaibench_standard.explainers.features import find_features
 
 
 class Cam(xaibench.Explainer):
+    """A class activation map: one layer's channels, weighted and summed."""
+
     layer: str | None = None
     """The submodule whose output is weighted; by default the last feature map that matters."""
 
@@ -82,9 +85,9 @@ class ScoreCam(Cam):
         masks, image = ((activations - low) / ranges)[tried, None], case.image.to(activations)
 
         def masked(rows: slice) -> Tensor:
-            return image * xaibench.resize(masks[rows], case.model.preprocessing.size)
+            return image * resize(masks[rows], case.model.preprocessing.size)
 
-        scores = case.model.predict(len(tried), masked).softmax(1)[:, case.target]
+        scores = case.target_score(case.model.predict(len(tried), masked))
         return torch.zeros_like(low).index_copy(0, tried, scores.to(low).view(-1, 1, 1))
 
     def passes(self, size: tuple[int, int]) -> float:

@@ -7,6 +7,8 @@ import xaibench
 
 
 class Control(xaibench.Explainer):
+    """A map that ignores the model, and so shows what a score is worth."""
+
     control = True
 
     def passes(self, size: tuple[int, int]) -> float:

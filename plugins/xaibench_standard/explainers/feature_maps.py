@@ -11,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from xaibench.contracts import ACTIVATIONS
+
 _CONVOLUTIONS = {"conv2d", "convolution", "conv_transpose2d"}
 _RESAMPLINGS = {"max_pool2d", "avg_pool2d", "interpolate"}
 _CHANNEL_NORMS = {"batch_norm", "group_norm", "instance_norm"}
@@ -20,8 +22,7 @@ _SUMS = {"add", "iadd"}
 # The steps that a block can end with. Pooling and reshaping only summarise its features.
 _ENDINGS = {
     *(*_CONVOLUTIONS, *_CHANNEL_NORMS, *_TOKEN_NORMS, *_JOINS, *_SUMS, "mul", "imul"),
-    *("relu", "relu6", "hardtanh", "leaky_relu", "prelu", "elu", "selu", "celu", "gelu"),
-    *("silu", "mish", "hardswish", "softplus", "tanh", "addcmul"),
+    *(*ACTIVATIONS, "addcmul"),
 }
 # With fewer places, a value is pooled features or a class and a distillation token.
 _FEWEST_PLACES = 4

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 import xaibench
+from xaibench.contracts import require_gradient
+from xaibench.errors import nearest
 from xaibench_standard.explainers.feature_maps import Recording, Value
 
 # The same gradient, summed in another order, differs by far less than this share of its norm.
@@ -37,7 +39,7 @@ def find_features(case: xaibench.Case, layer: str | None) -> Features:
         raise xaibench.NotApplicable("TorchScript hides the network's feature maps")
     if layer is not None and layer not in layers:
         raise xaibench.NotApplicable(
-            f"the network has no layer '{layer}'. {xaibench.nearest(layer, layers)}"
+            f"the network has no layer '{layer}'. {nearest(layer, layers)}"
         )
     images = case.image[None].clone().requires_grad_()
     recording = Recording(images)
@@ -62,7 +64,7 @@ def find_features(case: xaibench.Case, layer: str | None) -> Features:
         logit = module(images)[0, case.target]
     if not logit.requires_grad:
         raise xaibench.NotApplicable("the model shows neither feature maps nor a gradient")
-    xaibench.require_gradient(logit, images)
+    require_gradient(logit, images)
     graph = _Graph(images, logit, recording)
     if layer is None:
         names = {id(output.tensor): output.name for output in outputs}

@@ -7,11 +7,14 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import ClassOutput
 
 
 class GradientVariant(xaibench.Explainer):
+    """A method that is built from gradients at the input."""
+
     heat_rule = "absolute"
-    output: xaibench.ClassOutput = "logit"
+    output: ClassOutput = "logit"
     """The score that is explained."""
 
 
@@ -25,6 +28,8 @@ class InputXGradient(GradientVariant):
 
 
 class UnderNoise(GradientVariant):
+    """Combines the gradients of noisy copies of the image."""
+
     samples: PositiveInt
     noise: NonNegativeFloat = 0.15
     """The noise's standard deviation, as a share of the image's range."""

@@ -5,6 +5,8 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import ClassOutput
+from xaibench.image import Fill, filled
 
 
 class Gradient(xaibench.Explainer):
@@ -13,7 +15,7 @@ class Gradient(xaibench.Explainer):
     name = "gradient"
     kind = "sensitivity"
     heat_rule = "absolute"
-    output: xaibench.ClassOutput = "logit"
+    output: ClassOutput = "logit"
     """The score that is explained."""
 
     def explain(self, case: xaibench.Case) -> Tensor:
@@ -30,13 +32,13 @@ class IntegratedGradients(xaibench.Explainer):
     heat_rule = "absolute"
     steps: PositiveInt = 50
     """Gradients are taken at k / steps, for k from 1 to steps."""
-    baseline: xaibench.Fill = "black"
+    baseline: Fill = "black"
     """black, white, mean, blur, or a grey level from 0 to 1."""
-    output: xaibench.ClassOutput = "logit"
+    output: ClassOutput = "logit"
     """The score that is explained."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        start = xaibench.filled(case.image, self.baseline).to(case.model.device)
+        start = filled(case.image, self.baseline).to(case.model.device)
         end = case.image.to(start)
         places = (torch.arange(1, self.steps + 1) / self.steps).to(start).view(-1, 1, 1, 1)
         total = torch.zeros_like(end)
@@ -45,8 +47,7 @@ class IntegratedGradients(xaibench.Explainer):
             total += case.model.gradient(images, case.target, self.output).sum(0)
         values = ((end - start) * total / self.steps).cpu()
 
-        logits = case.model(torch.stack([start, end])).cpu().double()
-        scores = (logits if self.output == "logit" else logits.softmax(1))[:, case.target]
+        scores = case.target_score(case.model(torch.stack([start, end])), self.output)
         change = float(scores[1] - scores[0])
         error = abs(float(values.double().sum()) - change)
         return xaibench.Attribution(values, {"completeness_error": error, "score_change": change})

@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 import xaibench
+from xaibench.image import Fill, filled
 
 # The photovoltaic paper's quickshift gives about 150 superpixels at 224 px, but 3 at 32 px.
 _USUAL = {"ratio": 0.01, "kernel_size": 2, "max_dist": 10}
@@ -37,15 +38,15 @@ class Lime(xaibench.Explainer):
     """How fast a sample's weight falls with its cosine distance from the whole image."""
     alpha: PositiveFloat = 1
     """The ridge penalty."""
-    fill: xaibench.Fill = "mean"
+    fill: Fill = "mean"
     """What replaces a dropped superpixel: mean, black, white, blur, or a grey level."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         segments = self._segments(case.image)
         kept = torch.rand(self.samples, int(segments.max()) + 1, generator=case.generator) < 0.5
-        cover = xaibench.filled(case.image, self.fill)
+        cover = filled(case.image, self.fill)
         logits = case.model.mixtures(case.image, cover, segments, kept)
-        response = logits.double().softmax(1)[:, case.target]
+        response = case.target_score(logits)
         fit = self._fit(kept.double(), response)
         return xaibench.Attribution(
             fit["coefficients"][segments], {"segments": segments.int(), **fit}

@@ -6,6 +6,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 import xaibench
+from xaibench.image import Fill, filled
 
 _EPSILON = 1e-8
 
@@ -22,12 +23,12 @@ class Occlusion(xaibench.Explainer):
     """The window's side, in pixels at the model's size."""
     stride: PositiveInt = 16
     """The step between windows. The last is flush with the edge."""
-    fill: xaibench.Fill = "mean"
+    fill: Fill = "mean"
     """What hides a window: mean, black, white, blur, or a grey level from 0 to 1."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         image = case.image.to(case.model.device)
-        cover = xaibench.filled(case.image, self.fill).to(image)
+        cover = filled(case.image, self.fill).to(image)
         size = image.shape[1:]
         tops, lefts = (self._starts(length) for length in size)
         everywhere = [np.s_[:, y : y + self.patch, x : x + self.patch] for y in tops for x in lefts]
@@ -49,10 +50,11 @@ class Occlusion(xaibench.Explainer):
         # Scaling the map would turn a last-digit difference between batches into heat.
         rounding = 2 * torch.finfo(logits.dtype).eps * logits[0].abs().max()
         moved = ((logits[1:] - logits[0]).abs() > rounding).any(1)
-        log_p = (logits.double().softmax(1)[:, case.target] + _EPSILON).log()
+        log_p = (case.target_score(logits) + _EPSILON).log()
         grid = torch.zeros(len(tops), len(lefts), dtype=log_p.dtype)
         grid.view(-1)[order] = ((log_p[0] - log_p[1:]) * moved).clamp(min=0)
-        return xaibench.Attribution(self._upsampled(grid, size), {"grid": grid.float()})
+        rows, columns = ([start + (self.patch - 1) / 2 for start in side] for side in (tops, lefts))
+        return xaibench.Attribution(grid, {"grid": grid.float()}, centres=(rows, columns))
 
     def passes(self, size: tuple[int, int]) -> float:
         return 1 + len(self._starts(size[0])) * len(self._starts(size[1]))
@@ -60,15 +62,3 @@ class Occlusion(xaibench.Explainer):
     def _starts(self, length: int) -> list[int]:
         last = max(0, length - self.patch)
         return [*range(0, last, self.stride), last]
-
-    def _upsampled(self, grid: Tensor, size: torch.Size) -> Tensor:
-        axes = []
-        for length in size:
-            centres = np.array(self._starts(length)) + (self.patch - 1) / 2
-            places = np.interp(np.arange(length), centres, np.linspace(-1, 1, len(centres)))
-            axes.append(torch.from_numpy(places))
-        y, x = torch.meshgrid(*axes, indexing="ij")
-        smooth = torch.nn.functional.grid_sample(
-            grid[None, None], torch.stack([x, y], -1)[None], "bicubic", "border", align_corners=True
-        )
-        return smooth[0].clamp(min=0)

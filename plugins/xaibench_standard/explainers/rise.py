@@ -43,7 +43,7 @@ class Rise(xaibench.Explainer):
             return left @ grids[rows] @ right.mT
 
         logits = case.model.predict(self.samples, lambda rows: image * masks(rows)[:, None])
-        scores = logits.double().softmax(1)[:, case.target]
+        scores = case.target_score(logits)
         # Centred, so that float32 sums keep the differences between pixels.
         weights = torch.stack([scores - scores.mean(), torch.ones_like(scores)]).to(image)
         gain, exposure = sum(

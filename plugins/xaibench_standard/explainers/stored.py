@@ -11,6 +11,8 @@ from pydantic import model_validator
 from torch import Tensor
 
 import xaibench
+from xaibench.errors import listing
+from xaibench.image import resize
 
 _SUFFIXES = (".npy", ".png", ".tif", ".tiff")
 
@@ -33,7 +35,7 @@ class MapFolder(xaibench.Explainer):
     @model_validator(mode="after")
     def _holds_maps(self) -> Self:
         if not any(file.suffix.lower() in _SUFFIXES for file in self.root.rglob("*")):
-            raise ValueError(f"{self.root} is no folder with maps ({xaibench.listing(_SUFFIXES)})")
+            raise ValueError(f"{self.root} is no folder with maps ({listing(_SUFFIXES)})")
         return self
 
     def explain(self, case: xaibench.Case) -> Tensor:
@@ -42,7 +44,7 @@ class MapFolder(xaibench.Explainer):
         preprocessing = case.model.preprocessing
         (height, width), (rows, columns) = values.shape[1:], preprocessing.size
         if math.isclose(height / width, rows / columns, rel_tol=0.01) or not values.any():
-            return xaibench.resize(values, preprocessing.size)
+            return resize(values, preprocessing.size)
         return preprocessing.fit_map(values)
 
     def passes(self, size: tuple[int, int]) -> float:

@@ -7,6 +7,8 @@ import torch
 from pydantic import Field, TypeAdapter, ValidationError
 
 import xaibench
+from xaibench.contracts import ClassOutput, Predictor
+from xaibench.image import Fill, filled
 from xaibench_standard.metrics.cells import logit_drops, totals
 from xaibench_standard.metrics.effects import Hiding
 
@@ -22,18 +24,17 @@ class Completeness(xaibench.Metric):
     bounds = (0, 1)
     category = "axiomatic"
     needs = ("contrast",)
-    baseline: xaibench.Fill | None = None
+    baseline: Fill | None = None
     """By default the explainer's own `baseline`, or else black."""
-    output: xaibench.ClassOutput | None = None
+    output: ClassOutput | None = None
     """By default the explainer's own `output`, or else the logit."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
-        baseline = self._setting(case, "baseline", xaibench.Fill, "black")
-        images = torch.stack([case.image, xaibench.filled(case.image, baseline)])
-        scores = case.model(images).double()
-        if self._setting(case, "output", xaibench.ClassOutput, "logit") == "probability":
-            scores = scores.softmax(1)
-        change = float(scores[0, case.target] - scores[1, case.target])
+        baseline = self._setting(case, "baseline", Fill, "black")
+        images = torch.stack([case.image, filled(case.image, baseline)])
+        output = self._setting(case, "output", ClassOutput, "logit")
+        scores = case.target_score(case.model(images), output)
+        change = float(scores[0] - scores[1])
         total = float(attribution.values.double().sum())
         error = abs(total - change) / (abs(total) + abs(change) or 1)
         return xaibench.Score(error, {"sum": total, "score_change": change})
@@ -92,8 +93,8 @@ class InputInvariance(xaibench.Metric):
     def passes(self, size: tuple[int, int], explaining: float) -> float:
         return 8 + 1.5 * explaining
 
-    def _subtracting(self, model: xaibench.Classifier) -> xaibench.Classifier:
+    def _subtracting(self, model: Predictor) -> Predictor:
         before = model.preprocessing
         after = before.model_copy(update={"mean": tuple(m + self.shift for m in before.mean)})
         network = replace(model.network, preprocessing=after)
-        return xaibench.Classifier(network, model.device, tuned=False)
+        return model.with_network(network)

@@ -8,12 +8,16 @@ from pydantic import Field
 from torch import Tensor
 
 import xaibench
+from xaibench.image import Fill, filled
+from xaibench.keys import seed_from
 
 # Logits differ by up to this share of their size between batches and forward paths.
 _ROUNDING = 2e-6
 
 
 class OnGrid(xaibench.Metric):
+    """A faithfulness metric that works on square cells in place of pixels."""
+
     category = "faithfulness"
     needs = ("contrast",)
     grid: int = Field(8, ge=2)
@@ -36,14 +40,14 @@ def totals(values: Tensor, regions: Tensor) -> Tensor:
 
 
 def logit_drops(
-    case: xaibench.Case, cells: Tensor, fill: xaibench.Fill, hidden: Tensor | None = None
+    case: xaibench.Case, cells: Tensor, fill: Fill, hidden: Tensor | None = None
 ) -> Tensor:
     """How far the class's logit falls for each row of `hidden`; by default for each cell alone."""
     hidden = torch.eye(int(cells.max()) + 1, dtype=torch.bool) if hidden is None else hidden
     shown = ~torch.cat([torch.zeros_like(hidden[:1]), hidden])
     logits = case.shared(
-        ("hiding", xaibench.seed_from(cells, shown, fill)),
-        lambda: case.model.mixtures(case.image, xaibench.filled(case.image, fill), cells, shown),
+        ("hiding", seed_from(cells, shown, fill)),
+        lambda: case.model.mixtures(case.image, filled(case.image, fill), cells, shown),
     ).double()
     drops = logits[0, case.target] - logits[1:, case.target]
     if drops.abs().max() <= _ROUNDING * logits[0].abs().max():

@@ -5,12 +5,15 @@ import math
 import torch
 
 import xaibench
+from xaibench.contracts import Size
 
 
 class Concentration(xaibench.Metric):
+    """Measures how few pixels hold a map's heat."""
+
     category = "complexity"
     needs = ("contrast",)
-    size: xaibench.Size | None = None
+    size: Size | None = None
     """Score the heat at this size, so that models of different sizes compare."""
 
 

@@ -6,6 +6,7 @@ import torch
 from pydantic import PositiveInt
 
 import xaibench
+from xaibench.image import Fill, filled
 
 
 class Curve(xaibench.Metric):
@@ -16,7 +17,7 @@ class Curve(xaibench.Metric):
     restores: ClassVar[bool]
     steps: PositiveInt = 50
     """Equal shares of the pixels; a step inside a tie moves to the tie's nearer end."""
-    fill: xaibench.Fill = "black"
+    fill: Fill = "black"
     """What a removed pixel becomes: black, mean, blur, white, or a grey level from 0 to 1."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
@@ -28,13 +29,13 @@ class Curve(xaibench.Metric):
         # Stages are nested, so the pixels that change in the same step form one segment.
         step = torch.bucketize(level, levels, right=True) - 1
         changed = torch.ones(len(levels), len(levels) - 1, dtype=torch.bool).tril(-1)
-        cover = xaibench.filled(case.image, self.fill)
+        cover = filled(case.image, self.fill)
         inner = case.model.mixtures(case.image, cover, step, changed[1:-1] == self.restores)
         ends = case.shared(
             ("ends", self.fill), lambda: case.model(torch.stack([case.image, cover]))
         )
         first, last = ends.flip(0) if self.restores else ends
-        curve = torch.vstack([first, inner, last]).double().softmax(1)[:, case.target]
+        curve = case.target_score(torch.vstack([first, inner, last]))
         details = {"fractions": shares[levels].tolist(), "curve": curve.tolist()}
         return xaibench.Score(torch.trapezoid(curve, shares[levels]), details)
 
@@ -73,7 +74,7 @@ class FaithfulnessGap(xaibench.Metric):
     needs = ("contrast",)
     steps: PositiveInt | None = None
     """As for the two curves."""
-    fill: xaibench.Fill | None = None
+    fill: Fill | None = None
     """As for the two curves."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:

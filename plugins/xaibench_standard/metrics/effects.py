@@ -6,13 +6,16 @@ import torch
 from pydantic import Field, PositiveInt
 
 import xaibench
+from xaibench.image import Fill, filled
 from xaibench_standard.metrics.cells import OnGrid, correlation, logit_drops, totals
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Hiding(OnGrid):
-    fill: xaibench.Fill = "black"
+    """Compares attribution with what hiding cells does to the logit."""
+
+    fill: Fill = "black"
     """What a hidden pixel becomes: black, mean, blur, white, or a grey level from 0 to 1."""
 
 
@@ -29,6 +32,8 @@ class FaithfulnessEstimate(Hiding):
 
 
 class HidingAtRandom(Hiding):
+    """Hides random sets of cells."""
+
     better = "higher"
     bounds = (-1, 1)
     grid: int = Field(14, ge=2)
@@ -99,7 +104,7 @@ class Infidelity(Hiding):
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         cells, values = self.cells(case), attribution.values
         if attribution.kind == "sensitivity":
-            change = case.image - xaibench.filled(case.image, self.fill)
+            change = case.image - filled(case.image, self.fill)
             values = values * (change if len(values) == 3 else change.mean(0))
         predicted, drops = totals(values, cells), logit_drops(case, cells, self.fill)
         if not self.normalise:

@@ -10,13 +10,16 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import Predictor
 from xaibench_standard.metrics.cells import correlation
 from xaibench_standard.metrics.redrawing import randomised
 
-Explain = Callable[[xaibench.Classifier], xaibench.Attribution]
+Explain = Callable[[Predictor], xaibench.Attribution]
 
 
 class Randomisation(xaibench.Metric):
+    """Checks that a map changes when the model or the target is made random."""
+
     category = "randomisation"
     needs = ("contrast", "re-explaining")
 
@@ -103,7 +106,7 @@ class SmoothMprt(ModelRandomisation):
         draws = torch.randn(self.samples - 1, *case.image.shape, generator=case.generator)
         noisy = (case.image + spread * draws).clamp(0, 1)
 
-        def smoothed(model: xaibench.Classifier) -> xaibench.Attribution:
+        def smoothed(model: Predictor) -> xaibench.Attribution:
             clean = attribution if model is case.model else case.explain(model=model)
             total = sum((case.explain(image, model).values for image in noisy), clean.values)
             return replace(clean, values=total / self.samples)

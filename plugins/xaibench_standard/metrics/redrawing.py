@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 import xaibench
+from xaibench.contracts import Predictor
 
 Weights = dict[str, Tensor]
 # Other buffers are structure, such as an attention mask or the input's normalisation.
@@ -18,7 +19,7 @@ _LEARNED_BUFFERS = {"running_mean", "running_var", "weight", "bias"}
 _SMALL = 0.05
 
 
-def randomised(case: xaibench.Case, steps: int) -> Iterator[tuple[float, xaibench.Classifier]]:
+def randomised(case: xaibench.Case, steps: int) -> Iterator[tuple[float, Predictor]]:
     """The model with ever more layers random, from the top, each with its share of such layers."""
     generator = case.generator_for("model-randomisation")
     layers = case.shared(

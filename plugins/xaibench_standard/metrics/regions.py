@@ -6,13 +6,14 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 import xaibench
+from xaibench.image import Fill, filled
 from xaibench_standard.metrics.cells import correlation, totals
 from xaibench_standard.metrics.curves import Insertion
 from xaibench_standard.metrics.effects import Hiding
 
 
 def removal_curve(
-    case: xaibench.Case, heat: Tensor, regions: Tensor, fill: xaibench.Fill, most: int | None = None
+    case: xaibench.Case, heat: Tensor, regions: Tensor, fill: Fill, most: int | None = None
 ) -> np.ndarray:
     """The class's probability with 0, 1, 2, … regions removed, by falling mean heat.
 
@@ -26,8 +27,8 @@ def removal_curve(
     most = min(most or len(means), len(means))
     last = int(np.searchsorted(removed, most))
     shown = level >= torch.arange(last + 1)[:, None]
-    logits = case.model.mixtures(case.image, xaibench.filled(case.image, fill), regions, shown)
-    curve = logits.double().softmax(1)[:, case.target]
+    logits = case.model.mixtures(case.image, filled(case.image, fill), regions, shown)
+    curve = case.target_score(logits)
     return np.interp(np.arange(most + 1), removed[: last + 1], curve.numpy())
 
 
@@ -76,7 +77,7 @@ class Irof(xaibench.Metric):
     needs = ("contrast",)
     segments: int = Field(64, ge=2)
     """About how many SLIC superpixels there are."""
-    fill: xaibench.Fill = "mean"
+    fill: Fill = "mean"
     """What a removed pixel becomes: mean, black, blur, white, or a grey level from 0 to 1."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
@@ -110,7 +111,7 @@ class Monotonicity(xaibench.Metric):
     needs = ("contrast",)
     steps: int = Field(20, ge=2)
     """Equal shares of the pixels; a step inside a tie moves to the tie's nearer end."""
-    fill: xaibench.Fill = "black"
+    fill: Fill = "black"
     """What the image starts as: black, mean, blur, white, or a grey level from 0 to 1."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:

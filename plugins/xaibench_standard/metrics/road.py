@@ -38,8 +38,8 @@ class Road(xaibench.Metric):
         laplacian = _laplacian(*case.image.shape[1:])
         images = [self._filled_in(case, pixels.sort().values, laplacian) for pixels in removals]
         logits = case.model(torch.stack(images))
-        curve = logits.double().softmax(1)[:, case.target]
-        kept = logits.argmax(1) == case.target
+        curve = case.target_score(logits)
+        kept = case.target_score(logits, "margin") > 0
         details = {"fractions": self.fractions, "curve": curve.tolist(), "kept": kept.tolist()}
         return xaibench.Score(curve.mean(), details)
 

@@ -16,6 +16,8 @@ import yaml
 from torch import Tensor
 
 import xaibench
+from xaibench.errors import listing
+from xaibench.names import composed
 
 _SCALAR, _ARRAY = np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]
 # Plain data that scripts save beside their weights, such as their arguments and a best score.
@@ -100,7 +102,7 @@ class Checkpoint:
         if fitting or will_train:
             orders = fitting
         if len({tuple(names) for names in orders.values()}) > 1:
-            told = "; ".join(f"{key}: {xaibench.listing(names)}" for key, names in orders.items())
+            told = "; ".join(f"{key}: {listing(names)}" for key, names in orders.items())
             raise self.error(f"gives several class orders ({told}). Choose one with `classes`")
         return next(iter(orders.values()), None)
 
@@ -145,7 +147,7 @@ def class_order(saved: Any, labels: Sequence[str], by_name: bool = False) -> lis
         return None
     if not all(isinstance(name, str | int | np.integer) for name in saved):
         return None
-    names = [xaibench.composed(str(name)) for name in saved]
+    names = [composed(str(name)) for name in saved]
     placeholders = all(name in (str(n), f"LABEL_{n}") for n, name in enumerate(names))
     return None if placeholders and not set(labels) & set(names) else names
 

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 import pandas as pd
 
 import xaibench
+from xaibench.errors import listing, nearest
 from xaibench_standard.datasets.sheet import Sheet
 
 # A GPU's TF32, or a confidence rounded to two digits, differs by less than this.
@@ -74,12 +75,12 @@ def _read(file: Path, images: Iterable[str], classes: Sequence[str]) -> pd.DataF
             *(sheet.cell(line, r) for r in ("image", "label")),
         )
         if predicted not in names:
-            hint = xaibench.nearest(predicted, classes)
+            hint = nearest(predicted, classes)
             raise _error(f"{place}: '{predicted}' is no class of the model. {hint}")
         confidence = _share(row.get(column, "") if column else "", place)
         matches = _photos_named(image, by_ending)
         if len(matches) > 1:
-            raise _error(f"{place}: {image} could be {xaibench.listing(matches, 3)}.")
+            raise _error(f"{place}: {image} could be {listing(matches, 3)}.")
         found |= dict.fromkeys(matches, (names[predicted], confidence))
     rows = [(image, *values) for image, values in found.items()]
     return pd.DataFrame(rows, columns=["image", "predicted", "confidence"])

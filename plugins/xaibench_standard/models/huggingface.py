@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import xaibench
+from xaibench.errors import listing, need_extra
 from xaibench_standard.models.checkpoint import Checkpoint, class_order
 from xaibench_standard.models.processor import read_colours, read_geometry
 from xaibench_standard.models.published import PublishedModel, last_layer, published_classes
@@ -31,7 +32,7 @@ class HuggingFaceModel(PublishedModel):
     """In place of `repo`: what save_pretrained wrote."""
 
     def model_post_init(self, context: Any) -> None:
-        xaibench.need_extra("huggingface", "transformers")
+        need_extra("huggingface", "transformers")
         if (self.repo is None) == (self.folder is None):
             raise xaibench.InputError("Give either `repo` or `folder`.")
 
@@ -105,7 +106,7 @@ class HuggingFaceModel(PublishedModel):
             advice = "" if in_backbone else " Train a classifier with `train: head`."
             raise xaibench.InputError(
                 f"{self.folder or self.repo} has no fitting weights for "
-                f"{xaibench.listing(in_backbone or lacking, 4)}.{advice}"
+                f"{listing(in_backbone or lacking, 4)}.{advice}"
             )
 
     def _preprocessing(self) -> xaibench.Preprocessing:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 import xaibench
+from xaibench.errors import listing, need_extra
 from xaibench_standard.models.onnx_graph import OnnxGraph
 from xaibench_standard.models.own import OwnModel
 
@@ -39,14 +40,16 @@ class OnnxModel(OwnModel):
     """The .onnx file, with any external weights beside it."""
 
     def model_post_init(self, context: Any) -> None:
-        xaibench.need_extra("onnx", "onnxruntime", "onnx")
+        need_extra("onnx", "onnxruntime", "onnx")
         if self.train:
             raise xaibench.InputError("An ONNX file can't be trained.", ("train",))
 
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         graph = OnnxGraph(self.file)
         names = self.classes or graph.classes(classes) or classes
-        return replace(self.network(OnnxModule(graph, self), names), endings=dict(graph.endings))
+        return replace(
+            self.network(OnnxModule(graph, self), names), endings=dict(graph.endings.items())
+        )
 
 
 class _Session:
@@ -83,7 +86,7 @@ class OnnxModule(nn.Module):
         self._session = _Session(content)
         inputs = self._session.runtime.get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _TYPES:
-            found = xaibench.listing(f"{one.name} ({one.type} {one.shape})" for one in inputs)
+            found = listing(f"{one.name} ({one.type} {one.shape})" for one in inputs)
             raise xaibench.InputError(f"It must take one batch of images, not {found}.", ("file",))
         self._input, self._type = inputs[0].name, _TYPES[inputs[0].type]
         batch, *rest = (

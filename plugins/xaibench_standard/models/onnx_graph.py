@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import xaibench
+from xaibench.contracts import Ending
 from xaibench_standard.models.checkpoint import classes_in_metadata
 
 _SQUASHES = {"Softmax", "LogSoftmax", "Sigmoid"}
@@ -51,19 +52,17 @@ class OnnxGraph:
         return classes_in_metadata(metadata, labels)
 
 
-def _endings(graph: Any) -> dict[str, xaibench.Ending]:
+def _endings(graph: Any) -> dict[str, Ending]:
     """Nodes are stored in the order in which they run, so one pass settles every value."""
     constants = {tensor.name for tensor in graph.initializer}
-    known: dict[str, xaibench.Ending] = {
-        i.name: "raw" for i in graph.input if i.name not in constants
-    }
+    known: dict[str, Ending] = {i.name: "raw" for i in graph.input if i.name not in constants}
     for node in graph.node:
         # The condition of a choice doesn't change the kind of its values.
         inputs = node.input[1:] if node.op_type == "Where" else node.input
         before = {known[name] for name in inputs if name in known}
         if not before or node.op_type == "Shape":
             continue
-        ending: xaibench.Ending = "raw" if "raw" in before else max(before)
+        ending: Ending = "raw" if "raw" in before else max(before)
         if any(layer in node.op_type for layer in _LAYERS):
             ending = "raw"
         elif node.op_type.endswith(("Softmax", "Sigmoid")) and node.op_type not in _BOUNDING:

@@ -10,6 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import Channels
+from xaibench.image import Interpolation
 from xaibench_standard.models.published import timm_geometry
 
 # LeViT's processor applies this share without saying so.
@@ -24,7 +26,7 @@ def read_colours(processor: Any) -> xaibench.Preprocessing:
     pixels = _processed(processor, colours)
     size = pixels.shape[2:]
     black, white, red = pixels[:, :, size[0] // 2, size[1] // 2].double()
-    channels: xaibench.Channels = "bgr" if torch.isclose(red[-1], white[-1]) else "rgb"
+    channels: Channels = "bgr" if torch.isclose(red[-1], white[-1]) else "rgb"
     scale = 1 / (white - black)
     mean, std = (values.round(decimals=6).tolist() for values in (-black * scale, scale))
     return xaibench.Preprocessing(size=(size[0], size[1]), channels=channels, mean=mean, std=std)
@@ -55,7 +57,7 @@ def _candidates(processor: Any) -> Iterator[dict[str, Any]]:
     method = (Image.Resampling(resample) if isinstance(resample, int) else resample).name.lower()
     # A processor resizes with Pillow or with torchvision, by its version and backend.
     names = (method, f"uint8-{method}", f"uint8-{method}-exact")
-    interpolations = [name for name in names if name in get_args(xaibench.Interpolation)]
+    interpolations = [name for name in names if name in get_args(Interpolation)]
     for interpolation, short_side, resize in product(
         interpolations, short_sides, ("stretch", "crop")
     ):

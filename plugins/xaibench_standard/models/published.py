@@ -10,6 +10,8 @@ from pydantic import PositiveInt
 from torch import nn
 
 import xaibench
+from xaibench.contracts import Channels, CropRounding, Mean, Resize, Size, Std
+from xaibench.image import Interpolation
 from xaibench_standard.models.checkpoint import Checkpoint
 from xaibench_standard.models.verified import VerifiedModel
 
@@ -21,21 +23,21 @@ class PublishedModel(VerifiedModel):
     """Your own checkpoint of this network, in place of the published weights."""
     weights_key: str | None = None
     """Which set of weights, where the checkpoint holds several, such as model_ema."""
-    size: xaibench.Size | None = None
+    size: Size | None = None
     """Height and width. Like mean and std, by default what the network was published with."""
-    resize: xaibench.Resize | None = None
+    resize: Resize | None = None
     """How a photo of another shape is fitted. By default as published; stretched for training."""
     short_side: PositiveInt | None = None
     """Resize the shorter side to this, then crop `size` from the centre."""
-    interpolation: xaibench.Interpolation | None = None
+    interpolation: Interpolation | None = None
     """By default as published; Pillow's bilinear for training."""
-    crop_rounding: xaibench.CropRounding | None = None
+    crop_rounding: CropRounding | None = None
     """How a crop's offset is rounded."""
-    fill: xaibench.Mean | None = None
+    fill: Mean | None = None
     """The colour of a letterbox's padding, as RGB in [0, 1]."""
-    mean: xaibench.Mean | None = None
+    mean: Mean | None = None
     """What is subtracted from values in [0, 1]."""
-    std: xaibench.Std | None = None
+    std: Std | None = None
     """What they are then divided by."""
 
     def saved_classes(self, checkpoint: Checkpoint | None, labels: Sequence[str]) -> list[str]:
@@ -57,7 +59,7 @@ class PublishedModel(VerifiedModel):
         size: Sequence[int],
         mean: Sequence[float],
         std: Sequence[float],
-        channels: xaibench.Channels = "rgb",
+        channels: Channels = "rgb",
         geometry: Mapping[str, Any] | None = None,
     ) -> xaibench.Preprocessing:
         """The published values, unless the spec gives others. `geometry` is for `size`."""

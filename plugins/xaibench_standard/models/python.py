@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 import xaibench
+from xaibench.contracts import Factory
 from xaibench_standard.models.checkpoint import Checkpoint
 from xaibench_standard.models.own import OwnModel
 from xaibench_standard.models.weights import load_weights
@@ -16,7 +17,7 @@ class PythonModel(OwnModel):
     """Your own network, from a function or class that returns a torch module."""
 
     name = "python"
-    factory: xaibench.Factory
+    factory: Factory
     """The callable, as file.py:name or package.module:name."""
     args: dict[str, Any] = {}
     """Keyword arguments for the factory."""

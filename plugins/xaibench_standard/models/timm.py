@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import xaibench
+from xaibench.contracts import Channels
+from xaibench.errors import nearest
 from xaibench_standard.models.checkpoint import Checkpoint, class_order
 from xaibench_standard.models.published import PublishedModel, published_classes, timm_geometry
 from xaibench_standard.models.weights import load_weights
@@ -25,7 +27,7 @@ class TimmModel(PublishedModel):
     """Whether to download the published weights; `weights` replaces them."""
     args: dict[str, Any] = {}
     """More arguments for timm.create_model, such as num_classes: 1 for a single logit."""
-    channels: xaibench.Channels = "rgb"
+    channels: Channels = "rgb"
     """What the network takes."""
 
     def build(self, classes: Sequence[str]) -> xaibench.Network:
@@ -101,7 +103,7 @@ class TimmModel(PublishedModel):
             return timm.get_pretrained_cfg(self.arch, allow_unregistered=False).to_dict()
         except RuntimeError:
             known = timm.list_pretrained() if "." in self.arch else timm.list_models()
-            hint = xaibench.nearest(self.arch, known)
+            hint = nearest(self.arch, known)
             raise xaibench.InputError(f"timm has no '{self.arch}'. {hint}", ("arch",)) from None
 
 

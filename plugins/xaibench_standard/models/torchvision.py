@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 import xaibench
+from xaibench.errors import nearest
 from xaibench_standard.models.checkpoint import Checkpoint
 from xaibench_standard.models.published import PublishedModel, last_layer, published_classes
 from xaibench_standard.models.weights import load_weights
@@ -74,11 +75,11 @@ class TorchvisionModel(PublishedModel):
         from torchvision import models
 
         if self.arch not in (known := models.list_models(models)):
-            hint = xaibench.nearest(self.arch, known)
+            hint = nearest(self.arch, known)
             raise xaibench.InputError(f"torchvision has no '{self.arch}'. {hint}", ("arch",))
         versions = models.get_model_weights(self.arch).__members__
         if self.version not in versions:
-            hint = xaibench.nearest(self.version, versions)
+            hint = nearest(self.version, versions)
             raise xaibench.InputError(f"{self.arch} has no '{self.version}'. {hint}", ("version",))
         return versions[self.version]
 

@@ -17,7 +17,7 @@ _LEAST_GAIN, _LEAST_RECALL, _MOST_CHANCE = 0.3, 0.5, 0.01
 class VerifiedModel(xaibench.Model):
     """A model that was trained elsewhere, so that its settings here could differ from there."""
 
-    not_in_key = ("expect",)
+    not_in_key = (*xaibench.Model.not_in_key, "expect")
     classes: list[str] | None = None
     """In output order. By default those in the model's files, else the dataset's, sorted."""
     expect: Path | None = None
@@ -27,12 +27,14 @@ class VerifiedModel(xaibench.Model):
     def verify(self, predictions: pd.DataFrame, classes: Sequence[str]) -> Iterator[str]:
         if self.expect:
             yield compare_with_expected(self.expect, predictions, classes)
-        elif not self.classes and not self.train:
+        elif not (self.classes or self.train) and set(predictions["predicted"].dropna()) <= {
+            *classes
+        }:
             _check_order(predictions.dropna(subset=["label", "predicted"]), classes)
 
 
 def _check_order(rows: pd.DataFrame, classes: Sequence[str]) -> None:
-    if rows["label"].nunique() < 2:
+    if rows["label"].nunique() < 2 or not set(rows["label"]) <= set(classes):
         return
     index = {name: position for position, name in enumerate(classes)}
     labels, predicted = (rows[column].map(index).tolist() for column in ("label", "predicted"))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import xaibench
+from xaibench.errors import listing
 from xaibench_standard.models.checkpoint import Checkpoint
 
 _USUAL_PLACES = {"", "state_dict", "model_state_dict", "model", "module", "net"}
@@ -62,7 +63,7 @@ def load_weights(
     # A buffer may hold infinities, as an attention mask does.
     buffers = dict(module.named_buffers(remove_duplicate=False))
     if diverged := [k for k, v in state.items() if k not in buffers and _is_diverged(v)]:
-        raise checkpoint.error(f"has NaN or infinite values in {xaibench.listing(diverged, 4)}")
+        raise checkpoint.error(f"has NaN or infinite values in {listing(diverged, 4)}")
     module.load_state_dict(state)
 
 
@@ -96,12 +97,12 @@ def _choose_set(
         likely = [place for place in sets if not usual or place in usual or _RIVALS.search(place)]
         places = next(filter(None, map(under, preferred)), likely)
     elif not (places := under(key)):
-        found = xaibench.listing(map(repr, sets))
+        found = listing(map(repr, sets))
         message = f"{checkpoint.path} has no fitting weights under '{key}', only under {found}."
         raise xaibench.InputError(message, ("weights_key",))
     if not all(_same(sets[places[0]], sets[place]) for place in places[1:]):
         raise checkpoint.error(
-            f"holds several sets of weights ({xaibench.listing(map(repr, places))}), as when a "
+            f"holds several sets of weights ({listing(map(repr, places))}), as when a "
             "moving average (EMA) is saved too. Name the one that you ship with `weights_key`"
         )
     return sets[places[0]]
@@ -162,7 +163,7 @@ def _misfits(state: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]
             if isinstance(value, Tensor) and key in state and state[key].shape != value.shape
         ],
     }
-    return [f"{what} {xaibench.listing(keys, 4)}" for what, keys in problems.items() if keys]
+    return [f"{what} {listing(keys, 4)}" for what, keys in problems.items() if keys]
 
 
 def _loads(module: nn.Module, state: State) -> bool:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import xaibench
+from xaibench.errors import listing
 
 
 def layout(folder: Path) -> dict[str, str | None]:
@@ -15,10 +16,10 @@ def layout(folder: Path) -> dict[str, str | None]:
     masks = inside.pop("masks", None) or inside.pop("ground_truth", None)
     tables = [file for file in sorted(folder.glob("*.[cC][sS][vV]")) if _is_label_table(file)]
     if len(tables) > 1:
-        names = xaibench.listing(table.name for table in tables)
+        names = listing(table.name for table in tables)
         raise xaibench.InputError(f"{folder} has several label tables ({names}). Give init one.")
     if tables:
-        return {"table": shown(tables[0]), "masks": masks and shown(masks)}
+        return {"table": shown(tables[0]), "masks": shown(masks) if masks else None}
     if masks:
         root = next(iter(inside.values())) if len(inside) == 1 else folder
         return {"root": shown(root), "masks": shown(masks)}
@@ -27,7 +28,7 @@ def layout(folder: Path) -> dict[str, str | None]:
         one for one in beside if any((one / path.name).is_dir() for path in inside.values())
     )
     masks = next(parallel, None)
-    return {"root": shown(folder), "masks": masks and shown(masks)}
+    return {"root": shown(folder), "masks": shown(masks) if masks else None}
 
 
 def _is_label_table(file: Path) -> bool:

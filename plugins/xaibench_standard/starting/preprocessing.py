@@ -138,7 +138,7 @@ class Search:
 
 @torch.no_grad()
 def run_trial(network: xaibench.Network, photos: list[xaibench.Photo]) -> Trial:
-    model = xaibench.Classifier(network, tuned=False)
+    model = xaibench.predictor(network, passes=0)
     moments: dict[nn.Module, list[Tensor]] = defaultdict(list)
 
     def note_moments(layer: nn.Module, inputs: tuple[Tensor]) -> None:

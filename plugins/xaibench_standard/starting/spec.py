@@ -11,6 +11,11 @@ from typing import Any
 import jinja2
 
 import xaibench
+from xaibench.contracts import SpecRequest, StartingSpec
+from xaibench.errors import Unreadable, listing
+from xaibench.image import resize
+from xaibench.keys import seed_from
+from xaibench.names import composed, sorted_classes
 from xaibench_standard.starting.layout import layout, shown
 from xaibench_standard.starting.settings import PHOTOS, Guess, guess_settings
 
@@ -18,11 +23,11 @@ _SETTINGS = (*xaibench.Preprocessing.model_fields, "classes", "args", "output", 
 _ALWAYS_SHOWN = {"size", "resize", "channels", "mean", "std"}
 
 
-def starting_spec(request: xaibench.SpecRequest) -> xaibench.StartingSpec:
+def starting_spec(request: SpecRequest) -> StartingSpec:
     folder, weights, known = request.folder, request.weights, request.known
     for key, value in known.items():
         if key not in _SETTINGS or not value:
-            choices = xaibench.listing(_SETTINGS, len(_SETTINGS))
+            choices = listing(_SETTINGS, len(_SETTINGS))
             raise xaibench.InputError(f"--set {key}: expected KEY=VALUE, with one of {choices}.")
     environment = jinja2.Environment(
         trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
@@ -43,14 +48,14 @@ def starting_spec(request: xaibench.SpecRequest) -> xaibench.StartingSpec:
     dataset = xaibench.resolve("dataset", draft["dataset"])
     items = list(dataset.items())
     sizes = Counter(item.label for item in items if item.label is not None)
-    classes = xaibench.sorted_classes(sizes)
+    classes = sorted_classes(sizes)
     facts |= {"classes": classes, "photos": len(items)}
-    facts["sizes"] = xaibench.listing(f"{name!r} {sizes[name]}" for name in classes)
+    facts["sizes"] = listing(f"{name!r} {sizes[name]}" for name in classes)
     if not request.factory:
-        return xaibench.StartingSpec(template.render(facts))
+        return StartingSpec(template.render(facts))
 
     network = xaibench.resolve("model", draft["models"][0]).built(classes)
-    outputs = [*map(xaibench.composed, network.classes or [])]
+    outputs = [*map(composed, network.classes or [])]
     # Another order than the dataset's came from the user or from the model's files.
     order_is_open = "classes" not in known and outputs == classes
     photos, labels = _some_photos(dataset, items, outputs)
@@ -65,7 +70,7 @@ def starting_spec(request: xaibench.SpecRequest) -> xaibench.StartingSpec:
         facts["unverified_classes"] = outputs
     facts |= {"guessed": guessed, "evidence": _evidence(guess)}
     advice = f"Check its {', '.join(guessed)} against your training script." if guessed else ""
-    return xaibench.StartingSpec(template.render(facts), advice)
+    return StartingSpec(template.render(facts), advice)
 
 
 def _some_photos(
@@ -73,13 +78,13 @@ def _some_photos(
 ) -> tuple[list[xaibench.Photo], list[int]]:
     """Drawn from the classes in turn. There is a label for each, or none at all."""
     by_class = defaultdict(list)
-    for item in sorted(items, key=lambda item: xaibench.seed_from(item.name)):
+    for item in sorted(items, key=lambda item: seed_from(item.name)):
         by_class[item.label if item.label in outputs else None].append(item)
     labelled = [members for label, members in by_class.items() if label is not None]
     turns = itertools.chain(*itertools.zip_longest(*(labelled or by_class.values())))
     photos, labels = [], []
     for item in itertools.islice(filter(None, turns), PHOTOS):
-        with suppress(xaibench.Unreadable):
+        with suppress(Unreadable):
             photo = dataset.read(item)
             photos.append(replace(photo, image=_compact(photo.image), mask=None, regions={}))
             if labelled:
@@ -91,7 +96,7 @@ def _compact(image: Any) -> Any:
     """At most two megapixels, so that a hundred photos fit in memory."""
     scale = (2e6 / image[0].numel()) ** 0.5
     size = (round(image.shape[1] * scale), round(image.shape[2] * scale))
-    return xaibench.resize(image, size).clamp(0, 1) if scale < 1 else image
+    return resize(image, size).clamp(0, 1) if scale < 1 else image
 
 
 def _evidence(guess: Guess) -> str:

@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 import xaibench
+from xaibench.contracts import TrainingData
 
 Inputs = Callable[[list[str]], Tensor]
 
@@ -38,12 +39,12 @@ class Descent(xaibench.Trainer):
         self,
         module: nn.Module,
         inputs: Inputs,
-        lesson: xaibench.Lesson,
+        data: TrainingData,
         epochs: int | None = None,
         step: str = "training",
     ) -> dict[str, Any]:
         """Train in place. Without validation photos, the last epoch is kept."""
-        epochs, names = epochs or self.epochs, lesson.training
+        epochs, names = epochs or self.epochs, data.training
         optimiser = torch.optim.AdamW(
             module.requires_grad_().parameters(), self.learning_rate, weight_decay=self.weight_decay
         )
@@ -55,51 +56,49 @@ class Descent(xaibench.Trainer):
         best: dict[str, Any] = {"epochs": epochs}
         best_state = None
         for epoch in range(1, epochs + 1):
-            lesson.report(step, epoch - 1, epochs)
+            data.report(step, epoch - 1, epochs)
             module.train()
             for rows in torch.randperm(len(names)).tensor_split(batches):
                 chosen = [names[row] for row in rows.tolist()]
-                loss = self._loss(module(inputs(chosen)), chosen, lesson)
+                loss = self._loss(module(inputs(chosen)), chosen, data)
                 if not loss.isfinite():
                     raise FloatingPointError("training diverged; lower `learning_rate`")
                 optimiser.zero_grad()
                 loss.backward()
                 optimiser.step()
                 schedule.step()
-            if lesson.validation:
-                facts = self._validate(module.eval(), inputs, lesson)
+            if data.validation:
+                facts = self._validate(module.eval(), inputs, data)
                 if facts["validation_loss"] < best.get("validation_loss", math.inf):
                     best = {"epochs": epoch, **facts}
                     best_state = copy.deepcopy(module.state_dict())
                 elif epoch - best["epochs"] >= self.patience:
                     break
-        lesson.report(step, epoch, epoch)
+        data.report(step, epoch, epoch)
         if best_state is not None:
             module.load_state_dict(best_state)
         module.eval()
         return best
 
-    def _validate(
-        self, module: nn.Module, inputs: Inputs, lesson: xaibench.Lesson
-    ) -> dict[str, float]:
-        names = lesson.validation
+    def _validate(self, module: nn.Module, inputs: Inputs, data: TrainingData) -> dict[str, float]:
+        names = data.validation
         with torch.no_grad():
             starts = range(0, len(names), self.batch)
             logits = torch.cat(
                 [module(inputs(names[start : start + self.batch])) for start in starts]
             )
-        right = logits.argmax(1).cpu() == torch.tensor([lesson.labels[name] for name in names])
+        right = logits.argmax(1).cpu() == torch.tensor([data.labels[name] for name in names])
         return {
-            "validation_loss": float(self._loss(logits, names, lesson)),
+            "validation_loss": float(self._loss(logits, names, data)),
             "validation_accuracy": float(right.double().mean()),
         }
 
-    def _loss(self, logits: Tensor, names: list[str], lesson: xaibench.Lesson) -> Tensor:
+    def _loss(self, logits: Tensor, names: list[str], data: TrainingData) -> Tensor:
         if logits.shape[1] == 1:
             logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
         weight = None
         if self.balance:
-            sizes = torch.tensor(list(lesson.labels.values())).bincount(minlength=logits.shape[1])
+            sizes = torch.tensor(list(data.labels.values())).bincount(minlength=logits.shape[1])
             weight = (1 / sizes.clamp(min=1)).to(logits)
-        labels = torch.tensor([lesson.labels[name] for name in names], device=logits.device)
+        labels = torch.tensor([data.labels[name] for name in names], device=logits.device)
         return nn.functional.cross_entropy(logits, labels, weight)

@@ -10,6 +10,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 import xaibench
+from xaibench.contracts import TrainingData, class_gradient
 from xaibench_standard.training.descent import Descent
 
 _CACHE_BYTES = 500_000_000
@@ -37,14 +38,14 @@ class Full(Descent):
     def rate_factor(self, progress: float) -> float:
         return min(progress / _WARM_UP, (1 + math.cos(math.pi * progress)) / 2)
 
-    def fit(self, lesson: xaibench.Lesson) -> tuple[nn.Module, dict[str, Any]]:
-        model = lesson.model
+    def fit(self, data: TrainingData) -> tuple[nn.Module, dict[str, Any]]:
+        model = data.model
         height, width = model.preprocessing.size
         module = copy.deepcopy(model.module)
 
         @functools.lru_cache(maxsize=_CACHE_BYTES // (3 * height * width))
         def pixels(name: str) -> Tensor:
-            return (lesson.photos.read(name, model.preprocessing).image * 255).round().byte()
+            return (data.photos.read(name, model.preprocessing).image * 255).round().byte()
 
         def augmented(name: str) -> Tensor:
             flipping = self.flips and module.training
@@ -53,21 +54,21 @@ class Full(Descent):
         layout = torch.contiguous_format
         # Accelerators have wrong backward passes in channels-last, and on MPS one aborts.
         if model.device.type == "cpu":
-            pair = torch.stack([pixels(lesson.training[place]) for place in (0, -1)]) / 255
-            layout = _faster_layout(module, pair)
+            pair = torch.stack([pixels(data.training[place]) for place in (0, -1)]) / 255
+            layout = _faster_layout(module, model.task, pair)
 
         def inputs(names: list[str]) -> Tensor:
             images = torch.stack([augmented(name) for name in names]).to(model.device) / 255
             return images.contiguous(memory_format=layout)
 
-        return module.network, self.descend(module, inputs, lesson)
+        return module.network, self.descend(module, inputs, data)
 
 
-def _faster_layout(module: nn.Module, images: Tensor) -> torch.memory_format:
+def _faster_layout(module: nn.Module, task: xaibench.Task, images: Tensor) -> torch.memory_format:
     """Channels-last, if the network runs in it and gives the same gradient."""
 
     def gradient(layout: torch.memory_format) -> Tensor:
-        return xaibench.class_gradient(module, images.contiguous(memory_format=layout), 0)
+        return class_gradient(module, task, images.contiguous(memory_format=layout), 0, "logit")
 
     try:
         found, expected = gradient(torch.channels_last), gradient(torch.contiguous_format)

@@ -9,6 +9,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 import xaibench
+from xaibench.contracts import Predictor, TrainingData
+from xaibench.errors import nearest
 from xaibench_standard.training.descent import Descent
 
 
@@ -27,14 +29,14 @@ class Head(Descent):
     layer: str | None = None
     """The submodule to train, which takes pooled features; by default the last linear layer."""
 
-    def check(self, model: xaibench.Classifier) -> None:
+    def check(self, model: Predictor) -> None:
         layer = self._layer(model.network)
         image = torch.rand(1, 3, *model.preprocessing.size, generator=torch.Generator())
         advice = "Name the classifier with `layer`, or use `train: full`."
         try:
-            features = _backbone(model, layer, tuned=False)(image).to(model.device)
-            found = model.network.module.get_submodule(layer)(features).cpu()
-        except (xaibench.InputError, RuntimeError) as error:
+            features = model.backbone(layer).plain(image).to(model.device)
+            found = model.network.module.get_submodule(layer)(features).detach().cpu()
+        except (xaibench.InputError, xaibench.NotApplicable, RuntimeError) as error:
             raise xaibench.InputError(
                 f"'{layer}' doesn't take pooled features. {advice}"
             ) from error
@@ -43,15 +45,16 @@ class Head(Descent):
         if found.shape != expected.shape or not torch.allclose(found, expected, 1e-3, 1e-4):
             raise xaibench.InputError(f"'{layer}' isn't the network's last step. {advice}")
 
-    def fit(self, lesson: xaibench.Lesson) -> tuple[nn.Module, dict[str, Any]]:
-        layer = self._layer(lesson.model.network)
-        features = self._features(lesson, layer)
-        network = copy.deepcopy(lesson.model.network.module).cpu()
+    def fit(self, data: TrainingData) -> tuple[nn.Module, dict[str, Any]]:
+        layer = self._layer(data.model.network)
+        stored = data.photos.features(data.model.backbone(layer), data.report)
+        features = dict(zip(data.photos, stored, strict=True))
+        network = copy.deepcopy(data.model.network.module).cpu()
         head = network.get_submodule(layer)
         untrained = copy.deepcopy(head.state_dict())
 
         # Centred, scaled features train well at one learning rate, whatever the backbone's scale.
-        seen = torch.stack([features[name] for name in lesson.training])
+        seen = torch.stack([features[name] for name in data.training])
         first = _first_linear(head, seen - seen.mean(0))
         centre = seen.mean(0) if first else torch.zeros(())
         spread = (seen - centre).std() + 1e-12 if first else torch.ones(())
@@ -59,12 +62,10 @@ class Head(Descent):
         def inputs(names: list[str]) -> Tensor:
             return (torch.stack([features[name] for name in names]) - centre) / spread
 
-        facts = self.descend(head, inputs, lesson, step="choosing when to stop")
-        if lesson.validation:
+        facts = self.descend(head, inputs, data, step="choosing when to stop")
+        if data.validation:
             head.load_state_dict(untrained)
-            everything = replace(
-                lesson, training=lesson.training + lesson.validation, validation=[]
-            )
+            everything = replace(data, training=data.training + data.validation, validation=[])
             self.descend(head, inputs, everything, facts["epochs"])
         if first:
             first.weight.data /= spread
@@ -73,28 +74,13 @@ class Head(Descent):
 
     def _layer(self, network: xaibench.Network) -> str:
         layers = dict(network.module.named_modules())
-        linear = [name for name, layer in layers.items() if isinstance(layer, nn.Linear)]
-        chosen = self.layer or network.head or (linear[-1] if linear else None)
+        chosen = self.layer or network.head_name
         if not chosen:
             raise xaibench.InputError("The network has no linear layer. Use `train: full`.")
         if chosen not in layers:
-            hint = xaibench.nearest(chosen, layers)
+            hint = nearest(chosen, layers)
             raise xaibench.InputError(f"The network has no layer '{chosen}'. {hint}", ("layer",))
         return chosen
-
-    def _features(self, lesson: xaibench.Lesson, layer: str) -> dict[str, Tensor]:
-        backbone = _backbone(lesson.model, layer, tuned=True)
-
-        def extract(photo: xaibench.Photo) -> Tensor:
-            return backbone(photo.image[None])[0]  # alone, so that resuming gives the same bits
-
-        features: dict[str, Tensor] = {}
-        for name in lesson.photos:
-            features[name] = lesson.photos.cached(
-                name, extract, lesson.model_key, layer, preprocessing=backbone.preprocessing
-            )
-            lesson.report("features", len(features), len(lesson.photos))
-        return features
 
 
 def _first_linear(head: nn.Module, features: Tensor) -> nn.Linear | None:
@@ -106,11 +92,3 @@ def _first_linear(head: nn.Module, features: Tensor) -> nn.Linear | None:
     with first.register_forward_pre_hook(lambda _, inputs: given.extend(inputs)):
         head(features.clone())
     return first if len(given) == 1 and given[0].equal(features) else None
-
-
-def _backbone(model: xaibench.Classifier, layer: str, tuned: bool) -> xaibench.Classifier:
-    module = copy.deepcopy(model.network.module)
-    module.set_submodule(layer, nn.Identity())
-    return xaibench.Classifier(
-        xaibench.Network(module, model.preprocessing, returns="logits"), model.device, tuned
-    )

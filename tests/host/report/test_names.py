@@ -5,9 +5,8 @@ import pandas as pd
 from rich.console import Console
 
 import xaibench
-from xaibench.commands import terminal
-from xaibench.imaging.figures import figure_files
-from xaibench.report import outputs
+from xaibench.plot.figures import figure_files
+from xaibench.report import outputs, terminal
 
 
 def test_figures_draw_any_name_without_boxes():

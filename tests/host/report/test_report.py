@@ -10,8 +10,8 @@ from playwright.sync_api import sync_playwright
 
 import xaibench
 from support import model_entry, photo_folder, small_net, smooth_images, write_spec
+from xaibench.engine import thumbnails
 from xaibench.report import tables
-from xaibench.running import thumbnails
 
 
 @pytest.fixture(scope="module")

@@ -5,18 +5,18 @@ from hypothesis import strategies as st
 
 import xaibench
 from support import photo_folder
-from xaibench.planning.plan import make_plan
+from xaibench.engine.setup import set_up
 from xaibench.spec.document import Document, settled
 
 MODEL = "{use: python, factory: 'support:small_net', size: 24, mean: 0, std: 1"
 
 
-def plan_of(tmp_path, text, *overrides, encoding="utf-8"):
+def setup_of(tmp_path, text, *overrides, encoding="utf-8"):
     photo_folder(tmp_path / "photos", ["NO", "01", "1.10"])
     spec = f"dataset: {{use: folder, root: photos}}\n{text}"
     spec += "" if "models:" in text else f"\nmodels: [{MODEL}}}]"
     (tmp_path / "spec.yaml").write_bytes(spec.encode(encoding))
-    return make_plan("spec.yaml", overrides)
+    return set_up("spec.yaml", overrides)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -25,10 +25,10 @@ def test_scalars_mean_what_their_field_expects(tmp_path, encoding):
         f"models: [{MODEL}, id: 007, classes: [NO, 01, 1.10]}}]\r\n"
         "explainers: [{use: lime, alpha: 1e-5, samples: 010}]\r\nsplit: {keep_groups: no}"
     )
-    plan = plan_of(tmp_path, text, encoding=encoding)
-    assert plan.built["007"].classifier.classes == ["NO", "01", "1.10"]
-    lime = plan.explainers["lime"].component
-    assert (lime.alpha, lime.samples, plan.settings.split.keep_groups) == (1e-5, 10, False)
+    setup = setup_of(tmp_path, text, encoding=encoding)
+    assert setup.predictors["007"].classes == ["NO", "01", "1.10"]
+    lime = setup.plan.explainers["lime"].component
+    assert (lime.alpha, lime.samples, setup.settings.split.keep_groups) == (1e-5, 10, False)
 
 
 def test_sweeps_presets_anchors_and_overrides(tmp_path):
@@ -42,10 +42,10 @@ explainers:
 metrics:
   - {use: faithfulness, steps: 5, for: [wide, controls]}
 """
-    plan = plan_of(
+    setup = setup_of(
         tmp_path, text, "explainers.lime.samples=7", "sample.classes=[NO]", "metrics.0.fill=mean"
     )
-    assert list(plan.explainers) == [
+    assert list(setup.plan.explainers) == [
         "occlusion-patch=4-stride=2",
         "occlusion-patch=8-stride=2",
         "wide-patch=12",
@@ -53,9 +53,9 @@ metrics:
         "edges",
         "lime",
     ]
-    assert plan.explainers["lime"].component.samples == 7
-    assert plan.settings.sample.classes == ["NO"]
-    deletion = plan.metrics["deletion"]
+    assert setup.plan.explainers["lime"].component.samples == 7
+    assert setup.settings.sample.classes == ["NO"]
+    deletion = setup.plan.metrics["deletion"]
     assert (deletion.component.steps, deletion.component.fill) == (5, "mean")
     assert deletion.explainers == ("wide-patch=12", "random", "edges")
 
@@ -84,7 +84,7 @@ MANY = list(range(1, 41))
 )
 def test_limits(tmp_path, text, message):
     with pytest.raises(xaibench.InputError, match=message):
-        plan_of(tmp_path, text)
+        setup_of(tmp_path, text)
 
 
 WORDS = st.text("abcxyz _-:#'\"é", min_size=1)
@@ -133,7 +133,7 @@ def test_any_value_anywhere_gives_a_plan_or_a_clear_error(key, value):
         "models": yaml.safe_load(MODEL + ", args: {classes: 4}}"),
     }
     try:
-        outcome = make_plan(spec | {key: value}).written()["dataset"]["use"]
+        outcome = set_up(spec | {key: value}).written()["dataset"]["use"]
     except xaibench.InputError as error:
         outcome = str(error)
     assert outcome.startswith(("synthetic", "spec"))

@@ -37,7 +37,9 @@ def test_a_clean_sweep_counts_from_the_stated_number_of_groups(explainers):
 def test_intervals_of_normal_scores_are_students():
     values = np.random.default_rng(0).normal(size=(60, 1))
     ends = inference.bootstrap_intervals(values, np.arange(60), np.random.default_rng(0))
-    assert np.concatenate(ends) == pytest.approx(xaibench.mean_interval(values[:, 0]), abs=0.03)
+    assert np.concatenate(ends) == pytest.approx(
+        xaibench.stats.mean_interval(values[:, 0]), abs=0.03
+    )
 
 
 def test_copies_of_a_photo_in_its_group_add_no_evidence():

@@ -1,6 +1,5 @@
 """The known ways to be silently wrong, for each installed explainer."""
 
-import contextlib
 import copy
 import functools
 import gc
@@ -16,21 +15,23 @@ from torch.nn import functional
 import xaibench
 from explaining import Then, assert_same, in_threes, never_tune
 from support import small_net, smooth_images
+from xaibench.model.predictor import BatchedPredictor
 from xaibench.spec.registry import Registry, kind_of
 
 FEWER = {"samples": 24, "steps": 4, "segments": 9, "orders": 2, "patch": 8, "stride": 4}
 FEWER |= {"max_dist": 3}  # or so small an image is one superpixel
 
 
-def cheap_entries():
-    for name, registered in Registry().components[kind_of("explainer")].items():
-        fields = registered.cls.model_fields
-        entry = {"use": name} | {key: value for key, value in FEWER.items() if key in fields}
-        with contextlib.suppress(xaibench.InputError):  # it needs a folder, or a missing extra
-            yield xaibench.resolve("explainer", entry).name, entry
-
-
-CHEAP = dict(cheap_entries())
+# `map-folder` reads maps made elsewhere, and has tests of its own.
+CHEAP = {
+    name: {"use": name} | {k: v for k, v in FEWER.items() if k in registered.cls.model_fields}
+    for name, registered in Registry().components[kind_of("explainer")].items()
+    if name != "map-folder"
+}
+LOOK_INSIDE = {
+    *("grad-cam", "grad-cam++", "hires-cam", "layer-cam", "score-cam", "guided-grad-cam"),
+    *("deconvnet", "guided-backprop", "lrp", "excitation-backprop", "deeplift", "deep-shap"),
+}
 IMAGE = smooth_images(1, (16, 16))
 every_explainer = pytest.mark.parametrize("name", CHEAP)
 # It applies only to transformers, which it gets in place of the small convolutional network.
@@ -136,7 +137,7 @@ def test_a_network_in_train_mode_is_evaluated_and_left_alone(name):
 @every_explainer
 def test_the_same_map_beside_other_images_and_in_other_batches(name, monkeypatch):
     expected = plain(name)
-    monkeypatch.setattr(xaibench.Classifier, "batches", in_threes)
+    monkeypatch.setattr(BatchedPredictor, "batches", in_threes)
     images = torch.cat([smooth_images(1, (16, 16), seed=9), IMAGE])
     assert_same(explained(network(name), name, images)[1:], expected)
 
@@ -204,7 +205,7 @@ def test_memory_stays_flat_over_200_steps(name, monkeypatch):
         most.append(sum(len(one) for one in alive.values()))
         return features
 
-    monkeypatch.setattr(xaibench.Classifier, "batches", in_threes)
+    monkeypatch.setattr(BatchedPredictor, "batches", in_threes)
     never_tune(monkeypatch)  # as the short ways size their own batches
     counts = dict.fromkeys({"samples", "steps"} & set(CHEAP[name]), 200)
     if name == "kernel-shap":  # whose repeated samples take one pass
@@ -216,9 +217,13 @@ def test_memory_stays_flat_over_200_steps(name, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:The .grad attribute")
 @convolutional
-def test_torchscript_gives_the_same_map_or_none(name):
-    with contextlib.suppress(xaibench.NotApplicable):
-        assert_same(explained(torch.jit.trace(small_net(), IMAGE), name), plain(name))
+def test_torchscript_gives_the_same_map_unless_it_looks_inside(name):
+    scripted = torch.jit.trace(small_net(), IMAGE)
+    if name in LOOK_INSIDE:
+        with pytest.raises(xaibench.NotApplicable):
+            explained(scripted, name)
+    else:
+        assert_same(explained(scripted, name), plain(name))
 
 
 class Greenness(nn.Module):

@@ -14,7 +14,7 @@ def by_matrices(attentions):
     product = torch.eye(17)
     for attention in attentions:
         product = (attention + torch.eye(17)) / 2 @ product
-    return xaibench.resize(product[0, 1:].view(1, 4, 4).detach(), (32, 32))
+    return xaibench.image.resize(product[0, 1:].view(1, 4, 4).detach(), (32, 32))
 
 
 def vit(**options):

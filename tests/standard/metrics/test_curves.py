@@ -61,7 +61,7 @@ def test_ties_give_pixel_order_no_advantage(name):
 
 def test_a_blurred_fill_keeps_the_mean_and_loses_the_grain():
     image = torch.rand(3, 112, 112)
-    blurred = xaibench.filled(image, "blur")
+    blurred = xaibench.image.filled(image, "blur")
     torch.testing.assert_close(blurred.mean((1, 2)), image.mean((1, 2)))
     # Gaussian smoothing with sigma 5 divides white noise by 2 sigma √π.
     assert blurred[:, 20:-20, 20:-20].std() == pytest.approx(image.std() / 17.7, rel=0.25)

@@ -30,7 +30,7 @@ def test_entropy_reads_the_positive_part_of_the_channel_sum():
 
 
 def test_size_makes_models_of_different_sizes_compare():
-    small, large = (xaibench.resize(torch.eye(4), (side, side)) for side in (32, 64))
+    small, large = (xaibench.image.resize(torch.eye(4), (side, side)) for side in (32, 64))
     assert scored(large, "entropy") - scored(small, "entropy") == pytest.approx(
         math.log(4), abs=0.02
     )

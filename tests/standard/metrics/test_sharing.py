@@ -6,6 +6,7 @@ import pytest
 
 import xaibench
 from support import model_entry, photo_folder
+from xaibench.model.predictor import BatchedPredictor
 
 SHARING = {
     "cells": ["faithfulness-estimate", "infidelity", "non-sensitivity"],
@@ -37,7 +38,7 @@ def calls(monkeypatch, owner, name):
 
 
 def test_single_cells_are_hidden_once_for_all_metrics_and_explainers(monkeypatch):
-    seen = calls(monkeypatch, xaibench.Classifier, "mixtures")
+    seen = calls(monkeypatch, BatchedPredictor, "mixtures")
     assert run(SHARING["cells"]).scores["status"].tolist() == ["ok"] * 6
     assert len(seen) == 1
 

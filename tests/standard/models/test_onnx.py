@@ -26,7 +26,7 @@ def export(net, example=IMAGES[:1], dynamic=True):
 
 def classifier(classes="abc", **changes):
     network = xaibench.resolve("model", ENTRY | changes).build(list(classes))
-    return xaibench.Classifier(network, torch.device("cpu"))
+    return xaibench.predictor(network, torch.device("cpu"))
 
 
 @pytest.mark.parametrize(("batch", "dynamic"), [(1, True), (1, False), (2, False)])
@@ -132,5 +132,5 @@ def test_each_explainer_gives_the_torch_networks_map_or_is_not_applicable():
 def test_it_can_be_sent_to_a_worker():
     export(small_net())
     sent = pickle.loads(pickle.dumps(classifier().network))
-    found = xaibench.Classifier(sent, torch.device("cpu"))(IMAGES)
+    found = xaibench.predictor(sent, torch.device("cpu"))(IMAGES)
     torch.testing.assert_close(found, small_net()((IMAGES - 0.5) / 0.25))

@@ -46,7 +46,7 @@ def test_one_logit_and_one_channel():
     entry = {"weights": "net.pt", "channels": "grey", "args": {"num_classes": 1}}
     with pytest.raises(xaibench.InputError, match="mean and std"):
         built(**entry)
-    model = xaibench.Classifier(built(**entry, mean=0.5, std=0.2, size=24), torch.device("cpu"))
+    model = xaibench.predictor(built(**entry, mean=0.5, std=0.2, size=24), torch.device("cpu"))
     assert model.module(smooth_images()).shape == (2, 2)
 
 

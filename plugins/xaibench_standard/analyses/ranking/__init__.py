@@ -6,6 +6,8 @@ import pandas as pd
 from pydantic import Field
 
 import xaibench
+from xaibench.contracts import Output, Plan
+from xaibench.errors import nearest
 from xaibench_standard.analyses.ranking import charts
 from xaibench_standard.analyses.ranking.contest import Contest, by_metric, together
 from xaibench_standard.analyses.ranking.verdict import BEST, DISAGREEMENT, WEAK, Verdict
@@ -31,16 +33,16 @@ class Ranking(xaibench.Analysis):
     level: float = Field(0.05, ge=0.001, le=0.2)
     """The accepted chance of calling any two equal explainers different, per model and metric."""
 
-    def check(self, plan: xaibench.Plan) -> None:
+    def check(self, plan: Plan) -> None:
         if not plan.metrics:
             raise xaibench.NotApplicable("the spec has no metrics")
         known = {name for entry in plan.metrics.values() for name in _names(plan, entry.id)}
         for name in self.by:
             if name not in known:
                 message = f"'{name}' is no metric or category of this spec."
-                raise xaibench.InputError(f"{message} {xaibench.nearest(name, known)}", ("by",))
+                raise xaibench.InputError(f"{message} {nearest(name, known)}", ("by",))
 
-    def analyse(self, evidence: xaibench.Evidence) -> Iterator[xaibench.Output]:
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         scores = evidence.grouped(evidence.scores)
         if scores["value"].isna().all():
             raise xaibench.NotApplicable("no score has a value")
@@ -62,7 +64,7 @@ class Ranking(xaibench.Analysis):
         yield from _tables(verdicts)
         yield from _agreement(verdicts)
 
-    def _verdict(self, plan: xaibench.Plan, rows: pd.DataFrame, seed: int) -> Verdict:
+    def _verdict(self, plan: Plan, rows: pd.DataFrame, seed: int) -> Verdict:
         groups = rows.groupby("image")["group"].first()
         metrics = []
         for name, own in rows.dropna(subset="value").groupby("metric", sort=False):
@@ -83,14 +85,14 @@ class Ranking(xaibench.Analysis):
             [name for name in names if plan.explainers[name].component.control],
         )
 
-    def _deciding(self, plan: xaibench.Plan, contests: list[Contest]) -> list[Contest]:
+    def _deciding(self, plan: Plan, contests: list[Contest]) -> list[Contest]:
         if self.by:
             return [contest for contest in contests if _names(plan, contest.name) & set(self.by)]
         telling = [c for c in contests if plan.metrics[c.name].component.category in _DECIDING]
         return telling or contests
 
 
-def _names(plan: xaibench.Plan, metric: str) -> set[str]:
+def _names(plan: Plan, metric: str) -> set[str]:
     """What `by` may call a metric."""
     entry = plan.metrics[metric]
     return {entry.id, *entry.aliases, entry.component.category or entry.id}
@@ -124,7 +126,7 @@ def _placed(table: pd.DataFrame, verdict: Verdict, contest: Contest) -> pd.DataF
     return table.assign(model=verdict.model, metric=contest.name)[["model", "metric", *table]]
 
 
-def _agreement(verdicts: list[Verdict]) -> Iterator[xaibench.Output]:
+def _agreement(verdicts: list[Verdict]) -> Iterator[Output]:
     reversals = pd.concat(verdict.reversals() for verdict in verdicts)
     yield xaibench.Table("ranking-disagreements", reversals, in_report=False)
     caption = (

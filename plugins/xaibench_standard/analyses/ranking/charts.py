@@ -4,13 +4,13 @@ from typing import Any
 
 import pandas as pd
 
-import xaibench
+from xaibench.plot import PALETTE, draw_matrix, subplots
 from xaibench_standard.analyses.ranking.verdict import Verdict
 
 _STYLES: dict[str, Any] = {
-    "explainer": {"color": xaibench.PALETTE[0], "marker": "o"},
-    "not shown to beat the controls": {"color": xaibench.PALETTE[5], "marker": "X"},
-    "control": {"color": xaibench.PALETTE[7], "marker": "s"},
+    "explainer": {"color": PALETTE[0], "marker": "o"},
+    "not shown to beat the controls": {"color": PALETTE[5], "marker": "X"},
+    "control": {"color": PALETTE[7], "marker": "s"},
 }
 
 
@@ -22,7 +22,7 @@ def intervals(verdict: Verdict) -> Any:
     names = list(dict.fromkeys(name for c in contests for name in c.standings["explainer"]))
     rows = -(-len(contests) // 4)
     cell = (2.4, 0.95 + 0.22 * len(names))
-    figure, axes = xaibench.subplots(rows, -(-len(contests) // rows), cell, sharey=True)
+    figure, axes = subplots(rows, -(-len(contests) // rows), cell, sharey=True)
     figure.set_size_inches(figure.get_figwidth() + 1.5, figure.get_figheight() + 0.5)
     for panel in axes.flat[len(contests) :]:
         panel.remove()
@@ -54,7 +54,7 @@ def intervals(verdict: Verdict) -> Any:
 
 def agreement(model: str, correlations: pd.DataFrame) -> Any:
     side = 2 + 0.36 * len(correlations)
-    figure, axes = xaibench.subplots(cell=(side + 0.4, side))
-    xaibench.draw_matrix(axes[0, 0], correlations, "{:.1f}", limits=(-1, 1))
+    figure, axes = subplots(cell=(side + 0.4, side))
+    draw_matrix(axes[0, 0], correlations, "{:.1f}", limits=(-1, 1))
     axes[0, 0].set_title(model)
     return figure

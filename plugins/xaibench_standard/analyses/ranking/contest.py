@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-import xaibench
+from xaibench.stats import holm, share_interval
 from xaibench_standard.analyses.ranking import inference
 
 # Two scores this close differ by float32 rounding, which can have the same sign on every photo.
@@ -17,6 +17,8 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True)
 class Contest:
+    """The explainers compared photo by photo, on one metric or on several together."""
+
     name: str
     values: pd.DataFrame
     """Photos × explainers; NaN where there is no value."""
@@ -39,7 +41,7 @@ class Contest:
         # Enough flips that the smallest p-value lies well below Holm's first threshold.
         flips = max(4096, math.ceil(20 * len(first) / self.level))
         p_values = inference.sign_flip_tests(sums, flips, random)
-        adjusted = xaibench.holm(p_values)
+        adjusted = holm(p_values)
         low, high = inference.bootstrap_intervals(leads, self.groups, random)
         by_group = pd.DataFrame(sums / np.where(counts > 0, counts, np.nan))
         return pd.DataFrame(
@@ -116,7 +118,7 @@ class Contest:
             )
         # Hits and misses: a bootstrap of twenty misses would claim exactly 0.
         draws = counts.sum(0) ** 2 / (counts**2).sum(0).clip(min=1)
-        ends = map(xaibench.share_interval, self.values.mean() * draws, draws)
+        ends = map(share_interval, self.values.mean() * draws, draws)
         low, high = np.array(list(ends)).T
         return low, high
 

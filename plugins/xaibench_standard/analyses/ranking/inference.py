@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-import xaibench
+from xaibench.stats import mean_interval
 
 FEWEST_GROUPS = 5
 """Below this, resampling says nothing about the spread."""
@@ -41,7 +41,7 @@ def bootstrap_intervals(
     scored = (counts > 0).sum(0)
     reach = np.array([pivots[-1 - tail], -pivots[tail]]) * error
     for column, known in enumerate(~np.isnan(values).T):
-        low, high = xaibench.mean_interval(values[known, column], groups[known])
+        low, high = mean_interval(values[known, column], groups[known])
         reach[:, column] = np.fmax(reach[:, column], (high - low) / 2)
     ends = means + reach * [[-1], [1]]
     # A resample of equal values has no spread, and would put an end at infinity.

@@ -14,6 +14,8 @@ BEST, WEAK, DISAGREEMENT = "best-explainer", "no-better-than-control", "metrics-
 
 @dataclass(frozen=True)
 class Verdict:
+    """One model's comparisons of explainers: by metric, by category and overall."""
+
     model: str
     metrics: list[Contest]
     categories: list[Contest]

@@ -1,0 +1,212 @@
+"""The tuned path: faster forms of a network, each used only if it matches the plain module."""
+
+import copy
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+import torch
+from torch import Tensor, fx, nn
+from torch.autograd.function import BackwardCFunction
+
+from xaibench.contracts import LogitModule, backward_steps, cpu_batch, slices
+from xaibench.devices import Precision, allows_channels_last
+from xaibench_speed.convolution import FastConv
+from xaibench_speed.fusing import fuse, speed_up_layers, trace
+from xaibench_speed.heap import keep_freed_memory
+from xaibench_speed.incremental import Incremental
+from xaibench_speed.mixtures import share_first_layers
+from xaibench_speed.steps import watch
+
+# Reordered float32 sums differ by about 1e-6 of the logits' scale; a wrong rewrite by far more.
+_LOGIT_TOLERANCE = 5e-5
+# Rounding flips a few ReLUs, each of which moves the gradient by a visible step.
+_GRADIENT_TOLERANCE = 2e-2
+# Each costs a backward pass. With more classes than this, several are checked in one sum.
+_GRADIENT_CHECKS = 4
+# On larger images, memory matters more than what packed weights and a kept heap gain.
+_LARGEST_FUSED_PIXELS = 640 * 640
+# For fewer, finding the variants takes longer than a small network saves.
+LEAST_MIXTURES = 100
+
+
+class ChannelsLast(nn.Module):
+    """A network whose weights and activations keep each pixel's channels together."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network.to(memory_format=torch.channels_last)
+
+    def forward(self, images: Tensor) -> object:
+        return self.network(images.contiguous(memory_format=torch.channels_last))
+
+
+class Reduced(nn.Module):
+    """Convolutions and linear layers in 16 bits, which only the user may choose."""
+
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self.dtype = network, dtype
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.to(dtype)
+
+    def forward(self, images: Tensor) -> object:
+        with torch.autocast(images.device.type, self.dtype):
+            return self.network(images)
+
+
+def _fused(network: nn.Module, images: Tensor) -> fx.GraphModule:
+    traced = trace(network, images)
+    fuse(traced)
+    return traced
+
+
+def _in_any_layout(network: nn.Module, images: Tensor) -> nn.Module:
+    if watch(network, images).relies_on_layout:
+        raise ValueError("the network writes to a value that is a view in one layout only")
+    return network
+
+
+# Each takes a network and images for it, and raises if the network's structure rules it out.
+Rewrite = Callable[[nn.Module, Tensor], nn.Module]
+_CPU_FORMS: dict[str, Rewrite] = {
+    "fused, incremental": lambda network, images: Incremental(_fused(network, images)),
+    "fused": _fused,
+    "fast layers": lambda network, images: speed_up_layers(_in_any_layout(network, images)),
+}
+_CHANNELS_LAST_FORMS: dict[str, Rewrite] = {
+    "folded, channels-last": lambda network, images: ChannelsLast(trace(network, images)),
+    "channels-last": lambda network, images: ChannelsLast(_in_any_layout(network, images)),
+}
+
+
+def _forms(probe: Tensor, device: torch.device, precision: Precision) -> dict[str, Rewrite]:
+    """Those to try, fastest first."""
+    forms: dict[str, Rewrite] = {}
+    if device.type == "cpu" and probe[0, 0].numel() <= _LARGEST_FUSED_PIXELS:
+        keep_freed_memory()
+        if precision == "float32":
+            forms |= _CPU_FORMS
+    if allows_channels_last(device):
+        forms |= _CHANNELS_LAST_FORMS
+    forms["folded"] = trace
+    if precision != "float32":
+        forms["plain"] = lambda network, _: network
+    return forms
+
+
+def tune(
+    plain: LogitModule, probe: Tensor, precision: Precision, gradients: bool = False
+) -> tuple[LogitModule, str]:
+    """The fastest form with the plain module's logits, and gradients if asked; and its name."""
+    expected = _logits(plain, probe)
+    for name, rewrite in _forms(probe, plain.mean.device, precision).items():
+        # Whatever stops a rewrite, the next form or the plain module serves.
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            # Weights are shared, not copied: no rewrite changes one in place.
+            weights = {id(tensor): nn.Parameter(tensor, False) for tensor in plain.parameters()}
+            candidate = copy.deepcopy(plain, weights)
+            rewritten = rewrite(candidate.network, plain.normalise(probe))
+            candidate.network = rewritten.eval().requires_grad_(False)
+            if not (gives(candidate, probe, expected) and _short_way_agrees(candidate, probe[:1])):
+                continue
+            if gradients and not gradients_agree(candidate, plain, probe[:1]):
+                continue
+            if precision == "float32":
+                return candidate, name
+            candidate.network = Reduced(candidate.network, getattr(torch, precision))
+            error = _error(_logits(candidate, probe), expected)
+            return candidate, f"{name}, {precision} (logits off by {error:.2%} on a probe)"
+    return plain, "plain"
+
+
+def gives(module: LogitModule, images: Tensor, expected: Tensor) -> bool:
+    return _error(_logits(module, images), expected) <= _LOGIT_TOLERANCE
+
+
+def gradients_agree(tuned: LogitModule, plain: LogitModule, image: Tensor) -> bool:
+    """Whether it keeps the network's own backward functions, and every class's gradient."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        (kept, found), (own, expected) = _gradients(tuned, image), _gradients(plain, image)
+        errors = map(_error, found, expected)
+        return kept == own and all(error <= _GRADIENT_TOLERANCE for error in errors)
+    return False
+
+
+@torch.enable_grad()
+def _gradients(module: LogitModule, image: Tensor) -> tuple[Counter[str], list[Tensor]]:
+    """The custom autograd functions that it calls, and gradients that cover all classes."""
+    image = image.clone().requires_grad_()
+    (logits,) = module(image).cpu()
+    custom = Counter(
+        type(step).__name__
+        for step in backward_steps(logits)
+        if isinstance(step, BackwardCFunction)
+        and not isinstance(getattr(step, "layer", None), FastConv)
+    )
+    # Random weights, so that the errors of two classes don't cancel.
+    weights = 1 + torch.rand(len(logits), generator=torch.Generator().manual_seed(0))
+    groups = (weights * logits).tensor_split(min(len(logits), _GRADIENT_CHECKS))
+    return custom, [torch.autograd.grad(g.sum(), image, retain_graph=True)[0] for g in groups]
+
+
+def refer_to(module: LogitModule, image: Tensor | None) -> None:
+    """Say which image the coming batches may be small changes of."""
+    if isinstance(module.network, Incremental):
+        module.network.refer_to(None if image is None else module.normalise(image[None]))
+
+
+@torch.no_grad()
+def shared_layers(
+    module: LogitModule,
+    mixed: Callable[[slice], Tensor],
+    image: Tensor,
+    cover: Tensor,
+    segments: Tensor,
+    kept: Tensor,
+) -> Tensor | None:
+    """The logits of mixtures from cached activations, if the graph allows. The first is checked."""
+    if not isinstance(module.network, Incremental):
+        return None
+    with suppress(Exception):
+        both = module.normalise(torch.stack([image, cover]))
+        rest = share_first_layers(module.network.traced, both[0], both[1], segments, kept)
+        if rest is None:
+            return None
+
+        def logits(rows: slice) -> Tensor:
+            return module.logits_of(lambda: rest.run(rows), rows.stop - rows.start)
+
+        if gives(module, mixed(slice(0, 1)), logits(slice(0, 1))):
+            batch = cpu_batch(rest.largest_activation(), segments.shape)
+            return torch.cat([logits(rows) for rows in slices(len(kept), batch)])
+    return None
+
+
+def _short_way_agrees(module: LogitModule, image: Tensor) -> bool:
+    if not isinstance(module.network, Incremental):
+        return True
+    height, width = image.shape[2:]
+    changed = image.repeat(2, 1, 1, 1)
+    changed[0, :, : height // 5, -width // 5 :] = 0
+    changed[1, :, height // 2 : height // 2 + height // 5, width // 3 : width // 2] = 1
+    expected = _logits(module, changed)
+    refer_to(module, image[0])
+    agrees = gives(module, changed, expected)
+    refer_to(module, None)
+    return agrees
+
+
+@torch.no_grad()
+def _logits(module: LogitModule, images: Tensor) -> Tensor:
+    return module(images.clone())
+
+
+def _error(found: Tensor, expected: Tensor) -> float:
+    if found.shape != expected.shape:
+        return math.inf
+    found, expected = found.cpu(), expected.cpu()  # MPS has no float64
+    return float((found - expected).double().norm() / expected.double().norm().clamp(min=1e-300))

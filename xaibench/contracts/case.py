@@ -1,0 +1,149 @@
+"""What an explainer or metric is handed."""
+
+import copy
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from xaibench.contracts.attribution import Attribution, Score
+from xaibench.contracts.component import Component
+from xaibench.contracts.predictor import Predictor
+from xaibench.contracts.task import Scale, Target
+from xaibench.image import Photo
+from xaibench.keys import record, recording, seed_from
+
+_Shared = TypeVar("_Shared")
+
+
+@dataclass(frozen=True)
+class CaseInputs:
+    """One photo at one model's size, with a target: what all cases of them are made from."""
+
+    name: str
+    photo: Photo
+    label: int | None
+    target: Target
+    model: Predictor
+    seed: int
+    background: Callable[[int], Tensor]
+    draws_of: Tensor | None = None
+    """The image that seeds the draws, if not the photo itself."""
+    shared: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    """See `Case.shared`. A changed copy of the inputs starts with nothing."""
+
+
+class Case:
+    """One component's own view of a photo and a model. Its tensors are copies, on the CPU.
+
+    Reading `mask`, `label`, `name`, `region`, `background` or `score` adds that input to the
+    result's key.
+    """
+
+    def __init__(
+        self,
+        inputs: CaseInputs,
+        component: Component,
+        explainer: Component | None = None,
+        explain: Callable[[CaseInputs], Attribution] | None = None,
+        score: Callable[[Any], Score] | None = None,
+    ) -> None:
+        self.image = inputs.photo.image.clone()
+        self.target = inputs.target.index
+        self.model = inputs.model
+        self.explainer = explainer
+        """For metrics: what made the map."""
+        self._inputs, self._explain, self._score = inputs, explain, score
+        self._plugin = type(component).__module__.partition(".")[0]
+        # Rounded to 8 bits, so that a last-digit difference in resizing gives the same draws.
+        seeding = self.image if inputs.draws_of is None else inputs.draws_of
+        self._content = (seeding * 255).round().to(torch.uint8)
+        self.seed = seed_from(inputs.seed, self._content, component.name)
+
+    def target_score(self, logits: Tensor, scale: Scale = "probability") -> Tensor:
+        """The target's score per row of logits, on the CPU and in float64."""
+        return self.model.score(logits, self.target, scale)
+
+    @cached_property
+    def generator(self) -> torch.Generator:
+        """Seeded from the run's seed, the image's content and the component."""
+        return torch.Generator().manual_seed(self.seed)
+
+    def generator_for(self, name: str) -> torch.Generator:
+        """A new generator with the draws of the component of that name."""
+        return torch.Generator().manual_seed(seed_from(self._inputs.seed, self._content, name))
+
+    def shared(self, key: Hashable, make: Callable[[], _Shared]) -> _Shared:
+        """`make()`, computed once per photo, model and target for all components of this plugin.
+
+        `key` names the parameters that it depends on. It must not draw from `generator`.
+        """
+        if (key := (self._plugin, key)) not in self._inputs.shared:
+            with recording() as reads:
+                self._inputs.shared[key] = make(), reads
+        value, reads = self._inputs.shared[key]
+        record(*reads)
+        return value
+
+    @property
+    def name(self) -> str:
+        record("name")
+        return self._inputs.name
+
+    @property
+    def label(self) -> int | None:
+        record("label")
+        return self._inputs.label
+
+    @cached_property
+    def mask(self) -> Tensor | None:
+        """H×W, true on the fault."""
+        record("masks")
+        return copy.deepcopy(self._inputs.photo.mask)
+
+    def region(self, name: str) -> Tensor | None:
+        """One of the dataset's other masks."""
+        record("masks")
+        return copy.deepcopy(self._inputs.photo.regions.get(name))
+
+    def background(self, count: int) -> Tensor:
+        """Reference images, the same for every case: from the training set, if there is one."""
+        record(f"background:{count}")
+        return self._inputs.background(count).clone()
+
+    def explain(
+        self,
+        image: Tensor | np.ndarray | None = None,
+        model: Predictor | nn.Module | None = None,
+        target: int | None = None,
+        same_draws: bool = False,
+    ) -> Attribution:
+        """For metrics: this explainer again. `model` may be a changed copy of `model.module`.
+
+        With `same_draws`, a changed image keeps the random numbers of the original.
+        """
+        if self._explain is None:
+            raise TypeError("only a metric can explain again")
+        inputs = replace(self._inputs, draws_of=self._inputs.photo.image if same_draws else None)
+        if image is not None:
+            pixels = torch.as_tensor(image).detach().cpu().float().reshape(self.image.shape)
+            inputs = replace(inputs, photo=replace(inputs.photo, image=pixels))
+        if model is not None:
+            other = model if isinstance(model, Predictor) else self.model.with_module(model)
+            inputs = replace(inputs, model=other)
+        if target is not None:
+            inputs = replace(inputs, target=replace(inputs.target, index=int(target)))
+        return self._explain(inputs)
+
+    def score(self, metric: str | dict[str, Any]) -> Score:
+        """For metrics: another metric's result for this map, computed once.
+
+        A name means the spec's entry of that id or name, if there is one.
+        """
+        if self._score is None:
+            raise TypeError("only a metric can ask for a score")
+        return self._score(metric)

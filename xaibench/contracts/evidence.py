@@ -1,0 +1,69 @@
+"""What an analysis is handed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from xaibench.contracts.attribution import Attribution
+from xaibench.contracts.photos import Photos
+from xaibench.contracts.plan import Plan, Split
+from xaibench.contracts.predictor import Predictor
+from xaibench.contracts.records import Index
+from xaibench.contracts.results import Results
+from xaibench.image import Photo
+from xaibench.keys import record
+
+
+class Evidence(Results):
+    """A run so far, with its photos and models, so that an analysis can experiment.
+
+    It records what is read of it, and the analysis runs again only when one of those changes.
+    """
+
+    def __init__(
+        self,
+        index: Index,
+        load: Callable[[str], Any],
+        plan: Plan,
+        photos: Photos,
+        split: Split,
+        models: dict[str, Predictor],
+        explain: Callable[[str, Any, Tensor, int], Attribution],
+        seed: int,
+    ) -> None:
+        super().__init__(index, load)
+        self._plan, self._split, self._models, self._explain = plan, split, models, explain
+        self.photos, self.seed = photos, seed
+        self.generator = torch.Generator().manual_seed(seed)
+
+    @property
+    def images(self) -> pd.DataFrame:
+        """Every photo of the dataset. Which of them are explained is in `maps`."""
+        return super().images.drop(columns="explained")
+
+    @property
+    def plan(self) -> Plan:
+        record("plan", "dataset", "items")
+        return self._plan
+
+    @property
+    def split(self) -> Split:
+        record("split")
+        return self._split
+
+    @property
+    def models(self) -> dict[str, Predictor]:
+        record("models")
+        return dict(self._models)
+
+    def view(self, model: str, image: str) -> Photo:
+        """A photo as this model sees it."""
+        return self.photos.read(image, self.models[model].preprocessing)
+
+    def explain(self, model: str, explainer: Any, image: Tensor, target: int) -> Attribution:
+        """Explain any 3×H×W image at the model's size with any spec entry. Nothing is stored."""
+        record("models")
+        return self._explain(model, explainer, image, target)

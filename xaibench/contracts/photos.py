@@ -1,0 +1,131 @@
+"""A dataset's readable photos, as a view that records what a job reads of them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from xaibench.contracts.data import Dataset, Item
+from xaibench.contracts.predictor import Predictor
+from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.image import Photo
+from xaibench.keys import record
+
+Progress = Callable[[str, int, int], None]
+"""Shows progress: a step's name, the work done, the work in all."""
+
+
+@dataclass(frozen=True)
+class PhotoFacts:
+    """What reading a photo once has shown."""
+
+    pixels: str
+    """A digest, equal for photos with the same pixels."""
+    width: int
+    height: int
+    format: str | None
+
+
+class PhotoSource(Protocol):
+    """What the engine puts behind `Photos`."""
+
+    dataset: Dataset
+    report: Progress
+
+    def read(self, name: str, preprocessing: Preprocessing | None) -> Photo: ...
+
+    def stored(self, names: list[str], function: Any, key: object, work: Callable[[], Any]) -> Any:
+        """`work()` as a job on these photos, known by `function` and `key`."""
+
+
+class _RecordingPhoto(Photo):
+    """A photo whose masks enter a job's key only if the job looks at them."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("mask", "regions"):
+            record("masks")
+        return super().__getattribute__(name)
+
+
+class Photos:
+    """Photos by name. Iterating gives the names."""
+
+    def __init__(
+        self, source: PhotoSource, items: dict[str, Item], facts: dict[str, PhotoFacts]
+    ) -> None:
+        self._source, self._items, self._facts = source, items, facts
+        self.report = source.report
+
+    def __iter__(self) -> Iterator[str]:
+        record("names")
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        record("names")
+        return len(self._items)
+
+    @property
+    def dataset(self) -> Dataset:
+        record("dataset", "items", "pixels", "masks")
+        return self._source.dataset
+
+    @property
+    def items(self) -> dict[str, Item]:
+        """Each photo's label, group, split and metadata."""
+        record("items")
+        return self._items
+
+    @property
+    def facts(self) -> dict[str, PhotoFacts]:
+        record("names", "pixels")
+        return self._facts
+
+    def only(self, names: Iterable[str]) -> "Photos":
+        items = {name: self._items[name] for name in names}
+        return Photos(self._source, items, {name: self._facts[name] for name in items})
+
+    def read(self, name: str, preprocessing: Preprocessing | None = None) -> Photo:
+        """The photo as it is, or fitted to a model."""
+        record("pixels")
+        return _RecordingPhoto(**vars(self._source.read(self._items[name].name, preprocessing)))
+
+    def batch(self, names: Iterable[str], preprocessing: Preprocessing) -> Tensor:
+        """N×3×H×W, ready for a model."""
+        return torch.stack([self.read(name, preprocessing).image for name in names])
+
+    def cached(
+        self,
+        name: str,
+        function: Callable[[Photo], Any],
+        *key: object,
+        preprocessing: Preprocessing | None = None,
+    ) -> Any:
+        """`function(photo)`, computed once and stored.
+
+        It is known by the photo, by the function's code and the plain values and models that it
+        closes over, and by `key`, which names anything else that it depends on.
+        """
+        record("pixels")
+        key = (self._facts[name].pixels, key, preprocessing)
+        return self._source.stored(
+            [name], function, key, lambda: function(self.read(name, preprocessing))
+        )
+
+    def cached_together(self, function: Callable[["Photos"], Any], *key: object) -> Any:
+        """`function(photos)`, stored as by `cached`."""
+        names = list(self)
+        return self._source.stored(names, function, (key, names), lambda: function(self))
+
+    def features(self, backbone: Predictor, report: Progress | None = None) -> Tensor:
+        """A row per photo from `model.backbone()`, computed once for all trainers and analyses."""
+
+        def extract(photo: Photo) -> Tensor:
+            return backbone(photo.image[None])[0]  # alone, so that resuming gives the same bits
+
+        rows = []
+        for name in self:
+            rows.append(self.cached(name, extract, preprocessing=backbone.preprocessing))
+            (report or self.report)("features", len(rows), len(self))
+        return torch.stack(rows)

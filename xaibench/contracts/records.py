@@ -1,0 +1,83 @@
+"""The rows of a run, as store/index.json holds them. A `key` names a stored result."""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class ImageRow(TypedDict):
+    """A photo of the dataset. One that was skipped has the reason, and no size."""
+
+    image: str
+    label: str | None
+    split: str | None
+    group: str | None
+    width: int | None
+    height: int | None
+    format: str | None
+    has_mask: bool | None
+    explained: bool
+    skipped: str | None
+
+
+class PredictionRow(TypedDict):
+    """A model's decision on a photo. `predicted` is None where the outputs weren't finite."""
+
+    model: str
+    image: str
+    label: str | None
+    predicted: str | None
+    confidence: float
+    correct: bool | None
+    key: NotRequired[str | None]
+
+
+class ResultRow(TypedDict):
+    """A map, which has `seconds`; or a score, which has the other optional fields."""
+
+    model: str
+    explainer: str
+    image: str
+    target: NotRequired[int]
+    status: str
+    note: str
+    key: str | None
+    seconds: NotRequired[float]
+    metric: NotRequired[str]
+    value: NotRequired[float]
+    label: NotRequired[str | None]
+    predicted: NotRequired[str | None]
+    confidence: NotRequired[float]
+
+
+class Section(TypedDict):
+    """One analysis. Its tables, figures and text are stored under its key."""
+
+    id: str
+    title: str
+    question: str
+    status: str
+    note: str
+    key: str | None
+    findings: list[dict[str, Any]]
+    gaps: list[dict[str, Any]]
+
+
+class Index(TypedDict):
+    """All that a run consists of. Components are by id, with what their classes declare."""
+
+    title: str
+    synthetic: bool
+    manifest: dict[str, Any]
+    models: dict[str, dict[str, Any]]
+    explainers: dict[str, dict[str, Any]]
+    metrics: dict[str, dict[str, Any]]
+    images: list[ImageRow]
+    predictions: list[PredictionRow]
+    quality: list[dict[str, Any]]
+    maps: list[ResultRow]
+    scores: list[ResultRow]
+    sections: list[Section]
+    requirements: list[dict[str, Any]]
+    failures: list[str]
+    unasked: dict[str, str]
+    """The questions of the installed analyses that the spec doesn't use."""
+    thumbnails: dict[str, dict[str, str]]

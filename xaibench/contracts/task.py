@@ -1,0 +1,136 @@
+"""The contract for tasks, which own what differs between kinds of model."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import pandas as pd
+from PIL.Image import Image
+from pydantic import Field
+from torch import Tensor
+
+from xaibench.contracts.component import Component
+from xaibench.contracts.data import Item
+from xaibench.contracts.network import Network
+from xaibench.contracts.outputs import FirstPass, Reader, chosen_place
+from xaibench.image import Photo
+from xaibench.keys import record
+from xaibench.names import sorted_classes
+
+Scale = Literal["logit", "log-odds", "probability", "margin"]
+"""How a target's score is given. A margin is positive where the model decides for the target."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What a model says about one photo."""
+
+    predicted: str
+    """As it stands in predictions.csv."""
+    confidence: float = math.nan
+    classes: tuple[int, ...] = ()
+    """Those that are explained by default, each by a map of its own."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What one map explains."""
+
+    index: int
+    """A class, or a column of the outputs."""
+    detail: Any = None
+    """What `Task.focus` needs besides, such as a region or a box: numbers and tensors."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One figure of a model's quality, with its 95% interval if it has one."""
+
+    name: str
+    value: float
+    low: float = math.nan
+    high: float = math.nan
+
+
+class Task(Component):
+    """A kind of model: its labels, decisions, targets and measures of quality.
+
+    A network's outputs become N×classes logits, and a target's score comes from those. The
+    defaults suit a network that gives one independent logit per class.
+    """
+
+    not_in_key = ("given_threshold",)
+    has_probabilities: ClassVar[bool] = True
+    """If not, as in a regression, the logit also stands in for the probability."""
+    given_threshold: float | None = Field(None, alias="threshold")
+    """Where the model decides. A model's own `threshold` sets it."""
+
+    @property
+    def threshold(self) -> float | None:
+        """Only results that read it are computed again when it changes."""
+        record("threshold")
+        return self.given_threshold
+
+    def classes(self, items: Iterable[Item]) -> list[str]:
+        """The classes that a dataset's labels name, in the order that a model has by default."""
+        return sorted_classes({item.label for item in items if item.label is not None})
+
+    def label(self, item: Item, classes: Sequence[str]) -> int | None:
+        """The index of a photo's class, if it has just one."""
+        return classes.index(item.label) if item.label in classes else None
+
+    def reader(self, network: Network, first_pass: FirstPass) -> Reader:
+        """How to take the outputs from what the network returns. May raise `InputError`."""
+        output = 0 if network.output is None else network.output
+        return Reader(chosen_place(first_pass.outputs, output))
+
+    def check(self, classes: Sequence[str]) -> None:
+        """Raise `InputError` if the settings don't suit a model with these classes."""
+
+    @abstractmethod
+    def decide(self, outputs: Tensor, classes: Sequence[str]) -> Decision:
+        """From one photo's outputs."""
+
+    def is_correct(self, decision: Decision, item: Item) -> bool | None:
+        """None where that has no answer. Accuracy is the share of the others that is true."""
+        return None if item.label is None else decision.predicted == item.label
+
+    def targets(self, outputs: Tensor, classes: Sequence[int]) -> list[Target]:
+        """What is explained on one photo, for these classes."""
+        return [Target(index) for index in classes]
+
+    def focus(self, outputs: Tensor, target: Target) -> Tensor:
+        """N×classes logits, from N photos' outputs. Used only for a target with a `detail`."""
+        return outputs
+
+    def log_odds(self, logits: Tensor, index: int) -> Tensor:
+        """Of one class, per row."""
+        return logits[:, index]
+
+    def margin(self, logits: Tensor, index: int) -> Tensor:
+        """How far each row is from the decision for one class, and positive where it is made."""
+        return logits[:, index]
+
+    def score(self, logits: Tensor, index: int, scale: Scale) -> Tensor:
+        """One class's score per row of N×classes logits."""
+        if scale == "logit":
+            return logits[:, index]
+        if scale == "margin":
+            return self.margin(logits, index)
+        odds = self.log_odds(logits, index)
+        return odds.sigmoid() if scale == "probability" and self.has_probabilities else odds
+
+    def quality(
+        self,
+        predictions: pd.DataFrame,
+        outputs: Callable[[str], Tensor],
+        photo: Callable[[str], Photo],
+    ) -> Iterable[Measure]:
+        """Figures besides accuracy. The functions take the names in the column `image`."""
+        return ()
+
+    def draw(self, picture: Image, outputs: Tensor, classes: Sequence[str]) -> Image:
+        """A small picture of a photo, with what the model found in it."""
+        return picture

@@ -1,0 +1,80 @@
+"""Running a spec into its folder."""
+
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+
+from xaibench.contracts.photos import Progress
+from xaibench.contracts.results import Run
+from xaibench.contracts.workers import Workers
+from xaibench.engine import folder as run_folder
+from xaibench.engine.estimate import check_space
+from xaibench.engine.files import write_json
+from xaibench.engine.journal import Journal
+from xaibench.engine.manifest import describe_start
+from xaibench.engine.pipeline import Pipeline
+from xaibench.engine.scheduler import Scheduler
+from xaibench.engine.setup import Setup
+from xaibench.engine.store import Store
+from xaibench.errors import PLUGIN_ERRORS, InputError, reason
+from xaibench.isolation import plain_torch
+from xaibench.names import is_run_folder
+from xaibench.sources import versions_in_use
+
+
+def execute(
+    setup: Setup,
+    out: str | Path | None,
+    progress: Progress,
+    workers: int | None = None,
+    cluster: str | None = None,
+) -> Run:
+    """Run the spec, computing only what the folder doesn't hold."""
+    folder = setup.folder(out)
+    with run_folder.claimed(folder), setup.resolver.activated(), plain_torch():
+        check_space(setup, folder)
+        with _connected(setup, workers, cluster) as connection:
+            earlier = run_folder.read_manifest(folder) if is_run_folder(folder) else {}
+            start = describe_start(setup)
+            files = earlier.get("files", [])
+            run_folder.write_manifest(folder, {"complete": False, **start, "files": files})
+            with (
+                closing(Store(folder / run_folder.STORE, writable=True)) as store,
+                closing(Journal(folder / run_folder.STORE)) as journal,
+            ):
+                scheduler = Scheduler(store, setup.resolver, progress, journal)
+                index = Pipeline(setup, scheduler, connection).run()
+        index["manifest"] = start | index["manifest"]
+        run = run_folder.stored_run(folder, index)
+        _judge(run, setup)
+        write_json(folder / run_folder.USED, sorted(scheduler.used), indent=None)
+        write_json(folder / run_folder.INDEX, index, indent=None)
+        progress("Writing the report", 0, 1)
+        run_folder.write_outputs(run)
+        progress("Writing the report", 1, 1)
+    return run
+
+
+def _connected(
+    setup: Setup, workers: int | None, cluster: str | None
+) -> AbstractContextManager[Workers | None]:
+    if workers and cluster:
+        raise InputError("Choose either --workers or --cluster.")
+    if not (workers or cluster):
+        return nullcontext()
+    for entry in (*setup.plan.explainers.values(), *setup.plan.metrics.values()):
+        _ = entry.key  # notes the versions that it depends on
+    options = {"count": workers, "address": cluster, "versions": dict(versions_in_use)}
+    connection: AbstractContextManager[Workers] = setup.resolver.registry.call(
+        "xaibench_workers", "run on workers", **options
+    )
+    return connection
+
+
+def _judge(run: Run, setup: Setup) -> None:
+    for requirement in setup.requirements:
+        try:
+            verdicts = list(map(asdict, requirement.judge(run, setup.plan)))
+        except PLUGIN_ERRORS as error:
+            verdicts = [{"met": False, "summary": f"a requirement failed: {reason(error)}"}]
+        run.index["requirements"] += verdicts

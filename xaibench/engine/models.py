@@ -1,0 +1,172 @@
+"""The jobs of one model before it is explained: training, predictions and measures of quality."""
+
+import copy
+import math
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from xaibench.contracts.model import Trainer, TrainingData
+from xaibench.contracts.plan import Split
+from xaibench.contracts.records import PredictionRow
+from xaibench.contracts.task import Decision, Target
+from xaibench.engine.fingerprint import model_key
+from xaibench.engine.jobs import Job, Readable, Step
+from xaibench.engine.photos import PhotoJobs
+from xaibench.engine.scheduler import Scheduler, unknown
+from xaibench.engine.setup import Setup
+from xaibench.errors import InputError, NotFinite, listing
+from xaibench.isolation import seeded
+from xaibench.keys import seed_from
+
+
+class ModelJobs:
+    """One model of a spec, trained if need be, with its predictions on the evaluation set."""
+
+    def __init__(
+        self, name: str, setup: Setup, photos: PhotoJobs, split: Split, scheduler: Scheduler
+    ) -> None:
+        self.name, self.model = name, setup.predictors[name]
+        self._setup, self._photos, self._split, self._scheduler = setup, photos, split, scheduler
+        self.key = model_key(self.model, scheduler)
+        self.training: dict[str, Any] | None = None
+        """What the trainer reports."""
+        self.failures: list[str] = []
+        self._predictions: dict[str, Job] = {}
+        self._decisions: dict[str, Decision] = {}
+
+    def readable(self, names: list[str]) -> Readable:
+        """What a job may read of this model's settings, and of these photos."""
+        return {
+            **self._photos.readable(names),
+            "threshold": lambda _: self.model.task.given_threshold,
+        }
+
+    def train(self, trainer: Trainer) -> None:
+        """Replace the model with the trained one. Raises `InputError` if that fails."""
+        training, validation = self._split.training, self._split.validation
+        names, seed = training + validation, self._setup.settings.seed
+        items, task = self._setup.plan.items, self.model.task
+        labels = {name: task.label(items[name], self.model.classes) for name in names}
+
+        def report(step: str, done: int, total: int) -> None:
+            self._scheduler.report(f"{self.name}: {step}", done, total)
+
+        data = TrainingData(
+            self.model, self._photos.all.only(names), labels, training, validation, report
+        )
+        passes = trainer.passes(len(names))
+        step = Step("training", self._fit, trainer.fingerprint, self.name, passes=passes)
+        given = (self.key, seed, labels, training, validation)
+        job = Job(step, (trainer, data), given, self.readable(names))
+        self._scheduler.run(f"{self.name}: training", [job])
+        if job.outcome is None:  # only listed
+            self.key = unknown()
+            return
+        if not job.is_ok:
+            raise InputError(job.outcome.note)
+        stored = self._scheduler.load(job.outcome)
+        self.model.release()
+        network = copy.deepcopy(self.model.private_network)
+        network.module.load_state_dict(stored["changed"], strict=False)
+        self.model, self.training = self.model.with_network(network), stored["facts"]
+        self.model.fast_path.expect(math.inf)
+        self.key = model_key(self.model, self._scheduler)
+
+    def _fit(self, subject: tuple[Trainer, TrainingData]) -> dict[str, Any]:
+        trainer, data = subject
+        with seeded(seed_from(self._setup.settings.seed, "training")), self.model.working_on():
+            module, facts = trainer.fit(data)
+            before, after = self.model.private_network.module.state_dict(), module.state_dict()
+        if {n: t.shape for n, t in after.items()} != {n: t.shape for n, t in before.items()}:
+            raise ValueError(f"'{trainer.name}' must return a network with the same layers")
+        changed = {n: t for n, t in after.items() if not torch.equal(t.cpu(), before[n].cpu())}
+        return {"changed": changed, "facts": facts}
+
+    def predict(self) -> list[PredictionRow]:
+        """One row per evaluated photo. Raises `InputError` if the model fails on all of them."""
+        step = Step(
+            "predictions", self._outputs_of, model=self.name, batched=True, passes=1, photos=1
+        )
+        self._predictions = {
+            name: Job(step, name, (self.key, self._photos.facts[name].pixels), photo=name)
+            for name in self._split.evaluation
+        }
+        batch = next(self.model.batches(len(self._predictions))).stop
+        self._scheduler.run(f"{self.name}: predicting", self._predictions.values(), batch)
+        outcomes = {name: job.outcome for name, job in self._predictions.items() if job.outcome}
+        lost = {name: outcome for name, outcome in outcomes.items() if outcome.status != "ok"}
+        for note in dict.fromkeys(outcome.note for outcome in lost.values()):
+            photos = [name for name, outcome in lost.items() if outcome.note == note]
+            if len(photos) == len(self._predictions) and lost[photos[0]].status == "failed":
+                raise InputError(note)
+            self.failures.append(f"The model {self.name} failed on {listing(photos, 3)}: {note}")
+        return list(map(self._row, self._predictions))
+
+    def _outputs_of(self, names: list[str]) -> list[dict[str, Tensor]]:
+        images = [self._photos.read(name, self.model.preprocessing).image for name in names]
+        outputs = self.model(torch.stack(images))
+        # A logit of minus infinity rules its class out, and harms nothing.
+        if not outputs.flatten(1).amax(1).isfinite().all():
+            raise NotFinite("it gave NaN or infinite outputs")
+        return [{"outputs": row} for row in outputs]
+
+    def outputs(self, name: str) -> Tensor:
+        outcome = self._predictions[name].outcome
+        assert outcome is not None
+        outputs: Tensor = self._scheduler.load(outcome)["outputs"]
+        return outputs
+
+    def _row(self, name: str) -> PredictionRow:
+        job, item, task = self._predictions[name], self._setup.plan.items[name], self.model.task
+        decision, correct = None, None if item.label is None else False
+        if job.is_ok:
+            decision = self._decisions[name] = task.decide(self.outputs(name), self.model.classes)
+            correct = task.is_correct(decision, item)
+        return PredictionRow(
+            model=self.name,
+            image=name,
+            label=item.label,
+            predicted=decision.predicted if decision else None,
+            confidence=float(decision.confidence) if decision else math.nan,
+            correct=correct if correct is None else bool(correct),
+            key=job.outcome.key if job.outcome else None,
+        )
+
+    def targets(self, name: str) -> list[Target]:
+        """What is explained on a photo."""
+        if self._predictions[name].outcome is None:  # only listed
+            return [Target(0, unknown())]
+        if name not in self._decisions:
+            return []
+        wanted, classes, task = self._setup.settings.target, self.model.classes, self.model.task
+        chosen = self._decisions[name].classes
+        if wanted == "label":
+            label = task.label(self._setup.plan.items[name], classes)
+            chosen = chosen if label is None else (label,)
+        elif wanted != "predicted":
+            chosen = (classes.index(wanted),)
+        return task.targets(self.outputs(name), chosen)
+
+    def quality(self, predictions: pd.DataFrame) -> list[dict[str, Any]]:
+        """The task's measures, from this model's predictions with their groups."""
+        step = Step("quality", self._measure, model=self.name)
+        given = (self.key, predictions.to_dict("list"))
+        job = Job(step, predictions, given, self.readable(self._split.evaluation))
+        if self._scheduler.only_lists:
+            return []
+        if (outcome := self._scheduler.outcome(job)).status == "failed":
+            self.failures.append(f"The quality of {self.name} wasn't measured: {outcome.note}")
+        measures = self._scheduler.load(outcome)["measures"] if job.is_ok else []
+        return [{"model": self.name, **measure} for measure in measures]
+
+    def _measure(self, predictions: pd.DataFrame) -> dict[str, Any]:
+        photo = partial(self._photos.all.read, preprocessing=self.model.preprocessing)
+        measures = self.model.task.quality(
+            predictions.dropna(subset="predicted"), self.outputs, photo
+        )
+        return {"measures": list(map(asdict, measures))}

@@ -1,0 +1,183 @@
+"""The steps of a run: read → split → train → predict → explain and score → analyse → judge."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from xaibench.contracts.records import Index, PredictionRow, ResultRow
+from xaibench.contracts.workers import Workers
+from xaibench.data.split import choose_sample, divide, shuffled
+from xaibench.engine.analysing import AnalysisJobs
+from xaibench.engine.explaining import CaseFacts, CaseJobs, Explaining, compute_cases
+from xaibench.engine.manifest import describe_results, empty_index, image_rows
+from xaibench.engine.models import ModelJobs
+from xaibench.engine.photos import PhotoJobs
+from xaibench.engine.remote import compute_on_workers
+from xaibench.engine.scheduler import Scheduler
+from xaibench.engine.setup import Setup
+from xaibench.engine.thumbnails import store_thumbnails
+from xaibench.errors import PLUGIN_ERRORS, InputError, listing, reason
+from xaibench.isolation import plain_torch
+from xaibench.spec.validation import Inside
+
+
+class Pipeline:
+    """Hands each step's jobs to a scheduler, which computes the missing ones or only lists them."""
+
+    def __init__(self, setup: Setup, scheduler: Scheduler, workers: Workers | None = None) -> None:
+        self._setup, self._scheduler, self._workers = setup, scheduler, workers
+        self._index = empty_index(setup)
+        self._verified: dict[str, list[str]] = {}
+        self._photos = PhotoJobs(setup, scheduler)
+        self._split = divide(self._photos.all.items, setup.settings, setup.trains, self._groups)
+
+    def run(self) -> Index:
+        index, setup, scheduler = self._index, self._setup, self._scheduler
+        models = list(filter(None, map(self._train_and_predict, setup.plan.models)))
+        sample = self._sample()
+        index["images"] = image_rows(setup, self._photos, self._split, sample)
+        shared = {model.name: self._explaining(model) for model in models}
+        for model in models:
+            self._explain(model, shared[model.name], sample)
+        if not scheduler.only_lists:
+            self._rescale_scores()
+        AnalysisJobs(index, setup, self._photos, self._split, shared, scheduler).run()
+        if not scheduler.only_lists:
+            for model in models:
+                thumbnails = store_thumbnails(index, model, self._photos, scheduler)
+                index["thumbnails"][model.name] = thumbnails
+            steps = [step for one in shared.values() for step in one.steps.values()]
+            index["manifest"] = describe_results(self._photos, self._split, models) | {
+                "verified": self._verified,
+                "computed": sum(scheduler.computed[step] for step in steps),
+            }
+        return index
+
+    def _groups(self, names: list[str]) -> Iterable[Iterable[str]]:
+        job = self._photos.groups_job(names)
+        self._scheduler.run("Grouping photos", [job])
+        if job.outcome is None:
+            return []
+        if job.is_ok:
+            return list(self._scheduler.load(job.outcome)["groups"])
+        failure = f"Finding the photos to keep together failed: {job.outcome.note}"
+        if self._setup.trains and self._setup.settings.split.keep_groups:
+            # The one failure of a plugin that ends a run, as a split without them could leak.
+            raise InputError(failure)
+        self._index["failures"].append(failure)
+        return []
+
+    def _train_and_predict(self, name: str) -> ModelJobs | None:
+        entry, index = self._setup.plan.models[name], self._index
+        try:
+            model = ModelJobs(name, self._setup, self._photos, self._split, self._scheduler)
+            if entry.component.train:
+                model.train(entry.component.train)
+            rows = model.predict()
+        except PLUGIN_ERRORS as error:
+            index["failures"].append(f"The model {name} failed: {reason(error)}")
+            return None
+        if not self._scheduler.only_lists:
+            table = pd.DataFrame(rows).drop(columns="key")
+            table["group"] = [self._split.groups.get(image, image) for image in table["image"]]
+            with self._setup.document.locating_errors(), Inside(*entry.where):
+                self._verified[name] = list(entry.component.verify(table, model.model.classes))
+            index["quality"] += model.quality(table)
+        index["models"][name] = {"classes": model.model.classes, "task": model.model.task.name}
+        index["predictions"] += rows
+        index["failures"] += model.failures
+        self._put_aside(model)
+        return model
+
+    def _put_aside(self, model: ModelJobs) -> None:
+        if len(self._setup.predictors) > 1 and not self._scheduler.only_lists:
+            model.model.release()
+
+    def _sample(self) -> list[str]:
+        plan, seed = self._setup.plan, self._setup.settings.seed
+        if not plan.explainers:
+            return []
+        labels = {name: plan.items[name].label for name in self._split.evaluation}
+        wrong = {row["image"] for row in self._index["predictions"] if row["correct"] is False}
+        if absent := [name for name in plan.sample.images if name not in labels]:
+            failure = f"Not explained, as skipped or not evaluated: {listing(absent)}"
+            self._index["failures"].append(failure)
+        sample = plan.sample
+        if self._scheduler.missing:  # which photos are wrong isn't known yet
+            sample = sample.model_copy(update={"only": None})
+        return choose_sample(labels, wrong, sample, seed)
+
+    def _explaining(self, model: ModelJobs) -> Explaining:
+        plan, seed, photos = self._setup.plan, self._setup.settings.seed, self._photos
+        pool = shuffled(self._split.training or self._split.evaluation, "background", seed)
+
+        def names(count: int) -> list[str]:
+            return list(itertools.islice(itertools.cycle(pool), count))
+
+        @functools.lru_cache(maxsize=2)
+        def background(count: int) -> Tensor:
+            preprocessing = model.model.preprocessing
+            return torch.stack([photos.read(name, preprocessing).image for name in names(count)])
+
+        def pixels(count: int) -> list[str]:
+            return [photos.facts[name].pixels for name in names(count)]
+
+        components = (plan.explainers, plan.metrics, seed, self._setup.resolver)
+        return Explaining(model.name, model.model, model.key, *components, background, pixels)
+
+    def _explain(self, model: ModelJobs, shared: Explaining, sample: list[str]) -> None:
+        scheduler, cases = self._scheduler, []
+        for name in sample:
+            known, item = self._photos.descriptions[name], self._setup.plan.items[name]
+            label = model.model.task.label(item, model.model.classes)
+            read = functools.partial(self._photos.read, name, model.model.preprocessing)
+            for target in model.targets(name):
+                facts = CaseFacts(name, known["pixels"], known["masks"], label, target)
+                cases.append(CaseJobs(shared, facts, read, scheduler))
+        unfinished = [case for case in cases if scheduler.list_missing(case.jobs)]
+        if unfinished and not scheduler.only_lists:
+            if self._workers:
+                compute_on_workers(unfinished, self._workers, self._setup, scheduler)
+            done = itertools.count()
+
+            def report() -> None:
+                scheduler.report(f"{model.name}: explaining", next(done), len(unfinished))
+
+            report()
+            for rows in model.model.batches(len(unfinished)):
+                compute_cases(unfinished[rows], scheduler, report)
+            self._put_aside(model)
+        self._add_rows(row for case in cases for row in case.rows())
+
+    def _add_rows(self, rows: Iterable[ResultRow]) -> None:
+        predictions = {(row["model"], row["image"]): row for row in self._index["predictions"]}
+        for row in rows:
+            if "metric" in row:
+                said: PredictionRow = predictions[row["model"], row["image"]]
+                row["label"], row["predicted"] = said["label"], said["predicted"]
+                row["confidence"] = said["confidence"]
+            self._index["scores" if "metric" in row else "maps"].append(row)
+
+    def _rescale_scores(self) -> None:
+        for name, entry in self._setup.plan.metrics.items():
+            rows = [r for r in self._index["scores"] if r["metric"] == name and r["status"] == "ok"]
+            try:
+                with plain_torch():
+                    values = (
+                        entry.component.rescale(pd.DataFrame(rows)).sort_index() if rows else []
+                    )
+                changes: list[Any] = [
+                    {"value": float(v)} for _, v in zip(rows, values, strict=True)
+                ]
+            except PLUGIN_ERRORS as error:
+                changes = [{"value": math.nan, "status": "failed", "note": reason(error)}] * len(
+                    rows
+                )
+            for row, change in zip(rows, changes, strict=True):
+                row.update(change)

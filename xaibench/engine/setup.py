@@ -1,0 +1,266 @@
+"""From a spec to its components and models: all is validated and built before any long work."""
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from xaibench.contracts.analysis import Requirement, Study
+from xaibench.contracts.data import Dataset, Item
+from xaibench.contracts.explanation import Explainer, Metric
+from xaibench.contracts.model import Model
+from xaibench.contracts.plan import Entry, Plan, as_list
+from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.data.split import divide, shuffled
+from xaibench.devices import choose_device
+from xaibench.errors import (
+    PLUGIN_ERRORS,
+    InputError,
+    NotApplicable,
+    check_among,
+    listing,
+    nearest,
+    reason,
+)
+from xaibench.isolation import plain_torch, seeded
+from xaibench.keys import digest, recording, seed_from
+from xaibench.model.copies import plain_attributes
+from xaibench.model.predictor import BatchedPredictor, Runtime
+from xaibench.model.probing import photos_to_try
+from xaibench.names import existing
+from xaibench.sources import code_digest
+from xaibench.spec.document import Document
+from xaibench.spec.overrides import apply_override
+from xaibench.spec.registry import Registry, kind_of
+from xaibench.spec.resolver import Resolver
+from xaibench.spec.schema import SECTIONS, Settings
+from xaibench.spec.validation import Inside, validate
+
+SpecSource = str | Path | dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A spec that is ready to run: its plan, and what only the engine needs."""
+
+    name: str
+    document: Document
+    settings: Settings
+    resolver: Resolver
+    device: torch.device
+    asked_device: str | None
+    plan: Plan
+    requirements: list[Requirement] = field(default_factory=list)
+    predictors: dict[str, BatchedPredictor] = field(default_factory=dict)
+    """The models as they are built, before any training."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Analyses that don't apply, with the reason."""
+
+    @property
+    def trains(self) -> bool:
+        return _trains(self.plan.models)
+
+    def folder(self, out: str | Path | None) -> Path:
+        return Path(out or Path("runs", self.name)).expanduser().absolute()
+
+    def written(self) -> dict[str, Any]:
+        """The spec with presets, sweeps, overrides and defaults spelled out. It runs as it is."""
+        lists = {
+            key: [e.written() for e in getattr(self.plan, key).values()] for key in SECTIONS[1:]
+        }
+        settings = self.settings.model_dump(mode="json", exclude_none=True)
+        limits = [{k: v for k, v in r.entry().items() if v is not None} for r in self.requirements]
+        return {"dataset": self.plan.dataset.entry(), **lists, **settings, "require": limits}
+
+
+def set_up(source: SpecSource, overrides: Iterable[str] = (), device: str | None = None) -> Setup:
+    chosen_device = choose_device(device)
+    document, name, base = _open(source)
+    if not isinstance(given := document.content, dict):
+        raise InputError(f"{document.name}: a spec needs at least the keys dataset and models.")
+    for assignment in overrides:
+        apply_override(document, assignment)
+    with document.locating_errors(), plain_torch():
+        lists = (*SECTIONS, "require")
+        rest = {
+            key: value for key, value in given.items() if key not in lists and value is not None
+        }
+        settings = validate(Settings, rest, base, other_keys=lists)
+        for key in SECTIONS[:2]:
+            if not given.get(key):
+                raise InputError(f"'{key}' is required.")
+        resolver = Resolver(Registry(base, settings.plugins), base)
+        with resolver.activated():
+            plan = _plan(given, settings, resolver)
+            setup = Setup(name, document, settings, resolver, chosen_device, device, plan)
+            _complete(setup, given.get("require"))
+    return setup
+
+
+def study_document(study: type[Study]) -> Document:
+    if isinstance(study.spec, dict):
+        return Document(f"study {study.name}", copy.deepcopy(study.spec))
+    return Document.parse(study.spec.read_bytes(), f"study {study.name}")
+
+
+def _open(source: SpecSource) -> tuple[Document, str, Path]:
+    if isinstance(source, dict):
+        return Document("spec", copy.deepcopy(source)), "run", Path.cwd()
+    path = Path(source).expanduser()
+    if not path.is_file() and not path.suffix and len(path.parts) == 1:
+        registry, kind = Registry(Path.cwd()), kind_of("study")
+        if path.name not in registry.components[kind]:
+            raise registry.unknown(kind, path.name)
+        study: Any = registry.components[kind][path.name].cls
+        return study_document(study), path.name, Path.cwd()
+    base = existing(path).parent
+    return Document.read(path), path.stem, base
+
+
+def _plan(given: dict[str, Any], settings: Settings, resolver: Resolver) -> Plan:
+    with Inside("dataset"):
+        dataset = resolver.one("dataset", given["dataset"])
+        items = _listed(dataset)
+    sections: dict[str, Any] = {}
+    for key in SECTIONS[1:]:
+        with Inside(key):
+            sections[key] = resolver.section(kind_of(key), given.get(key))
+    for metric in sections["metrics"].values():
+        with Inside(*metric.where, "for"):
+            scored = _explainers_for(metric, sections["explainers"])
+        sections["metrics"][metric.id] = replace(metric, explainers=scored)
+    trains = _trains(sections["models"])
+    needing_labels = {
+        "`train`": trains,
+        "`target: label`": settings.target == "label",
+        "`sample.only`": settings.sample.only,
+    }
+    for what, asked in needing_labels.items():
+        if asked and all(item.label is None for item in items.values()):
+            raise InputError(f"{what} needs labels, and the dataset has none.", ("dataset",))
+    split = divide(items, settings, trains)
+    plan = Plan(dataset, items, **sections, sample=settings.sample, split=split)
+    # Where near-duplicates can still move photos between the parts, any photo may end up evaluated.
+    is_settled = not trains or any(item.split for item in items.values())
+    evaluated = split.evaluation if is_settled else items
+    check_among(plan.sample.classes, plan.classes, "class of the dataset", "sample", "classes")
+    check_among(plan.sample.images, evaluated, "photo of the evaluation set", "sample", "images")
+    return plan
+
+
+def _trains(models: dict[str, Entry[Model]]) -> bool:
+    return any(entry.component.train for entry in models.values())
+
+
+def _listed(dataset: Dataset) -> dict[str, Item]:
+    try:
+        items = list(dataset.items())
+    except InputError:
+        raise
+    except PLUGIN_ERRORS as error:
+        raise InputError(f"The photos can't be listed. {reason(error)}") from error
+    if not items:
+        raise InputError("The dataset has no photos.")
+    if twice := [name for name, n in Counter(item.name for item in items).items() if n > 1]:
+        raise InputError(f"The dataset lists these photos twice: {listing(twice)}.")
+    return {item.name: item for item in sorted(items, key=lambda item: item.name)}
+
+
+def _explainers_for(
+    metric: Entry[Metric], explainers: dict[str, Entry[Explainer]]
+) -> tuple[str, ...]:
+    if not explainers:
+        raise InputError("A metric needs something to score: add `explainers`.")
+    if metric.explainers is None:
+        return tuple(explainers)
+    chosen = set()
+    for name in metric.explainers:
+        by_alias = {entry.id for entry in explainers.values() if name in entry.aliases}
+        if name not in explainers and not by_alias:
+            raise InputError(f"The spec has no explainer '{name}'. {nearest(name, explainers)}")
+        chosen |= {name} if name in explainers else by_alias
+    return tuple(name for name in explainers if name in chosen)
+
+
+def _complete(setup: Setup, requirements: Any) -> None:
+    plan = setup.plan
+    for position, given in enumerate(as_list(requirements)):
+        with Inside("require", position):
+            setup.requirements.append(setup.resolver.one("requirement", given))
+            setup.requirements[-1].check(plan)
+    for name, model in plan.models.items():
+        with Inside(*model.where):
+            built = setup.predictors[name] = _build(model.component, setup)
+        plan.model_classes[name], plan.model_sizes[name] = built.classes, built.preprocessing.size
+        if setup.settings.target not in ("predicted", "label"):
+            choices = [*built.classes, "predicted", "label"]
+            check_among([setup.settings.target], choices, f"class of {name}", "target")
+    for analysis in plan.analyses.values():
+        with Inside(*analysis.where):
+            try:
+                analysis.component.check(plan)
+            except NotApplicable as error:
+                setup.left_out[analysis.id] = reason(error)
+
+
+def _build(model: Model, setup: Setup) -> BatchedPredictor:
+    task = model.task or setup.resolver.one("task", None)
+    if model.threshold is not None:
+        task = task.model_copy(update={"given_threshold": model.threshold})
+    classes, hook = task.classes(setup.plan.items.values()), setup.resolver.registry.hook
+    with plain_torch(), seeded(seed_from(setup.settings.seed, "build")), recording() as reads:
+        network = model.built(classes)
+    resolved = [name.partition(":")[2] for name in sorted(reads) if name.startswith("component:")]
+    try:
+        origin = digest(
+            (model.fingerprint(), task.fingerprint(), [*map(setup.resolver.digest_of, resolved)]),
+            (plain_attributes(network.module), setup.settings.precision),
+            [code_digest(one.function) for one in hook.xaibench_fast_path.get_hookimpls()],
+        )
+        runtime = Runtime(
+            task, setup.device, setup.settings.precision, hook.xaibench_fast_path, origin
+        )
+        photos = None if model.train else _some_photos(setup.plan, network.preprocessing)
+        predictor = BatchedPredictor(network, runtime, photos)
+    except InputError:
+        raise
+    except PLUGIN_ERRORS as error:
+        raise InputError(f"The model can't be built. {reason(error)}") from error
+    predictor.fast_path.expect(math.inf)
+    _check_classes(classes, predictor.classes)
+    task.check(predictor.classes)
+    if model.train:
+        with Inside("train"), plain_torch(), predictor.working_on():
+            model.train.check(predictor)
+    return predictor
+
+
+def _some_photos(plan: Plan, preprocessing: Preprocessing) -> torch.Tensor | None:
+    """A few on which to check how the network is read. Bad ones are named later."""
+    images = []
+    for name in shuffled(plan.items, "reading")[: photos_to_try(preprocessing.size)]:
+        with suppress(*PLUGIN_ERRORS):
+            image = preprocessing.fit(plan.dataset.read(plan.items[name])).image
+            images.append(image.float().expand(3, -1, -1))
+    return torch.stack(images) if images else None
+
+
+def _check_classes(labels: list[str], outputs: list[str]) -> None:
+    if twice := [name for name, count in Counter(outputs).items() if count > 1]:
+        raise InputError(f"The model lists a class twice: {listing(twice)}.", ("classes",))
+    if unknown := [name for name in labels if name not in outputs]:
+        hint = nearest(unknown[0], outputs)
+        # A near name helps only where the other classes match.
+        if not hint.endswith("?") or len(outputs) >= 2 * len(labels):
+            hint = "Set `classes`, or train it with `train: head`."
+        raise InputError(
+            f"The dataset's classes ({listing(labels)}) are not all among the model's "
+            f"({listing(outputs)}): it lacks {listing(unknown)}. {hint}",
+            ("classes",),
+        )

@@ -1,1 +1,0 @@
-"""Everything behind `case.model`: reading logits, batching, devices and the tuned path."""

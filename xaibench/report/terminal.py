@@ -1,0 +1,167 @@
+"""What the command line shows: progress and summaries. Users' text is never markup."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from xaibench.report.wording import disk_space, duration, interval, number, passed_over
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from xaibench.contracts import Comparison, Plan, Run
+    from xaibench.contracts.photos import Progress
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def say(text: str, style: str = "", console: Console = out) -> None:
+    """Print without folding lines, so that paths and commands can be copied."""
+    console.print(_printable(text, style, console), soft_wrap=True)
+
+
+def _printable(text: object, style: str = "", console: Console = out) -> Text:
+    """With escapes for what the console can't encode, as when Windows redirects it to a file."""
+    encoding = console.encoding
+    return Text(str(text).encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+def show_table(title: str, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(
+        title=_printable(title, "bold"),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    for heading in headings:
+        table.add_column(_printable(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    out.print(table)
+
+
+@contextmanager
+def progress_display(enabled: bool) -> Iterator[Progress]:
+    display = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("left"),
+        progress.TimeRemainingColumn(),
+        console=err,
+        disable=not (enabled and err.is_terminal),
+        speed_estimate_period=3600,
+        refresh_per_second=2,
+    )
+    steps: dict[str, progress.TaskID] = {}
+
+    def report(step: str, done: int, total: int) -> None:
+        if step not in steps:
+            steps[step] = display.add_task(step)
+            if enabled and not err.is_terminal:
+                say(step, console=err)
+        display.update(steps[step], completed=done, total=total, visible=total > 0)
+
+    with display:
+        yield report
+
+
+def show_summary(run: Run) -> None:
+    if len(accuracy := run.accuracy()):
+        rows: list[tuple[object, ...]] = [
+            (r.model, f"{r.accuracy:.1%}", f"{r.low:.1%} to {r.high:.1%}", r.n)
+            for r in accuracy.itertuples()
+        ]
+        title = "Accuracy on synthetic data" if run.index["synthetic"] else "Accuracy"
+        show_table(title, ["model", "accuracy", "95% interval", "n"], rows)
+    if len(quality := run.quality):
+        rows = [
+            (r.model, r.name, number(r.value), interval(r.low, r.high))
+            for r in quality.itertuples()
+        ]
+        show_table("Quality", ["model", "measure", "value", "95% interval"], rows)
+    for model, statements in run.manifest.get("verified", {}).items():
+        for statement in statements:
+            say(f"{model}: {statement}")
+    for model, part in run.summary().groupby("model", sort=False):
+        headings = ["", "mean", "95% interval", "n", "left out"]
+        show_table(f"Scores of {model}", headings, _score_rows(run, part))
+    for section in run.index["sections"]:
+        if answers := [block for block in run.blocks(section) if block.get("headline")]:
+            say(section.get("question") or section["title"], "bold")
+            for block in answers:
+                say(block["text"], "yellow" if block.get("alarm") else "")
+            say("")
+    if skipped := run.manifest["skipped"]:
+        say(f"Skipped {len(skipped)} photos (all are in images.csv):", "yellow")
+        for name in list(skipped)[:5]:
+            say(f"  {name}: {skipped[name]}", "yellow")
+    if unused := run.manifest.get("passed_over"):
+        say(passed_over(unused), "yellow")
+    for section in run.index["sections"]:
+        if section["status"] not in ("ok", "failed"):
+            say(f"Left out {section['id']}: {section['note']}", "yellow")
+    for failure in run.failures[:20]:
+        say(failure, "red")
+    say(
+        f"Computed {run.manifest['computed']} maps and scores. Report: {run.folder / 'report.html'}"
+    )
+
+
+def _score_rows(run: Run, summary: pd.DataFrame) -> Iterator[tuple[object, ...]]:
+    for metric, declared in run.index["metrics"].items():
+        yield (f"{metric} ({declared['better']} is better)",)
+        for row in summary[summary["metric"] == metric].itertuples():
+            yield (
+                f"  {row.explainer}",
+                number(row.mean),
+                interval(row.low, row.high),
+                row.n,
+                row.left_out,
+            )
+
+
+def show_estimate(plan: Plan, costs: pd.DataFrame, device: object) -> None:
+    say(
+        f"{len(plan.items)} photos in {len(plan.classes)} classes; "
+        f"{len(plan.split.evaluation)} evaluated ({plan.split.method})."
+    )
+    if unused := plan.dataset.passed_over():
+        say(passed_over(unused), "yellow")
+    rows = [
+        (row.model, row.step, row.jobs or "", duration(row.seconds), disk_space(row.bytes))
+        for row in costs.itertuples()
+    ]
+    show_table(f"What is left to do, on {device}", ["model", "step", "jobs", "time", "disk"], rows)
+    time, disk = duration(costs["seconds"].sum()), disk_space(costs["bytes"].sum())
+    say(f"The spec is valid. It takes about {time}, and up to {disk} on disk.")
+
+
+def show_comparison(comparison: Comparison) -> None:
+    for line in comparison.statements:
+        say(line)
+    if len(changed := comparison.changed):
+        title = f"Changed predictions ({min(len(changed), 15)} of {len(changed)})"
+        show_table(title, changed.columns, changed.head(15).fillna("–").to_numpy())
+    for model, part in comparison.scores.groupby("model", sort=False):
+        rows = [
+            (
+                f"{r.metric} of {r.explainer}",
+                number(r.mean),
+                interval(r.low, r.high),
+                r.n,
+                r.verdict,
+            )
+            for r in part.itertuples()
+        ]
+        show_table(f"Scores of {model}, B less A", ["", "change", "95% interval", "n", ""], rows)

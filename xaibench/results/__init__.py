@@ -1,1 +1,0 @@
-"""A finished run, read from its folder alone."""

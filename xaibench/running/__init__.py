@@ -1,1 +1,0 @@
-"""The run loop and its steps."""
