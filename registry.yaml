@@ -3,6 +3,7 @@
 defaults:
   task: classification
   requirement: limit
+  encoder: dinov2
 
 presets:
   explainers:

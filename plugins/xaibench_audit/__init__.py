@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 import xaibench
-from xaibench.contracts import Photos
+from xaibench.contracts import Encoder, Photos
 from xaibench_audit.dataset_audit import DatasetAudit
+from xaibench_audit.encoders import ColourTexture, Dinov2, OwnFeatures
 from xaibench_audit.planted import CueMask, Planted, PlantedEffect
 from xaibench_audit.shortcuts.analysis import Shortcuts
 from xaibench_audit.twins import find_pairs, groups_of, thumbnail
@@ -18,6 +19,11 @@ def xaibench_analyses() -> list[type[xaibench.Analysis]]:
 @xaibench.hookimpl
 def xaibench_datasets() -> list[type[xaibench.Dataset]]:
     return [Planted]
+
+
+@xaibench.hookimpl
+def xaibench_encoders() -> list[type[Encoder]]:
+    return [Dinov2, OwnFeatures, ColourTexture]
 
 
 @xaibench.hookimpl

@@ -10,6 +10,9 @@ from torch import Tensor
 
 from xaibench.image import to_picture
 
+OPPONENTS = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [0.7, -0.7, 0], [-0.4, -0.4, 0.8]])
+"""From RGB to brightness and two axes of colour."""
+
 
 def blur(images: Tensor, sigma: float) -> Tensor:
     """A Gaussian blur that takes nothing from beyond the edges."""

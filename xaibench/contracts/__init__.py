@@ -24,6 +24,7 @@ from xaibench.contracts.plan import Entry, Names, Plan, Split
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.preprocessing import Channels, CropRounding, Mean, Resize, Size, Std
 from xaibench.contracts.results import Comparison, Run
+from xaibench.contracts.seeing import CueFinder, Encoder
 from xaibench.contracts.speed import FastPath, Traits, cpu_batch, slices
 from xaibench.contracts.starting import SpecRequest, StartingSpec
 from xaibench.contracts.task import Decision, Measure, Target

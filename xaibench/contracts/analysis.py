@@ -64,6 +64,8 @@ class Finding:
     box: tuple[float, float, float, float] | None = None
     """Left, top, right and bottom, in fractions of the image."""
     details: dict[str, Any] | None = None
+    entry: Any = None
+    """What to paste into the spec to act on it."""
 
 
 @dataclass(frozen=True)

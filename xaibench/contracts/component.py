@@ -49,6 +49,10 @@ class Component(Parameters):
         by_file = {base.__module__: base for base in reversed(lineage)}
         return digest([code_digest(c) for m, c in by_file.items() if not m.startswith("xaibench.")])
 
+    def downloads(self) -> list[str]:
+        """The published weights that it asks for, which `xaibench check` lists."""
+        return []
+
     def entry(self) -> dict[str, Any]:
         """The spec entry that makes this component, with every default spelled out."""
         nested = {field: value.entry() for field, value in self if isinstance(value, Component)}

@@ -13,6 +13,7 @@ from xaibench.contracts.model import Model, Trainer
 from xaibench.contracts.module import LogitModule
 from xaibench.contracts.photos import Photos
 from xaibench.contracts.results import Comparison, Run
+from xaibench.contracts.seeing import CueFinder, Encoder
 from xaibench.contracts.speed import FastPath, Traits
 from xaibench.contracts.starting import SpecRequest, StartingSpec
 from xaibench.contracts.task import Task
@@ -62,6 +63,16 @@ def xaibench_masks() -> Iterable[type[Mask]]:
 @hookspec
 def xaibench_analyses() -> Iterable[type[Analysis]]:
     """Steps that turn results into tables, figures and findings."""
+
+
+@hookspec
+def xaibench_encoders() -> Iterable[type[Encoder]]:
+    """Values for an audit's `encoder`."""
+
+
+@hookspec
+def xaibench_cues() -> Iterable[type[CueFinder]]:
+    """Kinds of possible shortcut."""
 
 
 @hookspec

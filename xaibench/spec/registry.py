@@ -16,6 +16,7 @@ from xaibench.contracts.component import Component
 from xaibench.contracts.data import Dataset
 from xaibench.contracts.explanation import Explainer, Mask, Metric
 from xaibench.contracts.model import Model, Trainer
+from xaibench.contracts.seeing import CueFinder, Encoder
 from xaibench.contracts.task import Task
 from xaibench.errors import PLUGIN_ERRORS, InputError, nearest, reason
 from xaibench.imports import note_imports
@@ -42,6 +43,8 @@ KINDS = (
     Kind("metric", "metrics", Metric),
     Kind("mask", "masks", Mask),
     Kind("analysis", "analyses", Analysis),
+    Kind("encoder", "encoders", Encoder),
+    Kind("cue", "cues", CueFinder),
     Kind("requirement", "requirements", Requirement),
     Kind("study", "studies", Study),
 )

@@ -8,12 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from xaibench.image import resize
-from xaibench_audit.filters import blur
+from xaibench_audit.filters import OPPONENTS, blur
 from xaibench_audit.shortcuts.cue import grown
 from xaibench_audit.shortcuts.pool import spread
 
-OPPONENTS = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [0.7, -0.7, 0], [-0.4, -0.4, 0.8]])
-"""From RGB to brightness and two axes of colour."""
 _FAINT = 0.03
 
 

@@ -1,0 +1,30 @@
+"""The contracts for what audits see photos with: encoders, and finders of possible shortcuts."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+
+from xaibench.contracts.component import Component
+from xaibench.contracts.predictor import Predictor
+
+
+class Encoder(Component):
+    """Describes each patch of an image by a vector, so that alike things get alike vectors."""
+
+    def available(self) -> "Encoder":
+        """Itself; or a stand-in, where its weights can't be had."""
+        return self
+
+    @abstractmethod
+    def patches(self, image: Tensor, model: Predictor | None = None) -> Tensor:
+        """h×w×D for a 3×H×W image in [0, 1], on the CPU. `model` is the audited one, if any."""
+
+
+class CueFinder(Component):
+    """One kind of possible shortcut. `shortcuts` tests whatever the installed ones propose."""
+
+    @abstractmethod
+    def propose(self, scene: Any) -> Iterable[Any]:
+        """Cues for one class. Both types are the audit's: see docs/shortcuts.md."""
