@@ -100,7 +100,7 @@ def explain(
     per image; default: the prediction), `classes`, `labels`, `masks`, `background`, `seed`,
     `precision` and `device`.
     """
-    shared, parameters = _divided(options)
+    shared, parameters = _split_options(options)
     component = _component("explainer", explainer, parameters)
     with plain_torch():
         cases = list(_cases(module, _checked(images), component.passes, **shared))
@@ -119,7 +119,7 @@ def score(
     The target defaults to the class that each map explains. Where no value exists, the score is
     NaN and has a `status` and a `note`.
     """
-    shared, parameters = _divided(options)
+    shared, parameters = _split_options(options)
     component = _component("metric", metric, parameters)
     maps = [maps] if isinstance(maps, Attribution) else list(maps)
     explained = [one.target if isinstance(one, Attribution) else None for one in maps]
@@ -147,7 +147,7 @@ def _score(metric: Metric, inputs: CaseInputs, given: Any) -> Score:
         return Score(note=reason(error), status=error.status)
 
 
-def _divided(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     names = set(_cases.__kwdefaults__ or {})
     if options.get("output") in get_args(ClassOutput):
         names.remove("output")  # the component's parameter of that name, not the network's

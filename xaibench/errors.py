@@ -2,7 +2,8 @@
 
 import difflib
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 Where = tuple[str | int, ...]
 
@@ -51,6 +52,17 @@ def reason(error: BaseException) -> str:
     text = " ".join(str(error).split())
     ours = isinstance(error, InputError | Undefined | NotApplicable | Unreadable)
     return text if ours else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+@contextmanager
+def as_input_error(what_failed: str) -> Iterator[None]:
+    """For a plugin's call without which nothing can go on."""
+    try:
+        yield
+    except InputError:
+        raise
+    except PLUGIN_ERRORS as error:
+        raise InputError(f"{what_failed}. {reason(error)}") from error
 
 
 def listing(names: Iterable[object], limit: int = 12) -> str:

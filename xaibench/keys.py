@@ -49,7 +49,7 @@ def path_digest(path: Path, above: frozenset[Path] = frozenset()) -> str:
     return digest([(entry.name, path_digest(entry, above)) for entry in entries])
 
 
-def record(*names: str) -> None:
+def note_read(*names: str) -> None:
     """Note that the running job, if there is one, has read these inputs."""
     if _reads:
         _reads[-1].update(names)

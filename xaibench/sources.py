@@ -9,13 +9,16 @@ import os
 import site
 import sys
 import sysconfig
+import traceback
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from xaibench.errors import InputError, Undefined, Unreadable
 from xaibench.imports import outdated_import
 from xaibench.keys import digest
 
@@ -28,6 +31,7 @@ _COMPUTE_NOTHING = ("xaibench.spec", "xaibench.report", "xaibench.cli")
 Import = tuple[str, ...]
 """The modules that could hold an imported name, most specific first."""
 _typed_in: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+_as_run: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 _distributions = functools.cache(importlib.metadata.packages_distributions)
 _version = functools.cache(importlib.metadata.version)
 versions_in_use: dict[str, str] = {"xaibench": _version("xaibench")}
@@ -36,11 +40,17 @@ versions_in_use: dict[str, str] = {"xaibench": _version("xaibench")}
 
 def code_digest(definition: type | Callable[..., Any]) -> str:
     """Changes with the definition's file, its local imports and the libraries that they use."""
-    file = getattr(sys.modules.get(definition.__module__), "__file__", None)
-    if file is None:
+    module = sys.modules.get(definition.__module__)
+    if (file := getattr(module, "__file__", None)) is None:
         # Typed into a prompt or notebook: no file vouches for it, so it matches only itself.
         return _typed_in.setdefault(definition, uuid.uuid4().hex)
-    return digest(definition.__qualname__, file_digest(Path(file), definition.__module__))
+    as_run = _as_run.get(module) or file_digest(Path(file), definition.__module__)
+    return digest(definition.__qualname__, as_run)
+
+
+def note_code_as_run(module: ModuleType, path: Path) -> None:
+    """For a file that was just run, so that an edit during a long run can't mislabel results."""
+    _as_run[module] = file_digest(path)
 
 
 def file_digest(path: Path, module: str = "") -> str:
@@ -59,6 +69,17 @@ def file_digest(path: Path, module: str = "") -> str:
 def _running_code(module: str, file: Path) -> str:
     # A module that was edited after its import runs other code than its file holds.
     return outdated_import(module, file) or _parsed(file.read_bytes())[0]
+
+
+def place_in_users_code(error: BaseException) -> str:
+    """Where an unexpected error arose, as " (file, line N)", if that is in no library."""
+    if isinstance(error, InputError | Undefined | Unreadable):
+        return ""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if file.is_file() and not _is_host(file) and _LIBRARY_FOLDERS.isdisjoint(file.parents):
+            return f" ({file.name}, line {frame.lineno})"
+    return ""
 
 
 def import_root(path: Path) -> tuple[Path, str]:
@@ -121,8 +142,11 @@ def first_source(folders: list[Path], modules: Import) -> tuple[str, Path | None
 
 
 def _imported_from(top: str) -> list[Path]:
-    """Where a loaded module lies that is no library, such as a helper put on `sys.path`."""
+    """Where a module lies that is no library, such as a helper put on `sys.path`."""
     file = getattr(sys.modules.get(top), "__file__", None)
+    if top and top not in sys.modules:  # imported inside a function that hasn't run yet
+        spec = importlib.util.find_spec(top)
+        file = spec.origin if spec and spec.has_location else None
     if not file or not _LIBRARY_FOLDERS.isdisjoint(Path(file).parents):
         return []
     return [import_root(Path(file))[0]]

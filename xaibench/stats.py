@@ -12,6 +12,7 @@ Bounds = tuple[float | None, float | None]
 """The least and the greatest possible value, or None."""
 _Z = 1.959963984540054
 SUMMARY_COLUMNS = ["n", "left_out", "mean", "sd", "low", "high"]
+_ROUNDING = 1e-6
 
 
 def mean_interval(
@@ -38,9 +39,10 @@ def mean_interval(
     half_width = stdtrit(count - 1, 0.975) * max(error, least_error)
     low, high = mean - half_width, mean + half_width
     least, most = bounds
-    if least is not None:
+    # Bounds that the values break belong to another task, as a probability's do in a regression.
+    if least is not None and numbers.min() >= least - _ROUNDING:
         low = max(low, min(least, mean))
-    if most is not None:
+    if most is not None and numbers.max() <= most + _ROUNDING:
         high = min(high, max(most, mean))
     return float(low), float(high)
 

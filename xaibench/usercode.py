@@ -15,7 +15,7 @@ from xaibench.errors import PLUGIN_ERRORS, InputError, nearest, reason
 from xaibench.imports import note_imports
 from xaibench.keys import digest
 from xaibench.names import existing
-from xaibench.sources import file_digest, first_source, import_root, local_imports
+from xaibench.sources import file_digest, first_source, import_root, local_imports, note_code_as_run
 
 
 def import_file(path: Path) -> ModuleType:
@@ -40,6 +40,7 @@ def import_file(path: Path) -> ModuleType:
     finally:
         sys.dont_write_bytecode = writes_none
         note_imports()
+    note_code_as_run(module, path)
     return module
 
 

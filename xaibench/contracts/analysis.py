@@ -101,6 +101,8 @@ class Analysis(Component):
     """Its heading in the report; by default its id."""
     question: ClassVar[str] = ""
     """What its headline answers. A report without this analysis says that it wasn't asked."""
+    tasks: ClassVar[tuple[str, ...]] = ()
+    """The tasks that it suits, by default all. With a model of another, it is left out."""
     findings: ClassVar[tuple[str, ...]] = ()
     """The kinds of finding that it can give, on which a spec may set limits."""
     counted_verdicts: ClassVar[tuple[str, ...]] = ("confirmed", "suspected")

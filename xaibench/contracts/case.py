@@ -1,7 +1,7 @@
 """What an explainer or metric is handed."""
 
 import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from xaibench.contracts.component import Component
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.task import Scale, Target
 from xaibench.image import Photo
-from xaibench.keys import record, recording, seed_from
+from xaibench.keys import note_read, recording, seed_from
 
 _Shared = TypeVar("_Shared")
 
@@ -58,6 +58,9 @@ class Case:
         self.explainer = explainer
         """For metrics: what made the map."""
         self._inputs, self._explain, self._score = inputs, explain, score
+        self._mask = copy.deepcopy(inputs.photo.mask)
+        self._mask_reads: tuple[str, ...] = ("masks",)
+        self._against = ""
         self._plugin = type(component).__module__.partition(".")[0]
         # Rounded to 8 bits, so that a last-digit difference in resizing gives the same draws.
         seeding = self.image if inputs.draws_of is None else inputs.draws_of
@@ -82,37 +85,41 @@ class Case:
 
         `key` names the parameters that it depends on. It must not draw from `generator`.
         """
-        if (key := (self._plugin, key)) not in self._inputs.shared:
+        if (key := (self._plugin, self._against, key)) not in self._inputs.shared:
             with recording() as reads:
                 self._inputs.shared[key] = make(), reads
         value, reads = self._inputs.shared[key]
-        record(*reads)
+        note_read(*reads)
         return value
 
     @property
     def name(self) -> str:
-        record("name")
+        note_read("name")
         return self._inputs.name
 
     @property
     def label(self) -> int | None:
-        record("label")
+        note_read("label")
         return self._inputs.label
 
-    @cached_property
+    @property
     def mask(self) -> Tensor | None:
         """H×W, true on the fault."""
-        record("masks")
-        return copy.deepcopy(self._inputs.photo.mask)
+        note_read(*self._mask_reads)
+        return self._mask
+
+    def use_mask(self, mask: Tensor, source: Component, reads: Iterable[str]) -> None:
+        """For a metric's `against`: a mask from another source, which read these inputs for it."""
+        self._mask, self._against, self._mask_reads = mask, repr(source), tuple(reads)
 
     def region(self, name: str) -> Tensor | None:
         """One of the dataset's other masks."""
-        record("masks")
+        note_read("masks")
         return copy.deepcopy(self._inputs.photo.regions.get(name))
 
     def background(self, count: int) -> Tensor:
         """Reference images, the same for every case: from the training set, if there is one."""
-        record(f"background:{count}")
+        note_read(f"background:{count}")
         return self._inputs.background(count).clone()
 
     def explain(

@@ -14,7 +14,18 @@ from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.records import Index
 from xaibench.contracts.results import Results
 from xaibench.image import Photo
-from xaibench.keys import record
+from xaibench.keys import note_read
+
+
+class _RecordingPlan(Plan):
+    """A plan of which only the parts that a job looks at enter its key."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "dataset":
+            note_read("dataset", "items", "pixels", "masks")
+        elif name in Plan.__dataclass_fields__:
+            note_read(f"plan:{name}")
+        return super().__getattribute__(name)
 
 
 class Evidence(Results):
@@ -46,17 +57,16 @@ class Evidence(Results):
 
     @property
     def plan(self) -> Plan:
-        record("plan", "dataset", "items")
-        return self._plan
+        return _RecordingPlan(**vars(self._plan))
 
     @property
     def split(self) -> Split:
-        record("split")
+        note_read("split")
         return self._split
 
     @property
     def models(self) -> dict[str, Predictor]:
-        record("models")
+        note_read("models")
         return dict(self._models)
 
     def view(self, model: str, image: str) -> Photo:
@@ -65,5 +75,5 @@ class Evidence(Results):
 
     def explain(self, model: str, explainer: Any, image: Tensor, target: int) -> Attribution:
         """Explain any 3×H×W image at the model's size with any spec entry. Nothing is stored."""
-        record("models")
+        note_read("models")
         return self._explain(model, explainer, image, target)

@@ -13,7 +13,7 @@ from xaibench.contracts.network import Network
 from xaibench.contracts.photos import Photos, Progress
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.task import Task
-from xaibench.errors import PLUGIN_ERRORS, InputError, reason
+from xaibench.errors import as_input_error
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,8 @@ class Model(Component):
 
     def built(self, classes: Sequence[str]) -> Network:
         """The network from `build`, with the settings that all models take."""
-        try:
+        with as_input_error("The model can't be built"):
             network = self.build(classes)
-        except InputError:
-            raise
-        except PLUGIN_ERRORS as error:
-            raise InputError(f"The model can't be built. {reason(error)}") from error
         output = network.output if self.output is None else self.output
         return replace(network, output=output, returns=self.returns or network.returns)
 

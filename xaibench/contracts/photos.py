@@ -11,7 +11,7 @@ from xaibench.contracts.data import Dataset, Item
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.image import Photo
-from xaibench.keys import record
+from xaibench.keys import note_read
 
 Progress = Callable[[str, int, int], None]
 """Shows progress: a step's name, the work done, the work in all."""
@@ -45,7 +45,7 @@ class _RecordingPhoto(Photo):
 
     def __getattribute__(self, name: str) -> Any:
         if name in ("mask", "regions"):
-            record("masks")
+            note_read("masks")
         return super().__getattribute__(name)
 
 
@@ -59,27 +59,27 @@ class Photos:
         self.report = source.report
 
     def __iter__(self) -> Iterator[str]:
-        record("names")
+        note_read("names")
         return iter(self._items)
 
     def __len__(self) -> int:
-        record("names")
+        note_read("names")
         return len(self._items)
 
     @property
     def dataset(self) -> Dataset:
-        record("dataset", "items", "pixels", "masks")
+        note_read("dataset", "items", "pixels", "masks")
         return self._source.dataset
 
     @property
     def items(self) -> dict[str, Item]:
         """Each photo's label, group, split and metadata."""
-        record("items")
+        note_read("items")
         return self._items
 
     @property
     def facts(self) -> dict[str, PhotoFacts]:
-        record("names", "pixels")
+        note_read("names", "pixels")
         return self._facts
 
     def only(self, names: Iterable[str]) -> "Photos":
@@ -88,7 +88,7 @@ class Photos:
 
     def read(self, name: str, preprocessing: Preprocessing | None = None) -> Photo:
         """The photo as it is, or fitted to a model."""
-        record("pixels")
+        note_read("pixels")
         return _RecordingPhoto(**vars(self._source.read(self._items[name].name, preprocessing)))
 
     def batch(self, names: Iterable[str], preprocessing: Preprocessing) -> Tensor:
@@ -107,7 +107,7 @@ class Photos:
         It is known by the photo, by the function's code and the plain values and models that it
         closes over, and by `key`, which names anything else that it depends on.
         """
-        record("pixels")
+        note_read("pixels")
         key = (self._facts[name].pixels, key, preprocessing)
         return self._source.stored(
             [name], function, key, lambda: function(self.read(name, preprocessing))

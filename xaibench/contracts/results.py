@@ -16,7 +16,7 @@ from xaibench.contracts.attribution import Attribution
 from xaibench.contracts.records import Index, Section
 from xaibench.errors import nearest
 from xaibench.image.pictures import decoded
-from xaibench.keys import record
+from xaibench.keys import note_read
 
 COLUMNS = {
     "images": [
@@ -90,7 +90,7 @@ class Results:
 
     def grouped(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` with a `group` column, so that intervals count photos of one part as one draw."""
-        record("groups")
+        note_read("groups")
         groups = {row["image"]: row["group"] or row["image"] for row in self._index["images"]}
         return rows.assign(group=rows["image"].map(groups))
 
@@ -134,7 +134,7 @@ class Results:
         return blocks
 
     def _part(self, name: str) -> Any:
-        record(f"results:{name}")
+        note_read(f"results:{name}")
         return self._index[name]  # type: ignore[literal-required]
 
     def _table(self, name: str) -> pd.DataFrame:
@@ -149,7 +149,7 @@ class Results:
         return dict(rows)
 
     def _row(self, table: str, target: int | None, *place: str) -> dict[str, Any]:
-        record(f"results:{table}")
+        note_read(f"results:{table}")
         rows = self._rows.get((table, *place), [])
         row = next((row for row in rows if target in (None, row.get("target"))), None)
         if row is None:

@@ -16,7 +16,7 @@ from xaibench.contracts.data import Item
 from xaibench.contracts.network import Network
 from xaibench.contracts.outputs import FirstPass, Reader, chosen_place
 from xaibench.image import Photo
-from xaibench.keys import record
+from xaibench.keys import note_read
 from xaibench.names import sorted_classes
 
 Scale = Literal["logit", "log-odds", "probability", "margin"]
@@ -33,6 +33,9 @@ class Decision:
     classes: tuple[int, ...] = ()
     """Those that are explained by default, each by a map of its own."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "classes", tuple(map(int, self.classes)))
+
 
 @dataclass(frozen=True)
 class Target:
@@ -42,6 +45,9 @@ class Target:
     """A class, or a column of the outputs."""
     detail: Any = None
     """What `Task.focus` needs besides, such as a region or a box: numbers and tensors."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "index", int(self.index))
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class Task(Component):
     @property
     def threshold(self) -> float | None:
         """Only results that read it are computed again when it changes."""
-        record("threshold")
+        note_read("threshold")
         return self.given_threshold
 
     def classes(self, items: Iterable[Item]) -> list[str]:

@@ -1,6 +1,7 @@
 """The jobs of analyses, whose outputs are stored as data."""
 
-from contextlib import ExitStack
+import json
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
@@ -14,11 +15,12 @@ from xaibench.contracts.evidence import Evidence
 from xaibench.contracts.plan import Entry, Split
 from xaibench.contracts.records import Index, Section
 from xaibench.engine.calls import explain_case
-from xaibench.engine.explaining import Explaining
+from xaibench.engine.explaining import ModelContext
 from xaibench.engine.jobs import Job, Outcome, Readable, Step
 from xaibench.engine.photos import PhotoJobs
 from xaibench.engine.scheduler import Scheduler, unknown
 from xaibench.engine.setup import Setup
+from xaibench.errors import PLUGIN_ERRORS
 from xaibench.image import Photo
 from xaibench.isolation import seeded
 from xaibench.keys import seed_from
@@ -35,7 +37,7 @@ class AnalysisJobs:
         setup: Setup,
         photos: PhotoJobs,
         split: Split,
-        models: dict[str, Explaining],
+        models: dict[str, ModelContext],
         scheduler: Scheduler,
     ) -> None:
         self._index, self._setup, self._photos, self._split = index, setup, photos, split
@@ -47,7 +49,9 @@ class AnalysisJobs:
             analysis: Analysis = entry.component
             outcome = Outcome("not-applicable", setup.left_out.get(entry.id, ""))
             if entry.id not in setup.left_out:
-                passes = analysis.passes(setup.plan)
+                passes = 0.0
+                with suppress(*PLUGIN_ERRORS):  # It only serves the estimate.
+                    passes = analysis.passes(setup.plan)
                 step = Step(entry.id, self._analyse, analysis.fingerprint, passes=passes)
                 job = Job(step, entry, (entry.id, setup.settings.seed), self._readable())
                 self._scheduler.run(f"Analysis: {entry.id}", [job])
@@ -69,7 +73,20 @@ class AnalysisJobs:
 
     def _readable(self) -> Readable:
         plan, models, index = self._setup.plan, self._models.items(), self._index
-        entries = (plan.explainers, plan.metrics)
+
+        def part_of_plan(name: str) -> object:
+            if name == "items":
+                return [
+                    (i.name, i.label, i.group, i.split, i.metadata) for i in plan.items.values()
+                ]
+            if name not in ("models", "explainers", "metrics", "analyses"):
+                return getattr(plan, name)
+            entries = getattr(plan, name).values()
+            # Settings such as a model's `train` are in no key of its own, but can be read here.
+            unkeyed = [
+                [getattr(e.component, key) for key in e.component.not_in_key] for e in entries
+            ]
+            return [(one.id, one.key, one.aliases, one.explainers) for one in entries], unkeyed
 
         def results(part: str) -> object:
             if part == "images":  # `Evidence` leaves out which photos are explained
@@ -84,17 +101,9 @@ class AnalysisJobs:
             "models": lambda _: [(name, one.model_key) for name, one in models],
             "threshold": lambda _: [one.model.task.given_threshold for _, one in models],
             "background": lambda count: [one.background_pixels(int(count)) for _, one in models],
-            "plan": lambda _: [
-                [(one.id, one.key, one.explainers) for part in entries for one in part.values()],
-                [(name, one.model_key) for name, one in models],
-                [
-                    one.component.train and one.component.train.entry()
-                    for one in plan.models.values()
-                ],
-                (plan.sample, plan.split),
-            ],
+            "plan": part_of_plan,
             # `Evidence.explain` has none of these to give.
-            **dict.fromkeys(["name", "label"], str),
+            **dict.fromkeys(["name", "label"], lambda _: None),
         }
 
     def _analyse(self, entry: Entry[Analysis]) -> dict[str, Any]:
@@ -128,6 +137,7 @@ class AnalysisJobs:
 
 def _finding(finding: Finding) -> dict[str, Any]:
     fields = {key: value for key, value in asdict(finding).items() if value is not None}
+    fields = json.loads(json.dumps(fields, default=lambda number: number.tolist()))
     return {"class" if key == "label" else key: value for key, value in fields.items()}
 
 

@@ -19,6 +19,7 @@ from xaibench.devices import synchronise
 from xaibench.errors import NotApplicable, NotFinite, Undefined
 from xaibench.image import resize_mask
 from xaibench.isolation import plain_torch, seeded
+from xaibench.keys import note_read, recording
 from xaibench.model.predictor import BatchedPredictor
 from xaibench.spec.resolver import resolve
 
@@ -101,8 +102,11 @@ def call_metric(
     notes = [""] * len(batch)
     with _isolated([one.inputs for one in batch], cases[0].seed):
         for position, (one, case) in enumerate(zip(batch, cases, strict=True)):
-            if against and (other := against.mask(Case(one.inputs, against))) is not None:
-                case.mask = resize_mask(other, case.model.preprocessing.size)
+            with recording() as reads:
+                other = against.mask(Case(one.inputs, against)) if against else None
+            note_read(*reads)
+            if against and other is not None:
+                case.use_mask(resize_mask(other, case.model.preprocessing.size), against, reads)
                 notes[position] = f"against the {against.name} mask"
             _check_needs(metric, case, maps[position])
         returned = list(metric.score_batch(cases, maps))

@@ -18,7 +18,7 @@ import pandas as pd
 
 from xaibench.contracts.task import Target
 from xaibench.data.split import choose_sample, shuffled
-from xaibench.engine.explaining import CaseFacts, CaseJobs, Explaining, Request
+from xaibench.engine.explaining import CaseFacts, CaseJobs, ModelContext, Request
 from xaibench.engine.folder import STORE, check_usable
 from xaibench.engine.jobs import Job
 from xaibench.engine.pipeline import Pipeline
@@ -42,7 +42,7 @@ def missing_jobs(setup: Setup, folder: Path) -> list[Job]:
     check_usable(folder)
     has_store = (folder / STORE / "results.sqlite").is_file()
     with closing(Store(folder / STORE if has_store else None)) as store:
-        scheduler = Scheduler(store, setup.resolver, only_lists=True)
+        scheduler = Scheduler(store, setup.resolver, dry_run=True)
         Pipeline(setup, scheduler).run()
     return scheduler.missing
 
@@ -132,7 +132,7 @@ class _Trial:
 
         batch = copies(next(model.batches(10**6)).stop)
         self.one_pass = min(_seconds(model, batch) for _ in range(3)) / len(batch)
-        self._shared = Explaining(
+        self._shared = ModelContext(
             name, model, "", plan.explainers, plan.metrics, 0, setup.resolver, copies
         )
         target = Target(0)
@@ -197,12 +197,12 @@ class _Trial:
             case = CaseJobs(self._shared, self._case_facts, lambda: self._photo, self._scheduler)
             case.inputs.shared.update(self._work_so_far if shares_work else before)
             job = next(job for job in case.jobs if _ids(job.subject) == (explainer, metric))
-            self._scheduler.find(job.scores or job)
+            self._scheduler.find(job.map_job or job)
             timings.append(_seconds(self._scheduler.compute, [job]))
             self._work_so_far = case.inputs.shared
             if job.outcome is None or job.outcome.key is None:
                 return None
-            record = self._scheduler.store.record(job.outcome.key)
+            record = self._scheduler.store.get(job.outcome.key)
             if self._longest == math.inf or (
                 shares_work and self._work_so_far.keys() == before.keys()
             ):

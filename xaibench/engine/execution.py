@@ -38,6 +38,7 @@ def execute(
             start = describe_start(setup)
             files = earlier.get("files", [])
             run_folder.write_manifest(folder, {"complete": False, **start, "files": files})
+            (folder / run_folder.USED).unlink(missing_ok=True)  # so that `clean` spares this work
             with (
                 closing(Store(folder / run_folder.STORE, writable=True)) as store,
                 closing(Journal(folder / run_folder.STORE)) as journal,
@@ -74,7 +75,8 @@ def _connected(
 def _judge(run: Run, setup: Setup) -> None:
     for requirement in setup.requirements:
         try:
-            verdicts = list(map(asdict, requirement.judge(run, setup.plan)))
+            judged = requirement.judge(run, setup.plan)
+            verdicts = [asdict(verdict) | {"met": bool(verdict.met)} for verdict in judged]
         except PLUGIN_ERRORS as error:
             verdicts = [{"met": False, "summary": f"a requirement failed: {reason(error)}"}]
         run.index["requirements"] += verdicts

@@ -20,7 +20,7 @@ from xaibench.engine.calls import MapToScore, call_explainer, call_metric
 from xaibench.engine.jobs import Job, Outcome, Step
 from xaibench.engine.scheduler import Scheduler, unknown
 from xaibench.image import Photo
-from xaibench.keys import record
+from xaibench.keys import note_read
 from xaibench.model.predictor import BatchedPredictor
 from xaibench.spec.registry import kind_of
 from xaibench.spec.resolver import Resolver
@@ -38,7 +38,7 @@ class CaseFacts:
 
 
 @dataclass
-class Explaining:
+class ModelContext:
     """What all cases under one model share."""
 
     model_id: str
@@ -89,7 +89,11 @@ class CaseJobs:
     """The maps and scores of one photo and target."""
 
     def __init__(
-        self, shared: Explaining, facts: CaseFacts, read: Callable[[], Photo], scheduler: Scheduler
+        self,
+        shared: ModelContext,
+        facts: CaseFacts,
+        read: Callable[[], Photo],
+        scheduler: Scheduler,
     ) -> None:
         self.shared, self.facts, self._read, self._scheduler = shared, facts, read, scheduler
         self._readable = {
@@ -128,7 +132,7 @@ class CaseJobs:
                 self.shared.model.hardware if metric.component.timing else None,
                 self._readable | {"score": stored_score},
                 self.facts.name,
-                scores=self._maps[explainer.id],
+                map_job=self._maps[explainer.id],
             )
         return self._scores[place]
 
@@ -150,7 +154,7 @@ class CaseJobs:
             self._latest_map = job, made
 
         def other_score(wanted: Any) -> Score:
-            record(f"score:{json.dumps(wanted, sort_keys=True)}")
+            note_read(f"score:{json.dumps(wanted, sort_keys=True)}")
             other = self._scheduler.outcome(self._score_job(explainer, self.shared.metric(wanted)))
             stored = self._scheduler.load(other)
             return Score(stored["value"], stored["details"], other.note)
@@ -209,14 +213,14 @@ def compute_cases(
     """Across the cases for components that take batches. For the others, case by case, so that
     they share each photo's work."""
     together = [job for case in cases for job in case.jobs if job.subject.takes_batches]
-    _compute_by_step((job for job in together if not job.scores), scheduler)
+    _compute_by_step((job for job in together if not job.map_job), scheduler)
     for case in cases:
         for job in case.jobs:
             if not job.subject.takes_batches:
                 scheduler.compute([job])
         case.release()
         finished()
-    _compute_by_step((job for job in together if job.scores), scheduler)
+    _compute_by_step((job for job in together if job.map_job), scheduler)
     for case in cases:
         case.release()
 

@@ -31,4 +31,6 @@ def write_atomically(path: Path, content: bytes, durable: bool = False) -> None:
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
-    write_atomically(path, json.dumps(value, indent=indent).encode() + b"\n", durable=True)
+    # Plugins hand over numpy's and torch's numbers as readily as Python's.
+    text = json.dumps(value, indent=indent, default=lambda number: number.tolist())
+    write_atomically(path, text.encode() + b"\n", durable=True)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from xaibench.engine.jobs import Job, Step
 from xaibench.engine.scheduler import Scheduler
-from xaibench.keys import digest, record
+from xaibench.keys import digest, note_read
 from xaibench.model.predictor import BatchedPredictor
 from xaibench.model.probing import agree
 
@@ -35,21 +35,21 @@ def _find_or_store(model: BatchedPredictor, scheduler: Scheduler) -> str:
     fingerprint = dict(zip(map(digest, model.traits.images), outputs, strict=True))
     weights = model.private_network.module.state_dict()
     given = (model.runtime.origin, weights, model.preprocessing, model.classes, model.reader)
+    # This job computes nothing. It keeps each set of outputs that this code and these weights have
+    # given, so that outputs which differ only by rounding get the key of the earlier ones.
     job = Job(_STEP, fingerprint, given)
     for key, _ in scheduler.store.versions(job.key):
-        if scheduler.store.record(key) and _match(
-            earlier := scheduler.store.load(key), fingerprint
-        ):
+        if scheduler.store.get(key) and _match(earlier := scheduler.store.load(key), fingerprint):
             fingerprint = earlier
             break
     job.readable = {"outputs": lambda _: fingerprint}
-    if not scheduler.only_lists:
+    if not scheduler.dry_run:
         scheduler.outcome(job)
     return digest(job.key, fingerprint)
 
 
 def _as_read(fingerprint: Fingerprint) -> Fingerprint:
-    record("outputs")
+    note_read("outputs")
     return fingerprint
 
 

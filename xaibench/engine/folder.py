@@ -1,6 +1,7 @@
 """The run folder: claiming it, writing a run's files into it, opening it and cleaning it."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -71,13 +72,16 @@ def claimed(folder: Path) -> Iterator[None]:
 def open_run(folder: str | Path) -> Run:
     """Open a stored run. Neither its plugins nor its photos are needed."""
     folder = Path(folder).absolute()
-    read_manifest(folder)
+    is_complete = read_manifest(folder).get("complete")
     try:
         index = json.loads((folder / INDEX).read_bytes())
     except (OSError, ValueError):
         raise InputError(
             f"The run in {folder} is unfinished. Run its spec again to resume."
         ) from None
+    if not is_complete:
+        message = "The latest run in %s is unfinished. These are the results of the one before."
+        logging.getLogger("xaibench").warning(message, folder)
     if "quality" not in index:
         _upgrade_format_1(index)
     return stored_run(folder, index)
@@ -128,6 +132,11 @@ def clean(folder: Path) -> tuple[int, int]:
     with claimed(folder):
         if not (read_manifest(folder)["complete"] and (folder / USED).is_file()):
             raise InputError(f"Run the spec of {folder} to its end first, to see what it uses.")
+        run = open_run(folder)
+        if len(run.index["models"]) < len(run.manifest["spec"]["models"]):
+            raise InputError(
+                f"A model failed in {folder}, so what it uses isn't known. Mend that first."
+            )
         before = size()
         with closing(Store(folder / STORE, writable=True)) as store:
             dropped = store.keep_only(json.loads((folder / USED).read_bytes()))

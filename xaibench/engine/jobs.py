@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from xaibench.engine.store import Record
+from xaibench.engine.store import StoredResult
 from xaibench.keys import digest
 from xaibench.sources import code_digest
 
@@ -26,7 +26,7 @@ class Step:
     name: str
     compute: Callable[..., Any]
     """Takes a job's subject, and gives a dict to store; if `batched`, a list for a list."""
-    component: Callable[[], object] = str
+    component_digest: Callable[[], object] = lambda: None
     """Gives a digest of the component's code and parameters."""
     model: str = ""
     batched: bool = False
@@ -37,7 +37,7 @@ class Step:
 
     @cached_property
     def key(self) -> str:
-        return digest(code_digest(self.compute), self.component())
+        return digest(code_digest(self.compute), self.component_digest())
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Outcome:
     error: BaseException | None = None
 
     @classmethod
-    def of(cls, record: Record) -> "Outcome":
+    def of(cls, record: StoredResult) -> "Outcome":
         fields = json.loads(record.text)
         scalars = {name: value for name, value in fields.items() if _is_small(value)}
         status, note = scalars.pop("status", "ok"), scalars.pop("note", "")
@@ -77,7 +77,7 @@ class Job:
     """What tells that subject from others; or a function that works it out, if that is slow."""
     readable: Readable = field(default_factory=dict)
     photo: str = ""
-    scores: "Job | None" = None
+    map_job: "Job | None" = None
     """For a metric's job, that of the map."""
     outcome: Outcome | None = None
     _key: str | None = None
@@ -86,7 +86,7 @@ class Job:
     def key(self) -> str:
         if self._key is None:
             given = self.given() if callable(self.given) else self.given
-            scored = self.scores and self.scores.outcome and self.scores.outcome.key
+            scored = self.map_job and self.map_job.outcome and self.map_job.outcome.key
             self._key = digest(self.step.key, given, scored)
         return self._key
 

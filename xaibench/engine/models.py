@@ -13,7 +13,7 @@ from torch import Tensor
 from xaibench.contracts.model import Trainer, TrainingData
 from xaibench.contracts.plan import Split
 from xaibench.contracts.records import PredictionRow
-from xaibench.contracts.task import Decision, Target
+from xaibench.contracts.task import Decision, Measure, Target
 from xaibench.engine.fingerprint import model_key
 from xaibench.engine.jobs import Job, Readable, Step
 from xaibench.engine.photos import PhotoJobs
@@ -155,9 +155,10 @@ class ModelJobs:
     def quality(self, predictions: pd.DataFrame) -> list[dict[str, Any]]:
         """The task's measures, from this model's predictions with their groups."""
         step = Step("quality", self._measure, model=self.name)
-        given = (self.key, predictions.to_dict("list"))
+        outputs = [job.outcome and job.outcome.key for job in self._predictions.values()]
+        given = (self.key, predictions.to_dict("list"), outputs)
         job = Job(step, predictions, given, self.readable(self._split.evaluation))
-        if self._scheduler.only_lists:
+        if self._scheduler.dry_run:
             return []
         if (outcome := self._scheduler.outcome(job)).status == "failed":
             self.failures.append(f"The quality of {self.name} wasn't measured: {outcome.note}")
@@ -169,4 +170,8 @@ class ModelJobs:
         measures = self.model.task.quality(
             predictions.dropna(subset="predicted"), self.outputs, photo
         )
-        return {"measures": list(map(asdict, measures))}
+        return {"measures": [_plain(measure) for measure in measures]}
+
+
+def _plain(measure: Measure) -> dict[str, Any]:
+    return {key: value if key == "name" else float(value) for key, value in asdict(measure).items()}

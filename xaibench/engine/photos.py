@@ -6,12 +6,14 @@ import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from xaibench.contracts.component import Parameters
+from xaibench.contracts.component import Component, Parameters
 from xaibench.contracts.data import Item
 from xaibench.contracts.photos import PhotoFacts, Photos, Progress
 from xaibench.contracts.preprocessing import Preprocessing
@@ -20,7 +22,7 @@ from xaibench.engine.fingerprint import model_key
 from xaibench.engine.jobs import Job, Readable, Step
 from xaibench.engine.scheduler import Scheduler, unknown
 from xaibench.engine.setup import Setup
-from xaibench.errors import PLUGIN_ERRORS, InputError, listing
+from xaibench.errors import PLUGIN_ERRORS, InputError, Unreadable, listing
 from xaibench.image import Photo
 from xaibench.keys import digest, path_digest
 from xaibench.model.predictor import BatchedPredictor
@@ -36,6 +38,8 @@ class PhotoJobs:
         self.report: Progress = scheduler.report
         self._reader = PhotoReader(self.dataset)
         self._steps: dict[object, Step] = {}
+        self._digests: dict[int, tuple[object, str]] = {}
+        self._changes = {name: _last_changes(item) for name, item in self._items.items()}
         self.descriptions: dict[str, dict[str, Any]] = {}
         self.skipped: dict[str, str] = {}
         """The reason, for each photo that can't be read."""
@@ -86,7 +90,12 @@ class PhotoJobs:
         return description
 
     def read(self, name: str, preprocessing: Preprocessing | None) -> Photo:
-        return self._reader.read(self._items[name], preprocessing)
+        item = self._items[name]
+        if name in self.facts and _last_changes(item) != self._changes[name]:
+            now = describe(self._reader.read(item))
+            if any(now[part] != self.descriptions[name][part] for part in ("pixels", "masks")):
+                raise Unreadable("it was changed during the run")
+        return self._reader.read(item, preprocessing)
 
     def readable(self, names: list[str]) -> Readable:
         """What a job may read of these photos."""
@@ -133,17 +142,40 @@ class PhotoJobs:
             carried.append(function.__self__)
         carried += [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
         carried += getattr(function, "__defaults__", None) or ()
-        return getattr(function, "__func__", function), list(map(self._known_by, carried))
+        return getattr(function, "__func__", function), list(map(self._key_for_value, carried))
 
-    def _known_by(self, value: object) -> object:
+    def _key_for_value(self, value: object) -> object:
         """None for anything that can't be told by its content, which the caller's `key` names."""
         if isinstance(value, BatchedPredictor):
             return model_key(value, self._scheduler)
-        if isinstance(value, tuple):
-            return list(map(self._known_by, value))
+        if isinstance(value, tuple | list):
+            return list(map(self._key_for_value, value))
+        if isinstance(value, dict | set | frozenset):
+            parts = value.items() if isinstance(value, dict) else value
+            return {digest(self._key_for_value(part)) for part in parts}
+        if isinstance(value, Component | Path):  # Their files are read once per run.
+            if id(value) not in self._digests:
+                content = (
+                    value.fingerprint() if isinstance(value, Component) else _file_digest(value)
+                )
+                self._digests[id(value)] = value, content
+            return self._digests[id(value)][1]
         if inspect.isfunction(value):
             return _instructions(value.__code__)
-        return value if isinstance(value, int | float | str | Parameters | Tensor) else None
+        return (
+            value
+            if isinstance(value, int | float | str | Parameters | Tensor | np.ndarray)
+            else None
+        )
+
+
+def _file_digest(path: Path) -> str:
+    return path_digest(path) if path.is_file() else str(path)
+
+
+def _last_changes(item: Item) -> list[tuple[int, int]]:
+    stats = (file.stat() for file in (item.path, item.mask) if file and file.exists())
+    return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
 
 
 def _wrapped_result(work: Callable[[], Any]) -> dict[str, Any]:

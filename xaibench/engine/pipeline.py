@@ -14,7 +14,7 @@ from xaibench.contracts.records import Index, PredictionRow, ResultRow
 from xaibench.contracts.workers import Workers
 from xaibench.data.split import choose_sample, divide, shuffled
 from xaibench.engine.analysing import AnalysisJobs
-from xaibench.engine.explaining import CaseFacts, CaseJobs, Explaining, compute_cases
+from xaibench.engine.explaining import CaseFacts, CaseJobs, ModelContext, compute_cases
 from xaibench.engine.manifest import describe_results, empty_index, image_rows
 from xaibench.engine.models import ModelJobs
 from xaibench.engine.photos import PhotoJobs
@@ -22,7 +22,7 @@ from xaibench.engine.remote import compute_on_workers
 from xaibench.engine.scheduler import Scheduler
 from xaibench.engine.setup import Setup
 from xaibench.engine.thumbnails import store_thumbnails
-from xaibench.errors import PLUGIN_ERRORS, InputError, listing, reason
+from xaibench.errors import PLUGIN_ERRORS, InputError, as_input_error, listing, reason
 from xaibench.isolation import plain_torch
 from xaibench.spec.validation import Inside
 
@@ -34,21 +34,21 @@ class Pipeline:
         self._setup, self._scheduler, self._workers = setup, scheduler, workers
         self._index = empty_index(setup)
         self._verified: dict[str, list[str]] = {}
-        self._photos = PhotoJobs(setup, scheduler)
-        self._split = divide(self._photos.all.items, setup.settings, setup.trains, self._groups)
 
     def run(self) -> Index:
         index, setup, scheduler = self._index, self._setup, self._scheduler
+        self._photos = PhotoJobs(setup, scheduler)
+        self._split = divide(self._photos.all.items, setup.settings, setup.trains, self._groups)
         models = list(filter(None, map(self._train_and_predict, setup.plan.models)))
         sample = self._sample()
         index["images"] = image_rows(setup, self._photos, self._split, sample)
         shared = {model.name: self._explaining(model) for model in models}
         for model in models:
             self._explain(model, shared[model.name], sample)
-        if not scheduler.only_lists:
+        if not scheduler.dry_run:
             self._rescale_scores()
         AnalysisJobs(index, setup, self._photos, self._split, shared, scheduler).run()
-        if not scheduler.only_lists:
+        if not scheduler.dry_run:
             for model in models:
                 thumbnails = store_thumbnails(index, model, self._photos, scheduler)
                 index["thumbnails"][model.name] = thumbnails
@@ -83,10 +83,11 @@ class Pipeline:
         except PLUGIN_ERRORS as error:
             index["failures"].append(f"The model {name} failed: {reason(error)}")
             return None
-        if not self._scheduler.only_lists:
+        if not self._scheduler.dry_run:
             table = pd.DataFrame(rows).drop(columns="key")
             table["group"] = [self._split.groups.get(image, image) for image in table["image"]]
-            with self._setup.document.locating_errors(), Inside(*entry.where):
+            guard = as_input_error("The model can't be checked")
+            with self._setup.document.locating_errors(), Inside(*entry.where), guard:
                 self._verified[name] = list(entry.component.verify(table, model.model.classes))
             index["quality"] += model.quality(table)
         index["models"][name] = {"classes": model.model.classes, "task": model.model.task.name}
@@ -96,7 +97,7 @@ class Pipeline:
         return model
 
     def _put_aside(self, model: ModelJobs) -> None:
-        if len(self._setup.predictors) > 1 and not self._scheduler.only_lists:
+        if len(self._setup.predictors) > 1 and not self._scheduler.dry_run:
             model.model.release()
 
     def _sample(self) -> list[str]:
@@ -113,7 +114,7 @@ class Pipeline:
             sample = sample.model_copy(update={"only": None})
         return choose_sample(labels, wrong, sample, seed)
 
-    def _explaining(self, model: ModelJobs) -> Explaining:
+    def _explaining(self, model: ModelJobs) -> ModelContext:
         plan, seed, photos = self._setup.plan, self._setup.settings.seed, self._photos
         pool = shuffled(self._split.training or self._split.evaluation, "background", seed)
 
@@ -128,20 +129,37 @@ class Pipeline:
         def pixels(count: int) -> list[str]:
             return [photos.facts[name].pixels for name in names(count)]
 
-        components = (plan.explainers, plan.metrics, seed, self._setup.resolver)
-        return Explaining(model.name, model.model, model.key, *components, background, pixels)
+        return ModelContext(
+            model_id=model.name,
+            model=model.model,
+            model_key=model.key,
+            explainers=plan.explainers,
+            metrics=plan.metrics,
+            seed=seed,
+            resolver=self._setup.resolver,
+            background=background,
+            background_pixels=pixels,
+        )
 
-    def _explain(self, model: ModelJobs, shared: Explaining, sample: list[str]) -> None:
+    def _explain(self, model: ModelJobs, shared: ModelContext, sample: list[str]) -> None:
         scheduler, cases = self._scheduler, []
         for name in sample:
             known, item = self._photos.descriptions[name], self._setup.plan.items[name]
-            label = model.model.task.label(item, model.model.classes)
             read = functools.partial(self._photos.read, name, model.model.preprocessing)
-            for target in model.targets(name):
+            try:
+                label = model.model.task.label(item, model.model.classes)
+                targets = model.targets(name)
+            except PLUGIN_ERRORS as error:
+                self._index["failures"].append(f"The task failed on {name}: {reason(error)}")
+                continue
+            for target in targets:
                 facts = CaseFacts(name, known["pixels"], known["masks"], label, target)
                 cases.append(CaseJobs(shared, facts, read, scheduler))
+        if sample and not cases:
+            failure = f"Nothing was explained, as {model.name} gave no target on any photo."
+            self._index["failures"].append(failure)
         unfinished = [case for case in cases if scheduler.list_missing(case.jobs)]
-        if unfinished and not scheduler.only_lists:
+        if unfinished and not scheduler.dry_run:
             if self._workers:
                 compute_on_workers(unfinished, self._workers, self._setup, scheduler)
             done = itertools.count()

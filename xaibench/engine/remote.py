@@ -15,11 +15,11 @@ from torch import Tensor
 
 from xaibench.contracts import Component, Entry, Factory, Worker, Workers
 from xaibench.devices import choose_device
-from xaibench.engine.explaining import CaseFacts, CaseJobs, Explaining
+from xaibench.engine.explaining import CaseFacts, CaseJobs, ModelContext
 from xaibench.engine.jobs import Job, Outcome
 from xaibench.engine.scheduler import Scheduler
 from xaibench.engine.setup import Setup
-from xaibench.engine.store import Record, Store
+from xaibench.engine.store import Store, StoredResult
 from xaibench.errors import PLUGIN_ERRORS, InputError, reason
 from xaibench.image import Photo
 from xaibench.model.predictor import BatchedPredictor, Runtime
@@ -39,7 +39,7 @@ class Message:
     facts: CaseFacts
     photo: Photo
     missing: list[Place]
-    stored: list[Record]
+    stored: list[StoredResult]
     backgrounds: dict[int, tuple[Tensor, object]]
     """By their number: the reference images and their digests."""
 
@@ -48,7 +48,7 @@ class Message:
 class Reply:
     """What a worker made of a message."""
 
-    records: list[Record] = field(default_factory=list)
+    records: list[StoredResult] = field(default_factory=list)
     failures: dict[Place, Outcome] = field(default_factory=dict)
     wanted_background: int | None = None
     """If set, the case has to be sent again with this many reference images."""
@@ -77,13 +77,13 @@ class ModelShipment:
         runtime = Runtime(task, device, precision, resolver.registry.hook.xaibench_fast_path)
         model = BatchedPredictor(network, runtime)
         model.fast_path.expect(float("inf"))
-        shared = Explaining(**fields, model=model, resolver=resolver)
+        shared = ModelContext(**fields, model=model, resolver=resolver)
         if other := [name for name, key in _step_keys(shared).items() if key != keys[name]]:
             raise InputError(f"A worker is refused: its {other[0]} has other code.")
         return functools.partial(_serve, shared)
 
 
-def _step_keys(shared: Explaining) -> dict[str, str]:
+def _step_keys(shared: ModelContext) -> dict[str, str]:
     # Copies, which don't bring along the key that was worked out elsewhere.
     entries = map(replace, (*shared.explainers.values(), *shared.metrics.values()))
     return {entry.id: shared.step(entry).key for entry in entries}
@@ -97,7 +97,7 @@ def _unpacked(tree: dict[str, bytes], folder: Path) -> Path:
     return root / next(iter(tree))
 
 
-def _serve(shared: Explaining, message: Message) -> Reply:
+def _serve(shared: ModelContext, message: Message) -> Reply:
     reply, store = Reply(), Store()
 
     def background(count: int) -> tuple[Tensor, object]:
@@ -115,14 +115,14 @@ def _serve(shared: Explaining, message: Message) -> Reply:
     case = CaseJobs(shared, message.facts, lambda: message.photo, scheduler)
     with shared.resolver.activated():
         for job in case.jobs:
-            if _place(job) in message.missing or not job.scores:
+            if _place(job) in message.missing or not job.map_job:
                 scheduler.compute([job])
             if reply.wanted_background is not None:
                 return reply  # without this job's result, in case the plugin caught the error
             made = set(case.stored_keys()) - known
             reply.records += filter(None, map(store.record, made))
             known |= made
-            if job.outcome and not job.outcome.key and (not job.scores or job.scores.is_ok):
+            if job.outcome and not job.outcome.key and (not job.map_job or job.map_job.is_ok):
                 reply.failures[_place(job)] = job.outcome
     return reply
 
@@ -187,7 +187,7 @@ def _take(reply: Reply | None, jobs: list[Job], scheduler: Scheduler) -> None:
         scheduler.computed[job.step] += scheduler.find(job)
 
 
-def _shipment(shared: Explaining, workers: Workers, setup: Setup) -> ModelShipment:
+def _shipment(shared: ModelContext, workers: Workers, setup: Setup) -> ModelShipment:
     model, network = shared.model, shared.model.private_network
     entries = [
         setup.plan.models[shared.model_id],

@@ -11,10 +11,11 @@ from xaibench.contracts.speed import slices
 from xaibench.engine.jobs import Job, Outcome, Step
 from xaibench.engine.journal import Journal
 from xaibench.engine.packing import pack
-from xaibench.engine.store import Record, Store
+from xaibench.engine.store import Store, StoredResult
 from xaibench.errors import PLUGIN_ERRORS, NotApplicable, NotFinite, Undefined, reason
 from xaibench.isolation import plain_torch
-from xaibench.keys import digest, record, recording
+from xaibench.keys import digest, note_read, recording
+from xaibench.sources import place_in_users_code
 from xaibench.spec.resolver import Resolver
 
 
@@ -24,7 +25,7 @@ def unknown() -> str:
 
 
 class Scheduler:
-    """Gives each job its outcome. With `only_lists`, it collects the missing ones instead."""
+    """Gives each job its outcome. With `dry_run`, it collects the missing ones instead."""
 
     def __init__(
         self,
@@ -32,9 +33,9 @@ class Scheduler:
         resolver: Resolver,
         progress: Progress | None = None,
         journal: Journal | None = None,
-        only_lists: bool = False,
+        dry_run: bool = False,
     ) -> None:
-        self.store, self.only_lists = store, only_lists
+        self.store, self.dry_run = store, dry_run
         self._resolver, self._progress, self._journal = resolver, progress, journal or Journal()
         self.missing: list[Job] = []
         self.computed: Counter[Step] = Counter()
@@ -53,7 +54,7 @@ class Scheduler:
     def run(self, label: str, jobs: Iterable[Job], batch: int = 1) -> None:
         """Compute those that are missing, and show the progress under `label`."""
         missing = self.list_missing(jobs)
-        if self.only_lists or not missing:
+        if self.dry_run or not missing:
             return
         for rows in slices(len(missing), batch):
             self.report(label, rows.start, len(missing))
@@ -62,7 +63,7 @@ class Scheduler:
 
     def list_missing(self, jobs: Iterable[Job]) -> list[Job]:
         missing = [job for job in jobs if not self.find(job)]
-        if self.only_lists:
+        if self.dry_run:
             self.missing += missing
         return missing
 
@@ -70,15 +71,14 @@ class Scheduler:
         """Whether the job has an outcome, now that the store has been asked."""
         if job.outcome or job in self._checking:
             return job.outcome is not None
-        if job.scores and not job.scores.is_ok:
-            if made := job.scores.outcome:
+        if job.map_job and not job.map_job.is_ok:
+            if made := job.map_job.outcome:
                 job.outcome = Outcome(made.status, f"no map: {made.note}")
             return made is not None
         self._checking.append(job)
         try:
             for key, reads in [] if self.store.is_empty else self.store.versions(job.key):
-                holds = all(self._present(job, name) == then for name, then in reads.items())
-                if holds and (stored := self.store.record(key)):
+                if self._holds(job, reads) and (stored := self.store.get(key)):
                     self.settle(job, stored)
                     break
         except OSError as error:  # a file that is part of the key has gone
@@ -86,6 +86,12 @@ class Scheduler:
         finally:
             self._checking.pop()
         return job.outcome is not None
+
+    def _holds(self, job: Job, reads: dict[str, str]) -> bool:
+        try:
+            return all(self._present(job, name) == then for name, then in reads.items())
+        except PLUGIN_ERRORS:  # What it read is gone. Computing it again tells what that means.
+            return False
 
     def compute(self, jobs: Sequence[Job]) -> None:
         """Jobs of one step. If they fail together, each is tried alone."""
@@ -110,7 +116,7 @@ class Scheduler:
     def value(self, job: Job) -> Any:
         """The result of a job that is part of the running one, which so reads what it read."""
         outcome = self.outcome(job)
-        record(*outcome.reads)
+        note_read(*outcome.reads)
         return self.load(outcome)
 
     def load(self, outcome: Outcome) -> Any:
@@ -120,7 +126,7 @@ class Scheduler:
             raise outcome.error or errors.get(outcome.status, RuntimeError)(outcome.note)
         return self.store.load(outcome.key)
 
-    def settle(self, job: Job, stored: Record) -> None:
+    def settle(self, job: Job, stored: StoredResult) -> None:
         job.outcome = Outcome.of(stored)
         self.used.add(stored.key)
 
@@ -140,13 +146,17 @@ class Scheduler:
             packed = [(job, pack(value)) for job, value in zip(jobs, values, strict=True)]
             for one, (text, arrays) in packed:
                 present = {name: self._present(one, name) for name in sorted(reads)}
-                self.settle(one, self.store.put(Record(one.key, present, text, arrays, [*parts])))
+                self.settle(
+                    one, self.store.put(StoredResult(one.key, present, text, arrays, [*parts]))
+                )
         except PLUGIN_ERRORS as error:
             if len(jobs) == 1:
                 status = error.status if isinstance(error, NotFinite) else "failed"
                 # Only a job that asked for this one needs the error, whose frames hold tensors.
                 kept = error if len(self._running) > 1 else None
-                job.outcome = Outcome(status, reason(error), error=kept)
+                job.outcome = Outcome(
+                    status, reason(error) + place_in_users_code(error), error=kept
+                )
         finally:
             self._running.pop()
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from xaibench.contracts.analysis import Requirement, Study
+from xaibench.contracts.analysis import Analysis, Requirement, Study
 from xaibench.contracts.data import Dataset, Item
 from xaibench.contracts.explanation import Explainer, Metric
 from xaibench.contracts.model import Model
@@ -23,6 +23,7 @@ from xaibench.errors import (
     PLUGIN_ERRORS,
     InputError,
     NotApplicable,
+    as_input_error,
     check_among,
     listing,
     nearest,
@@ -43,6 +44,8 @@ from xaibench.spec.schema import SECTIONS, Settings
 from xaibench.spec.validation import Inside, validate
 
 SpecSource = str | Path | dict[str, Any]
+
+_REQUIRED, _LISTS = SECTIONS[:2], SECTIONS[1:]
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,7 @@ class Setup:
 
     def written(self) -> dict[str, Any]:
         """The spec with presets, sweeps, overrides and defaults spelled out. It runs as it is."""
-        lists = {
-            key: [e.written() for e in getattr(self.plan, key).values()] for key in SECTIONS[1:]
-        }
+        lists = {key: [e.written() for e in getattr(self.plan, key).values()] for key in _LISTS}
         settings = self.settings.model_dump(mode="json", exclude_none=True)
         limits = [{k: v for k, v in r.entry().items() if v is not None} for r in self.requirements]
         return {"dataset": self.plan.dataset.entry(), **lists, **settings, "require": limits}
@@ -92,7 +93,7 @@ def set_up(source: SpecSource, overrides: Iterable[str] = (), device: str | None
             key: value for key, value in given.items() if key not in lists and value is not None
         }
         settings = validate(Settings, rest, base, other_keys=lists)
-        for key in SECTIONS[:2]:
+        for key in _REQUIRED:
             if not given.get(key):
                 raise InputError(f"'{key}' is required.")
         resolver = Resolver(Registry(base, settings.plugins), base)
@@ -128,7 +129,7 @@ def _plan(given: dict[str, Any], settings: Settings, resolver: Resolver) -> Plan
         dataset = resolver.one("dataset", given["dataset"])
         items = _listed(dataset)
     sections: dict[str, Any] = {}
-    for key in SECTIONS[1:]:
+    for key in _LISTS:
         with Inside(key):
             sections[key] = resolver.section(kind_of(key), given.get(key))
     for metric in sections["metrics"].values():
@@ -204,20 +205,31 @@ def _complete(setup: Setup, requirements: Any) -> None:
     for analysis in plan.analyses.values():
         with Inside(*analysis.where):
             try:
+                _check_tasks(analysis.component, setup)
                 analysis.component.check(plan)
             except NotApplicable as error:
                 setup.left_out[analysis.id] = reason(error)
+
+
+def _check_tasks(analysis: Analysis, setup: Setup) -> None:
+    for name, model in setup.predictors.items():
+        if analysis.tasks and model.task.name not in analysis.tasks:
+            raise NotApplicable(
+                f"it is for {listing(analysis.tasks)}, and {name} does {model.task.name}"
+            )
 
 
 def _build(model: Model, setup: Setup) -> BatchedPredictor:
     task = model.task or setup.resolver.one("task", None)
     if model.threshold is not None:
         task = task.model_copy(update={"given_threshold": model.threshold})
-    classes, hook = task.classes(setup.plan.items.values()), setup.resolver.registry.hook
+    hook = setup.resolver.registry.hook
+    with as_input_error("The task can't read the labels"):
+        classes = task.classes(setup.plan.items.values())
     with plain_torch(), seeded(seed_from(setup.settings.seed, "build")), recording() as reads:
         network = model.built(classes)
     resolved = [name.partition(":")[2] for name in sorted(reads) if name.startswith("component:")]
-    try:
+    with as_input_error("The model can't be built"):
         origin = digest(
             (model.fingerprint(), task.fingerprint(), [*map(setup.resolver.digest_of, resolved)]),
             (plain_attributes(network.module), setup.settings.precision),
@@ -228,13 +240,10 @@ def _build(model: Model, setup: Setup) -> BatchedPredictor:
         )
         photos = None if model.train else _some_photos(setup.plan, network.preprocessing)
         predictor = BatchedPredictor(network, runtime, photos)
-    except InputError:
-        raise
-    except PLUGIN_ERRORS as error:
-        raise InputError(f"The model can't be built. {reason(error)}") from error
     predictor.fast_path.expect(math.inf)
     _check_classes(classes, predictor.classes)
-    task.check(predictor.classes)
+    with as_input_error("The task doesn't suit the model"):
+        task.check(predictor.classes)
     if model.train:
         with Inside("train"), plain_torch(), predictor.working_on():
             model.train.check(predictor)

@@ -32,7 +32,7 @@ _WORK_PER_COMMIT = 10
 
 
 @dataclass(frozen=True)
-class Record:
+class StoredResult:
     """A job's result, with the digests of the inputs that it read."""
 
     job: str
@@ -89,7 +89,7 @@ class Store:
         rows = self._execute("SELECT key, reads FROM results WHERE base = ?", job)
         return [(key, reads) for key, text in rows if isinstance(reads := _parsed(text), dict)]
 
-    def record(self, key: str) -> Record | None:
+    def get(self, key: str) -> StoredResult | None:
         """None if it is missing or damaged."""
         for row in map(dict, self._execute("SELECT * FROM results WHERE key = ?", key)):
             arrays = row.get("arrays")
@@ -99,18 +99,18 @@ class Store:
             intact = row.get("checksum") in (None, _checksum(row["reads"], row["value"]))
             if intact and (arrays is None or zlib.crc32(arrays) == row["crc"]):
                 arrays = zlib.decompress(arrays) if arrays and row.get("compressed") else arrays
-                return Record(row["base"], json.loads(row["reads"]), row["value"], arrays)
+                return StoredResult(row["base"], json.loads(row["reads"]), row["value"], arrays)
         return None
 
     def load(self, key: str) -> Any:
         """A fresh copy of a result, the same whether it was just computed or stored long ago."""
-        if (record := self.record(key)) is None:
+        if (record := self.get(key)) is None:
             raise InputError(
                 f"A result in {self._folder} is damaged. Run the spec again to mend it."
             )
         return unpack(record.text, record.arrays)
 
-    def put(self, record: Record) -> Record:
+    def put(self, record: StoredResult) -> StoredResult:
         arrays, compressed = compact(record.arrays)
         crc = None if arrays is None else zlib.crc32(arrays)
         if arrays and len(arrays) > _INLINE_BYTES and self._folder:

@@ -57,6 +57,9 @@ def store_thumbnails(
     ]
     scheduler.run("Writing the report", jobs)
     # A photo that has gone bad since it was first read isn't shown.
+    notes = [job.outcome.note for job in jobs if job.outcome and not job.is_ok]
+    if notes and draws_predictions:
+        index["failures"].append(f"The predictions of {model.name} weren't drawn: {notes[0]}")
     return {job.photo: str(job.outcome.key) for job in jobs if job.outcome and job.is_ok}
 
 

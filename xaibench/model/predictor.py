@@ -26,10 +26,10 @@ from xaibench.contracts import (
 from xaibench.contracts.network import Network
 from xaibench.contracts.task import Task
 from xaibench.devices import Precision, describe_hardware, ieee_float32, is_out_of_memory
-from xaibench.errors import InputError, Undefined
+from xaibench.errors import InputError, Undefined, listing
 from xaibench.model.backbone import up_to_head
 from xaibench.model.copies import ModuleCopy, evaluation_copy, same_weights
-from xaibench.model.probing import agree, settle
+from xaibench.model.probing import agree, probe_network
 from xaibench.names import composed
 
 _Work = Callable[[LogitModule, slice], Tensor]
@@ -79,10 +79,15 @@ class BatchedPredictor(Predictor):
             plain.layout = torch.contiguous_format
             plain.to(memory_format=torch.contiguous_format)
         with ieee_float32():
-            self.traits = settle(plain, network, choose_reader or self.task.reader, photos)
+            self.traits = probe_network(plain, network, choose_reader or self.task.reader, photos)
         self.reader = plain.reader
         numbered = map(str, range(self.traits.outputs.shape[1]))
         self.classes = list(map(composed, network.classes or numbered))
+        if self.traits.outputs.shape[1:] != (len(self.classes),) and self.traits.outputs.ndim == 2:
+            raise InputError(
+                f"The network has {self.traits.outputs.shape[1]} outputs, but the classes are "
+                f"{listing(self.classes)}. List its own, in output order, under `classes`."
+            )
         self._adopt(network, plain, self.traits)
 
     def _adopt(self, network: Network, plain: LogitModule, traits: Traits | None) -> None:

@@ -35,7 +35,7 @@ def photos_to_try(size: tuple[int, int]) -> int:
 
 
 @torch.no_grad()
-def settle(
+def probe_network(
     plain: LogitModule, network: Network, choose: ChooseReader, photos: Tensor | None
 ) -> Traits:
     """Set how the module is read and called, and see how many images it can take at once."""
@@ -86,6 +86,10 @@ def agree(found: Tensor, expected: Tensor, tolerance: float = _ROUNDING) -> bool
     """Image by image. One that gives NaN is reported with the predictions, not here."""
     if found.shape != expected.shape:
         return False
+    # A logit of minus infinity rules a class out, and must not hide the other classes.
+    if not found.isinf().equal(expected.isinf()):
+        return bool(found.isnan().any() or expected.isnan().any())
+    found, expected = (side.nan_to_num(math.nan, 0, 0) for side in (found, expected))
     distances, scales = (found - expected).flatten(1).norm(dim=1), expected.flatten(1).norm(dim=1)
     return not (distances > tolerance * scales.clamp(min=scales.nanmedian())).any()
 

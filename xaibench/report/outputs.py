@@ -11,6 +11,7 @@ import pandas as pd
 from xaibench.contracts.results import Run
 from xaibench.report.writer import render
 
+_NEGATIVE_NUMBER = re.compile(r"-\d+\.\d+(e[-+]\d+)?", re.ASCII)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _UNSAFE_IN_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.|[. ]$')
 # File systems allow 255 bytes, not letters, and Windows limits the whole path.
@@ -74,4 +75,4 @@ def _csv(table: pd.DataFrame) -> bytes:
 def _inert(cell: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{cell}" if is_formula else cell
+    return f"'{cell}" if is_formula and not _NEGATIVE_NUMBER.fullmatch(cell) else cell

@@ -13,7 +13,7 @@ from typing import Any
 from xaibench.contracts.component import Component
 from xaibench.contracts.plan import Entry, as_list
 from xaibench.errors import InputError
-from xaibench.keys import digest, record
+from xaibench.keys import digest, note_read
 from xaibench.spec.document import settled
 from xaibench.spec.registry import Kind, Registry, kind_of
 from xaibench.spec.validation import Inside, validate
@@ -64,7 +64,7 @@ class Resolver:
         name = str(options.pop("use"))
         if "sweep" in options:
             return self._swept(kind, name, options)
-        record(f"component:{kind.name}:{name}")
+        note_read(f"component:{kind.name}:{name}")
         if name in self.registry.catalogue.presets.get(kind.plural, {}):
             return self._from_preset(kind, name, options)
         if name not in self.registry.components[kind]:

@@ -50,9 +50,11 @@ class Occlusion(xaibench.Explainer):
         # Scaling the map would turn a last-digit difference between batches into heat.
         rounding = 2 * torch.finfo(logits.dtype).eps * logits[0].abs().max()
         moved = ((logits[1:] - logits[0]).abs() > rounding).any(1)
-        log_p = (case.target_score(logits) + _EPSILON).log()
-        grid = torch.zeros(len(tops), len(lefts), dtype=log_p.dtype)
-        grid.view(-1)[order] = ((log_p[0] - log_p[1:]) * moved).clamp(min=0)
+        scores = case.target_score(logits)
+        if case.model.task.has_probabilities:
+            scores = (scores + _EPSILON).log()
+        grid = torch.zeros(len(tops), len(lefts), dtype=scores.dtype)
+        grid.view(-1)[order] = ((scores[0] - scores[1:]) * moved).clamp(min=0)
         rows, columns = ([start + (self.patch - 1) / 2 for start in side] for side in (tops, lefts))
         return xaibench.Attribution(grid, {"grid": grid.float()}, centres=(rows, columns))
 

@@ -361,3 +361,68 @@ def test_a_threshold_decides_and_recomputes_only_maps_whose_target_changes(tmp_p
     assert (after.predictions["predicted"] == "b").tolist() == (second >= second.mean()).tolist()
     changed = (after.predictions["predicted"] != before.predictions["predicted"]).sum()
     assert 0 < changed == after.manifest["computed"]
+
+
+def test_a_plugin_that_is_edited_during_a_run_keeps_the_key_of_what_ran(tmp_path):
+    source = """
+    from pathlib import Path
+    class Mine(xaibench.Analysis):
+        name = "mine"
+        def check(self, plan):
+            Path(__file__).write_text(Path(__file__).read_text().replace("=" + "1", "=2"))
+        def analyse(self, evidence):
+            yield xaibench.Finding("level", "confirmed", "", effect=1 * torch.ones(()))
+    """
+    assert run_with(tmp_path, source, analyses=["mine"]).findings[0]["effect"] == 1
+    assert xaibench.run(tmp_path / "spec.yaml", "out").findings[0]["effect"] == 2
+
+
+def test_cached_sees_the_lists_and_files_of_a_component(tmp_path):
+    source = """
+    from pathlib import Path
+    class Mine(xaibench.Analysis):
+        name = "mine"
+        file: Path
+        def analyse(self, evidence):
+            levels = [int(self.file.read_text())]
+            functions = [lambda photo: levels[0], lambda photo: int(self.file.read_text())]
+            values = [evidence.photos.cached("a/0.png", one) for one in functions]
+            yield xaibench.Finding("level", "confirmed", "", effect=sum(values))
+    """
+    plugin = write_plugin(tmp_path / "mine.py", source, analyses="Mine")
+    spec = write_spec(tmp_path, plugins=[plugin], analyses=[{"use": "mine", "file": "level.txt"}])
+    for level in (1, 5):
+        (tmp_path / "level.txt").write_text(str(level))
+        assert xaibench.run(spec, "out").findings[0]["effect"] == 2 * level
+
+
+def test_a_photo_that_changes_during_a_run_is_not_stored_as_the_old_one(tmp_path):
+    source = """
+    import shutil
+    class Mine(xaibench.Explainer):
+        name = "mine"
+        def explain(self, case):
+            shutil.copy("photos/a/0.png", "photos/c/1.png")
+            return case.image
+    """
+    maps = run_with(tmp_path, source, explainers=["mine"]).maps.set_index("image")
+    assert maps.loc["c/1.png", "note"] == "it was changed during the run"
+    assert maps["status"].tolist() == ["ok"] * 5 + ["failed"]
+
+
+def test_an_error_in_a_plugin_names_its_line(tmp_path):
+    source = """
+    class Mine(xaibench.Explainer):
+        name = "mine"
+        def explain(self, case):
+            return case.image[7]
+    """
+    assert "(mine.py, line 7)" in run_with(tmp_path, source, explainers=["mine"]).failures[0]
+
+
+def test_a_class_that_is_ruled_out_hides_no_change_of_the_others():
+    from xaibench.model.probing import agree
+
+    outputs = torch.tensor([[1, 2, -torch.inf]])
+    assert agree(outputs, outputs)
+    assert not agree(5 * outputs, outputs)

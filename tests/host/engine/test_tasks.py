@@ -45,6 +45,7 @@ def run(tmp_path):
     model = {"use": "python", "id": "net", "factory": "own.py:Halves", "task": "bright-halves"}
     model |= {"size": 8, "mean": 0, "std": 1, "classes": ["red", "green", "blue"]}
     sections = {"explainers": ["gradient"], "metrics": ["hoyer"], "plugins": [plugin]}
+    sections["analyses"] = ["ranking"]
     dataset = {"use": "folder", "root": "photos"}
     return xaibench.run(write_spec(tmp_path, dataset=dataset, models=[model], **sections))
 
@@ -68,3 +69,12 @@ def test_the_task_measures_and_draws(run):
     photo = run.attribution("net", "gradient", "red-and-blue.png").photo
     assert np.asarray(photo[1]).mean() > 0.9  # green is dark everywhere, and drawn inverted
     assert "halves" in (run.folder / "report.html").read_text()
+
+
+def test_quality_follows_a_photo_whose_decision_stays(run, tmp_path):
+    image = torch.zeros(3, 8, 8)
+    image[0], image[2, :, 4:] = 1, 1
+    save_image(tmp_path / "photos/red-and-blue.png", image)
+    again = xaibench.run(tmp_path / "spec.yaml", run.folder)
+    assert again.predictions.equals(run.predictions)
+    assert again.quality["value"].tolist() == [3]

@@ -68,7 +68,7 @@ class Ranking(xaibench.Analysis):
         groups = rows.groupby("image")["group"].first()
         metrics = []
         for name, own in rows.dropna(subset="value").groupby("metric", sort=False):
-            values = own.pivot(index="image", columns="explainer", values="value")
+            values = own.pivot_table("value", "image", "explainer")  # the mean of its targets
             values = values.reindex(index=groups.index, columns=list(plan.explainers))
             higher = plan.metrics[name].component.better == "higher"
             metrics.append(by_metric(name, values, higher, groups.to_numpy(), self.level, seed))
