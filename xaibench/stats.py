@@ -81,6 +81,17 @@ def holm(p_values: ArrayLike) -> np.ndarray:
     return adjusted.clip(max=1)
 
 
+def in_turns(photos: pd.DataFrame, by: str, seed: int) -> pd.DataFrame:
+    """Shuffled so that the first rows are an even sample of the values of `by`.
+
+    A `group`'s second photo follows the first of all groups. One more `image` moves no other.
+    """
+    lots = pd.util.hash_array((f"{seed}:" + photos["image"]).to_numpy(object))
+    mixed = photos.iloc[lots.argsort()]
+    mixed = mixed.iloc[mixed.groupby([by, "group"]).cumcount().to_numpy().argsort(kind="stable")]
+    return mixed.iloc[mixed.groupby(by).cumcount().to_numpy().argsort(kind="stable")]
+
+
 def summarise(
     rows: pd.DataFrame,
     by: Sequence[str],

@@ -6,20 +6,26 @@ from typing import Any
 
 import pandas as pd
 from PIL.Image import Image
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 import xaibench
-from xaibench.contracts import Gap, Output, Photos
+from xaibench.contracts import Encoder, Gap, Output, Photos
 from xaibench.errors import listing
 from xaibench.image import to_picture
+from xaibench.keys import digest
 from xaibench.plot import picture_grid
 from xaibench.stats import accuracy
+from xaibench_audit.blind import blind_tests
+from xaibench_audit.encoders import Dinov2, OwnFeatures
 from xaibench_audit.properties import SHUFFLES, predictive_properties
-from xaibench_audit.twins import TWIN, find_pairs, groups_of
+from xaibench_audit.twins import TWIN, Pair, connected, find_pairs, groups_of
 from xaibench_audit.wording import counted
+from xaibench_audit.wrong_labels import label_check
 
 _SHOWN_GROUPS, _SHOWN_TWINS = 6, 4
 _LEAST_PHOTOS = 5
+_DEFAULT_ENCODER = Dinov2(size=112)
+"""Not the audited model: one that was trained on these labels has learned the wrong ones too."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +41,36 @@ class Twins:
 
 
 class DatasetAudit(xaibench.Analysis):
-    """Near-duplicates, conflicting labels, leaks into evaluation, and telltale file properties."""
+    """Near-duplicates, leaks, wrong labels, and classes that their files or borders give away."""
 
     name = "dataset-audit"
     title = "Dataset audit"
     question = "Can the photos and their labels be trusted?"
-    findings = ("duplicate", "label-conflict", "leak", "look-alike", "file-property")
+    findings = (
+        "duplicate",
+        "label-conflict",
+        "leak",
+        "look-alike",
+        "file-property",
+        "dataset-bias",
+        "suspect-label",
+    )
     similarity: float = Field(TWIN, ge=0.5, le=1)
     """The least correlation of fine detail between two aligned photos that makes them twins."""
+    encoder: Encoder | None = None
+    """The features by which labels are checked; by default `dinov2` at size 112."""
+    label_photos: NonNegativeInt = 5000
+    """The most photos whose labels are checked, evenly from the classes; 0 for none."""
+
+    def downloads(self) -> list[str]:
+        return self._wanted_encoder().downloads() if self.label_photos else []
+
+    def fingerprint(self, folders: bool = True) -> str:
+        in_use = self._wanted_encoder().available().fingerprint() if self.label_photos else None
+        return digest(super().fingerprint(folders), in_use)
+
+    def _wanted_encoder(self) -> Encoder:
+        return self.encoder or _DEFAULT_ENCODER
 
     def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         pairs = find_pairs(evidence.photos, self.similarity)
@@ -52,7 +80,8 @@ class DatasetAudit(xaibench.Analysis):
         roles = _roles(evidence)
         groups = [_described(names, evidence.photos, roles) for names in found]
         groups.sort(key=lambda group: (len(group.labels) < 2, not group.leaked, -len(group.names)))
-        files = _testable_files(evidence, groups)
+        labelled = _labelled(evidence, pairs)
+        files = _independent(labelled)
         properties = None
         if files["label"].nunique() > 1:
             properties = predictive_properties(files, evidence.seed)
@@ -74,7 +103,7 @@ class DatasetAudit(xaibench.Analysis):
             yield xaibench.Table("twins", _listing(evidence, groups), in_report=False)
         if properties is None:
             yield xaibench.Text(
-                "File properties were not tested: that needs two classes with "
+                "File properties and borders were not tested: that needs two classes with "
                 f"{_LEAST_PHOTOS} different photos each."
             )
         else:
@@ -84,9 +113,36 @@ class DatasetAudit(xaibench.Analysis):
             )
             yield xaibench.Table("file-properties", properties, caption, in_report=bool(telling))
         yield from telling
+        if properties is not None:
+            yield from blind_tests(evidence.photos, files, evidence.seed)
         yield from _twin_findings(groups)
         yield from map(_look_alike_finding, alike)
         yield from _gaps(evidence, files)
+        yield from self._check_labels(evidence, labelled)
+
+    def _check_labels(
+        self, evidence: xaibench.Evidence, labelled: pd.DataFrame
+    ) -> Iterator[Output]:
+        if not self.label_photos:
+            yield Gap("suspect-label", "`label_photos` is 0", "Raise it")
+            return
+        wanted = self._wanted_encoder()
+        encoder, model = wanted.available(), None
+        if isinstance(encoder, OwnFeatures):
+            # Only then, as the audit would otherwise run again for every new model.
+            model = next(iter(evidence.models.values()), None)
+        try:
+            yield from label_check(
+                evidence.photos, labelled, encoder, model, self.label_photos, evidence.seed
+            )
+        except xaibench.NotApplicable as error:
+            yield xaibench.Text(f"Labels were not checked: {error}.")
+            yield Gap("suspect-label", str(error), "Choose another `encoder`")
+        if encoder.name != wanted.name:
+            yield xaibench.Text(
+                f"The weights of `{wanted.name}` couldn't be had, so `{encoder.name}` stands in "
+                "for it, which finds fewer wrong labels. Run again when online."
+            )
 
 
 def _roles(evidence: xaibench.Evidence) -> dict[str, str]:
@@ -113,10 +169,11 @@ def _gaps(evidence: xaibench.Evidence, files: pd.DataFrame) -> Iterator[Gap]:
         reason = "there are no two classes to compare"
         yield Gap("label-conflict", reason, "Give labelled photos of two classes")
     reason = f"it takes two classes, and {_LEAST_PHOTOS} different photos of each"
-    if files["label"].nunique() < 2:
-        yield Gap("file-property", reason, "Add photos")
-    elif too_small := sorted(classes - set(files["label"])):
-        yield Gap("file-property", reason, "Add photos", classes=too_small)
+    for kind in ("file-property", "dataset-bias"):
+        if files["label"].nunique() < 2:
+            yield Gap(kind, reason, "Add photos")
+        elif too_small := sorted(classes - set(files["label"])):
+            yield Gap(kind, reason, "Add photos", classes=too_small)
 
 
 def _described(names: list[str], photos: Photos, roles: dict[str, str]) -> Twins:
@@ -226,11 +283,17 @@ def _pictures(evidence: xaibench.Evidence, groups: list[Twins]) -> Any:
     return picture_grid(rows, ["photo", "twin"], legend=False)
 
 
-def _testable_files(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.DataFrame:
-    """Copies and photos of one part would count as separate evidence, so one of each is kept."""
-    copies = {name for group in groups for name in group.names[1:]}
+def _labelled(evidence: xaibench.Evidence, pairs: list[Pair]) -> pd.DataFrame:
+    """The labelled photos, in groups that join the dataset's own, twins and look-alikes."""
     files = evidence.grouped(evidence.images).dropna(subset=["label", "width"])
-    files = files[~files["image"].isin(copies)].drop_duplicates(["group", "label"])
+    given = files.groupby("group")["image"].agg(list)
+    joined = connected([*given, *groups_of(pairs)])
+    return files.assign(group=files["image"].map({n: names[0] for names in joined for n in names}))
+
+
+def _independent(labelled: pd.DataFrame) -> pd.DataFrame:
+    """Copies and photos of one part would count as separate evidence, so one of each is kept."""
+    files = labelled.drop_duplicates(["group", "label"])
     return files[files["label"].map(files["label"].value_counts()) >= _LEAST_PHOTOS]
 
 

@@ -27,5 +27,9 @@ metrics:
   - {use: faithfulness, fill: mean}
   - {use: iou, fraction: 0.04}
   - hoyer
-analyses: [shortcuts, dataset-audit, ranking, classification]
+analyses:
+  - shortcuts
+  - {use: dataset-audit, encoder: colour-texture}
+  - ranking
+  - classification
 sample: {per_class: 8, skip_classes: [clean]}

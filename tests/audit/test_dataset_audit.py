@@ -11,6 +11,8 @@ from xaibench_audit.neighbours import nearest
 from xaibench_audit.properties import predictive_properties
 from xaibench_audit.twins import TWIN, connected, match, thumbnail
 
+AUDIT = {"use": "dataset-audit", "encoder": "colour-texture"}
+
 
 def scene(seed, size=(120, 160)):
     """Detail at every scale, as in a photo."""
@@ -55,7 +57,7 @@ def pairs(images, same_object=True):
 
 def audit(root, **more):
     spec = {"dataset": {"use": "folder", "root": str(root)}, "models": [model_entry(2)]}
-    run = xaibench.run(spec | {"analyses": ["dataset-audit"]} | more, out="out")
+    run = xaibench.run(spec | {"analyses": [AUDIT]} | more, out="out")
     assert not run.failures
     return run
 
@@ -119,7 +121,7 @@ def test_a_limit_is_missed_where_there_is_nothing_to_compare_with(tmp_path):
     def met():
         kinds = ("leak", "label-conflict", "duplicate")
         spec = {"dataset": {"use": "folder", "root": "photos"}, "models": [model_entry(2)]}
-        spec |= {"analyses": ["dataset-audit"], "require": [{"findings": kind} for kind in kinds]}
+        spec |= {"analyses": [AUDIT], "require": [{"findings": kind} for kind in kinds]}
         return [verdict["met"] for verdict in xaibench.run(spec).index["requirements"]]
 
     for seed in range(3):

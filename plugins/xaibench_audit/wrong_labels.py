@@ -1,0 +1,136 @@
+"""Photos whose label is probably wrong, likeliest first."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+import xaibench
+from xaibench.contracts import Encoder, Gap, Output, Photos, Predictor
+from xaibench.image import to_picture
+from xaibench.plot import picture_grid
+from xaibench.stats import in_turns
+from xaibench_audit.held_out import codes
+from xaibench_audit.label_noise import pooled, true_class_chances
+from xaibench_audit.wording import counted
+
+KIND = "suspect-label"
+_LEAST_GROUPS = 10
+"""Fewer different photos don't show what a class looks like."""
+_WORTH_A_LOOK, _WITH_POOR_FEATURES = 0.2, 0.5
+"""The least chance of being wrong for which a label is a finding. Where the features tell little,
+every label's chance drifts towards the highest rate of wrong ones that is considered."""
+_LEAST_AGREEMENT = 0.75
+"""Features that agree with fewer labels than this, on average over the classes, miss wrong ones."""
+_MOST_AT_ONCE = 5000
+"""Time grows with the cube of the photos that are compared, so more are divided into parts."""
+_ROWS, _COLUMNS = 3, 6
+
+
+def label_check(
+    photos: Photos,
+    labelled: pd.DataFrame,
+    encoder: Encoder,
+    model: Predictor | None,
+    most: int,
+    seed: int,
+) -> Iterator[Output]:
+    """`labelled` has image, label and group. Up to `most` of them are checked."""
+    sample = in_turns(labelled, "label", seed)[:most]
+    sizes = sample.groupby("label")["group"].nunique()
+    sample = sample[sample["label"].map(sizes) >= _LEAST_GROUPS]
+    reason = f"it takes two classes, and {_LEAST_GROUPS} different photos of each"
+    if sample["label"].nunique() < 2:
+        yield xaibench.Text(f"Labels were not checked: {reason}.")
+        yield Gap(KIND, reason, "Add photos, or raise `label_photos`")
+        return
+    if too_small := sorted(set(labelled["label"]) - set(sample["label"])):
+        yield Gap(KIND, reason, "Add photos", classes=too_small)
+    if len(labelled) > most:
+        remedy = f"Give `dataset-audit` `label_photos: {len(labelled)}`"
+        yield Gap(KIND, f"only {most} of {len(labelled)} labels were checked", remedy)
+    describe, features = functools.partial(_features, encoder, model), []
+    for name in sample["image"]:
+        features.append(photos.cached(name, describe, encoder.fingerprint()))
+        photos.report("Checking labels", len(features), len(sample))
+    yield from _report(photos, ranked_labels(torch.stack(features), sample), len(labelled), encoder)
+
+
+def _features(encoder: Encoder, model: Predictor | None, photo: xaibench.Photo) -> Tensor:
+    image = model.preprocessing.fit(xaibench.Photo(photo.image)).image if model else photo.image
+    return pooled(encoder.patches(image, model).float())
+
+
+def ranked_labels(features: Tensor, photos: pd.DataFrame) -> pd.DataFrame:
+    """`photos` with the `chance` that each label is wrong and the likeliest other class."""
+    parts = codes(photos["group"]) % math.ceil(len(photos) / _MOST_AT_ONCE)
+    tables = [_judged(features[parts == n], photos[(parts == n).numpy()]) for n in parts.unique()]
+    return pd.concat(tables).sort_values("log_odds", ascending=False, kind="stable")
+
+
+def _judged(features: Tensor, photos: pd.DataFrame) -> pd.DataFrame:
+    labels, classes = codes(photos["label"]), sorted(set(photos["label"]))
+    chances, said = true_class_chances(features, labels, codes(photos["group"]))
+    others = chances.scatter(1, labels[:, None], -math.inf)
+    # Log-odds still tell photos apart where their chances have all rounded to 1.
+    log_odds = others.logsumexp(1) - chances.gather(1, labels[:, None])[:, 0]
+    return photos[["image", "label"]].assign(
+        suggested=[classes[index] for index in others.argmax(1)],
+        chance=log_odds.sigmoid().numpy(),
+        log_odds=log_odds.numpy(),
+        agrees=(said == labels).numpy(),
+    )
+
+
+def _report(photos: Photos, ranked: pd.DataFrame, total: int, encoder: Encoder) -> Iterator[Output]:
+    agreement = ranked.groupby("label")["agrees"].mean().mean()
+    is_poor = agreement < _LEAST_AGREEMENT
+    suspects = ranked[ranked["chance"] >= (_WITH_POOR_FEATURES if is_poor else _WORTH_A_LOOK)]
+    checked = f"{len(ranked)} labels" + (f" (out of {total})" if len(ranked) < total else "")
+    text = f"None of {checked} stands out as wrong."
+    if len(suspects):
+        text = f"Of {checked}, {len(suspects)} may be wrong: look at them, likeliest first."
+    if is_poor:
+        reason = f"the features of `{encoder.name}` agree with only {agreement:.0%} of the labels"
+        text += f" Wrong ones can be missed, as {reason}."
+        yield Gap(KIND, reason, "Choose another `encoder`, or add photos")
+    yield xaibench.Text(text, headline=True, alarm=len(suspects) > 0)
+    yield xaibench.Text(
+        "To check a label, the photo's class is predicted from all other groups of photos, on the "
+        f"features of `{encoder.name}`. That agrees with {agreement:.0%} of the labels, on average "
+        "over the classes."
+    )
+    if len(suspects):
+        caption = (
+            f"The {counted(min(len(suspects), _ROWS * _COLUMNS), 'photo')} most likely to have a "
+            "wrong label, each with that label and the class that it looks like."
+        )
+        figure = _pictures(photos, suspects[: _ROWS * _COLUMNS])
+        yield xaibench.Figure("suspect-labels", figure, caption, photographic=True)
+    yield xaibench.Table("label-check", ranked, in_report=False)
+    for row in suspects.itertuples():
+        summary = (
+            f"{row.image} is labelled {row.label} but looks like {row.suggested}. Look at it, and "
+            "correct its label if it is wrong."
+        )
+        details = {"suggested": row.suggested, "chance": row.chance}
+        yield xaibench.Finding(
+            KIND, "suspected", summary, label=row.label, images=[row.image], details=details
+        )
+
+
+def _pictures(photos: Photos, suspects: pd.DataFrame) -> Any:
+    def cell(row: Any) -> tuple[Image, str]:
+        picture = to_picture(photos.read(row.image).image)
+        picture.thumbnail((256, 256))
+        name = row.image.rpartition("/")[2]
+        return picture, f"{name}\nlabelled {row.label}\nlooks like {row.suggested}"
+
+    cells = list(map(cell, suspects.itertuples()))
+    rows: list[Any] = [cells[start : start + _COLUMNS] for start in range(0, len(cells), _COLUMNS)]
+    return picture_grid(rows, [""] * len(rows), legend=False)
