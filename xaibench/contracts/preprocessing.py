@@ -77,7 +77,7 @@ class Preprocessing(Parameters):
     def fit(self, photo: Photo) -> Photo:
         """The photo at the network's size, its masks following the same geometry."""
         grey = self.channels == "grey" and len(photo.image) == 3
-        image = resample(photo.image, self._scaled_size(photo.image), self.interpolation, grey)
+        image = resample(photo.image, self.scaled_size(photo.image), self.interpolation, grey)
         fitted = self._centred(image).expand(len(photo.image), -1, -1).contiguous()
         if any(self.fill):
             inside = self._centred(image.new_ones(image.shape[1:])).bool()
@@ -91,12 +91,17 @@ class Preprocessing(Parameters):
 
     def fit_map(self, values: Tensor) -> Tensor:
         """An attribution map of the whole photo in the same geometry, its values not rounded."""
-        return self._centred(resize(values, self._scaled_size(values)))
+        return self._centred(resize(values, self.scaled_size(values)))
+
+    def unfit_map(self, values: Tensor, image: Tensor) -> Tensor:
+        """A map at the network's size, laid over the whole of `image`; 0 where a crop hid it."""
+        undone = [-margin for margin in self._margins(self.scaled_size(image))]
+        return resize(pad(values, undone), (image.shape[-2], image.shape[-1]))
 
     def _fit_mask(self, mask: Tensor) -> Tensor:
-        return self._centred(resize_mask(mask, self._scaled_size(mask)))
+        return self._centred(resize_mask(mask, self.scaled_size(mask)))
 
-    def _scaled_size(self, array: Tensor) -> tuple[int, int]:
+    def scaled_size(self, array: Tensor) -> tuple[int, int]:
         """The height and width before cropping or padding."""
         (height, width), (rows, columns) = array.shape[-2:], self.size
         short_side = self.short_side or min(self.size)
@@ -113,11 +118,15 @@ class Preprocessing(Parameters):
 
     def _centred(self, array: Tensor) -> Tensor:
         """Cropped or padded with zeros to `size`."""
+        margins = self._margins(array.shape[-2:])
+        return pad(array, margins) if any(margins) else array
+
+    def _margins(self, scaled_size: tuple[int, ...]) -> list[int]:
+        """As `pad` takes them. Negative ones crop."""
         margins: list[int] = []
-        for wanted, found in zip(self.size, array.shape[-2:], strict=True):
+        for wanted, found in zip(self.size, scaled_size, strict=True):
             spare = wanted - found
             to_nearest = spare < 0 and self.crop_rounding == "nearest"
             before = round(spare / 2) if to_nearest else int(spare / 2)
             margins = [before, spare - before, *margins]
-        # Negative padding crops.
-        return pad(array, margins) if any(margins) else array
+        return margins

@@ -1,0 +1,1 @@
+"""The analysis `stress`: how far the conditions of a photo may drift before decisions change."""
