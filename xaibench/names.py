@@ -8,6 +8,10 @@ from pathlib import Path
 
 from xaibench.errors import InputError, nearest
 
+_UNSAFE_IN_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.|[. ]$')
+# File systems allow 255 bytes, not letters, and Windows limits the whole path.
+_NAME_BYTES = 120
+
 
 def composed(text: str) -> str:
     """Equal for texts that differ only in how their accents are stored."""
@@ -41,3 +45,18 @@ def is_run_folder(folder: Path) -> bool:
         return bool(json.loads((folder / "manifest.json").read_bytes())["tool"] == "xaibench")
     except (OSError, ValueError, KeyError, TypeError):
         return False
+
+
+def free_stem(name: str, taken: set[str]) -> str:
+    """A path that is safe on any system and unlike all others, also where case is ignored."""
+    safe = "/".join(_safe_name(part) for part in name.split("/") if part)
+    stem, count = safe, 1
+    while stem.casefold() in taken:
+        stem = f"{safe}-{(count := count + 1)}"
+    taken.add(stem.casefold())
+    return stem
+
+
+def _safe_name(name: str) -> str:
+    short = name.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
+    return _UNSAFE_IN_NAMES.sub("_", short)

@@ -214,6 +214,25 @@ def compare(
 
 
 @app.command()
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER")],
+    explainer: Annotated[str | None, typer.Option(metavar="ID", help="Default: all.")] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Write an overlay for each map of a run, at its photo's own size."""
+    with _plain_errors():
+        from xaibench.engine.folder import open_run
+        from xaibench.spec.resolver import Resolver
+
+        asked = {"run": open_run(run), "folder": folder, "explainer": explainer}
+        registry = _registry(plugins)
+        with Resolver(registry, Path.cwd()).activated():
+            files = registry.call("xaibench_export", "export overlays", **asked)
+        terminal.say(f"Overlays written to {folder}: {len(files)}.")
+
+
+@app.command()
 def schema(plugins: Plugins = None) -> None:
     """Print a JSON Schema of specs, for editors."""
     with _plain_errors():

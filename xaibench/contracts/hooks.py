@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import pluggy
@@ -118,3 +119,8 @@ def xaibench_workers(
 @hookspec(firstresult=True)
 def xaibench_compare(first: Run, second: Run) -> Comparison | None:
     """What `xaibench compare` shows."""
+
+
+@hookspec(firstresult=True)
+def xaibench_export(run: Run, folder: Path, explainer: str | None) -> list[Path] | None:
+    """What `xaibench export` does. Gives the files that it wrote."""

@@ -81,3 +81,5 @@ class Index(TypedDict):
     unasked: dict[str, str]
     """The questions of the installed analyses that the spec doesn't use."""
     thumbnails: dict[str, dict[str, str]]
+    pixels: NotRequired[dict[str, str]]
+    """A digest of each explained photo."""

@@ -42,6 +42,7 @@ class Pipeline:
         models = list(filter(None, map(self._train_and_predict, setup.plan.models)))
         sample = self._sample()
         index["images"] = image_rows(setup, self._photos, self._split, sample)
+        index["pixels"] = {name: self._photos.facts[name].pixels for name in sample}
         shared = {model.name: self._explaining(model) for model in models}
         for model in models:
             self._explain(model, shared[model.name], sample)
@@ -91,6 +92,7 @@ class Pipeline:
                 self._verified[name] = list(entry.component.verify(table, model.model.classes))
             index["quality"] += model.quality(table)
         index["models"][name] = {"classes": model.model.classes, "task": model.model.task.name}
+        index["models"][name]["preprocessing"] = model.model.preprocessing.model_dump(mode="json")
         index["predictions"] += rows
         index["failures"] += model.failures
         self._put_aside(model)

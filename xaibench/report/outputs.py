@@ -2,20 +2,17 @@
 
 import csv
 import json
-import re
 from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
 
 from xaibench.contracts.results import Run
+from xaibench.names import free_stem
 from xaibench.report.writer import render
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+\.\d+(e[-+]\d+)?", re.ASCII)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-_UNSAFE_IN_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.|[. ]$')
-# File systems allow 255 bytes, not letters, and Windows limits the whole path.
-_NAME_BYTES = 120
 
 
 def output_files(run: Run) -> dict[str, bytes]:
@@ -42,25 +39,10 @@ def output_files(run: Run) -> dict[str, bytes]:
             stem, contents = f"tables/{block['name']}", {".csv": _csv(block["frame"])}
         else:
             continue
-        stem = _free_stem(stem, taken)
+        stem = free_stem(stem, taken)
         block["paths"] = [stem + suffix for suffix in contents]
         files |= dict(zip(block["paths"], contents.values(), strict=True))
     return files | {"report.html": render(run, sections).encode(errors="backslashreplace")}
-
-
-def _free_stem(name: str, taken: set[str]) -> str:
-    """A path that is safe on any system and unlike all others, also where case is ignored."""
-    safe = "/".join(_safe_name(part) for part in name.split("/") if part)
-    stem, count = safe, 1
-    while stem.casefold() in taken:
-        stem = f"{safe}-{(count := count + 1)}"
-    taken.add(stem.casefold())
-    return stem
-
-
-def _safe_name(name: str) -> str:
-    short = name.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
-    return _UNSAFE_IN_NAMES.sub("_", short)
 
 
 def _csv(table: pd.DataFrame) -> bytes:

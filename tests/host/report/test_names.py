@@ -5,6 +5,7 @@ import pandas as pd
 from rich.console import Console
 
 import xaibench
+from xaibench.names import free_stem
 from xaibench.plot.figures import figure_files
 from xaibench.report import outputs, terminal
 
@@ -36,6 +37,6 @@ def test_csv_rows_survive_line_breaks_in_names():
 
 def test_long_names_fit_a_file_system_and_stay_apart():
     taken = set()
-    stems = {outputs._free_stem("ü" * 200 + end, taken) for end in "ab"}
+    stems = {free_stem("ü" * 200 + end, taken) for end in "ab"}
     assert len(stems) == 2
     assert all(len(stem.encode()) < 250 for stem in stems)
