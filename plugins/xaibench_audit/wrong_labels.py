@@ -56,7 +56,7 @@ def label_check(
         yield Gap(KIND, f"only {most} of {len(labelled)} labels were checked", remedy)
     describe, features = functools.partial(_features, encoder, model), []
     for name in sample["image"]:
-        features.append(photos.cached(name, describe, encoder.fingerprint()))
+        features.append(photos.cached(name, describe))
         photos.report("Checking labels", len(features), len(sample))
     yield from _report(photos, ranked_labels(torch.stack(features), sample), len(labelled), encoder)
 

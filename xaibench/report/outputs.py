@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import PurePosixPath
 from typing import Any
 
