@@ -11,6 +11,7 @@ from support import save_image
 from xaibench import Preprocessing
 from xaibench_release.stress.conditions import CONDITIONS, Shot
 from xaibench_release.stress.judging import class_losses, holding_range, judged_levels
+from xaibench_release.stress.reporting import chart
 from xaibench_release.stress.trial import _shot
 
 
@@ -136,6 +137,16 @@ def test_verdicts_on_hand_worked_counts(broken, fixed, group_size, verdict):
     assert levels["verdict"].item() == verdict
     assert levels["loss"].item() == pytest.approx((broken - fixed) / 40)
     assert holding_range(levels) == (0, 0.5 if verdict == "holds" else 0)
+
+
+def test_many_classes_are_drawn_as_all_photos_and_the_worst():
+    place = pd.RangeIndex(80)
+    rows = pd.DataFrame({"class": (place // 10).astype(str), "group": place, "changed": place < 8})
+    rows = rows.assign(condition="blur", level=1.0, is_labelled=True, was_right=True)
+    rows["is_right"] = ~rows["changed"]
+    losses = class_losses(rows)
+    figure = chart(judged_levels(rows, losses, {"blur": 1}, 0.1), losses, {"blur": 1}, 0.1)
+    assert [line.get_ydata().tolist() for line in figure.axes[0].lines[:2]] == [[0, 10], [0, 80]]
 
 
 def test_an_impossible_mild_amount_is_refused():

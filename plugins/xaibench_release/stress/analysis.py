@@ -68,8 +68,9 @@ class Stress(xaibench.Analysis):
                 continue
             losses = class_losses(decisions)
             levels = judged_levels(decisions, losses, self._mild(), self.max_loss)
-            yield from self._report(name, decisions, losses, levels)
-            yield from _gaps(name, photos, decisions, levels)
+            found = list(reporting.findings(name, levels, decisions, self.max_loss))
+            yield from self._report(name, decisions, losses, levels, found)
+            yield from _gaps(name, photos, decisions, found)
             for parts, table in zip(tables.values(), (levels, losses), strict=True):
                 parts.append(table.assign(model=name)[["model", *table]])
         for name, parts in tables.items():
@@ -106,17 +107,21 @@ class Stress(xaibench.Analysis):
         return pd.concat([first, trial.decisions(more, pairs)], ignore_index=True)
 
     def _report(
-        self, model: str, decisions: pd.DataFrame, losses: pd.DataFrame, levels: pd.DataFrame
+        self,
+        model: str,
+        decisions: pd.DataFrame,
+        losses: pd.DataFrame,
+        levels: pd.DataFrame,
+        found: list[xaibench.Finding],
     ) -> Iterator[Output]:
-        found = list(reporting.findings(model, levels, decisions, self.max_loss))
         alarm = any(finding.verdict in self.counted_verdicts for finding in found)
         yield xaibench.Text(reporting.headline(model, levels, found), headline=True, alarm=alarm)
         yield xaibench.Text(reporting.ranges(model, levels))
         caption = (
-            f"{model} on {levels['n'].min()} photos, changed at {decisions['side'].median():.0f} "
-            "pixels before its own preprocessing; mild levels in doubt get more photos. In the "
-            f"shaded range no class's errors rise by {100 * self.max_loss:g} points. Dotted lines "
-            "mark what counts as mild, which `mild` sets."
+            f"{model} on {levels['n'].min()} photos, and on more for mild levels in doubt. They "
+            f"are changed at a longer side of {decisions['side'].median():.0f} pixels, before its "
+            "own preprocessing. In the shaded range no class's errors rise by "
+            f"{100 * self.max_loss:g} points. Dotted lines mark what is mild, which `mild` sets."
         )
         if not decisions["is_labelled"].all():
             caption += " Without a label, an error is a changed decision."
@@ -136,13 +141,11 @@ def _evaluated_photos(evidence: xaibench.Evidence, model: str) -> pd.DataFrame:
 
 
 def _gaps(
-    model: str, photos: pd.DataFrame, decisions: pd.DataFrame, levels: pd.DataFrame
+    model: str, photos: pd.DataFrame, decisions: pd.DataFrame, found: list[xaibench.Finding]
 ) -> Iterator[Gap]:
     remedy = "Give `stress` more `photos`, or add evaluation photos"
     counts = decisions.groupby(["condition", "level", "class"]).size().groupby("class").min()
     if few := sorted(set(photos["class"]) - set(counts.index[counts >= LEAST_PHOTOS])):
         yield Gap(KIND, f"under {LEAST_PHOTOS} photos were tried", remedy, model, few)
-    undecided = levels[levels["mild"] & (levels["verdict"] == "inconclusive")]
-    if len(undecided):
-        reason = f"the photos are too few to judge {listing(undecided['condition'].unique())}"
-        yield Gap(KIND, reason, remedy, model)
+    if undecided := reporting.conditions_with(found, "inconclusive"):
+        yield Gap(KIND, f"the photos are too few to judge {listing(undecided)}", remedy, model)

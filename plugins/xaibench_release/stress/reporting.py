@@ -71,20 +71,23 @@ def _cost(row: dict[str, Any], label: str | None, is_labelled: bool, by_class: b
     return f"takes the errors on {photos} from {1 - row['before']:.0%} to {1 - row['after']:.0%}"
 
 
-def headline(model: str, levels: pd.DataFrame, found: list[xaibench.Finding]) -> str:
-    def names(*verdicts: str) -> list[str]:
-        return [(one.details or {})["condition"] for one in found if one.verdict in verdicts]
+def conditions_with(found: list[xaibench.Finding], *verdicts: str) -> list[str]:
+    return [(one.details or {})["condition"] for one in found if one.verdict in verdicts]
 
-    sentences = [f"No mild change is shown to cost {model} much."]
-    if fragile := names("confirmed", "suspected"):
-        worst = found[0].summary.removesuffix(f" {_REMEDY}")
-        sentences = [f"{model} is fragile to {listing(fragile)}.", worst]
-    if undecided := names("inconclusive"):
-        sentences.append(f"The photos are too few to judge {listing(undecided)}.")
+
+def headline(model: str, levels: pd.DataFrame, found: list[xaibench.Finding]) -> str:
     if not found:
-        tested = levels["condition"].unique()
-        sentences = [f"The decisions of {model} hold under mild changes of {listing(tested)}."]
-    return " ".join(sentences)
+        return (
+            f"On {levels['n'].min()} photos, the decisions of {model} hold under mild changes of "
+            f"{listing(levels['condition'].unique())}."
+        )
+    text = f"No mild change is shown to cost {model} much."
+    if fragile := conditions_with(found, "confirmed", "suspected"):
+        worst = found[0].summary.removesuffix(f" {_REMEDY}")
+        text = f"{model} is fragile to {listing(fragile)}. {worst}"
+    if undecided := conditions_with(found, "inconclusive"):
+        text += f" The photos are too few to judge {listing(undecided)}."
+    return text
 
 
 def ranges(model: str, levels: pd.DataFrame) -> str:
