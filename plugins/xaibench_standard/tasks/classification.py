@@ -54,6 +54,9 @@ class Classification(xaibench.Task):
         recalls = predictions["correct"].astype(float).groupby(predictions["label"]).mean()
         if len(recalls) > 1:
             yield Measure("balanced accuracy", float(recalls.mean()))
+        # Every figure depends on it, so it is said also where nobody has set it.
+        if len(predictions) and len(outputs(predictions["image"].iloc[0])) == 2:
+            yield Measure("threshold", self.threshold or 0.5)
 
 
 def _others(logits: Tensor, index: int) -> Tensor:

@@ -1,0 +1,98 @@
+"""How well each model classifies, and which mistakes it makes."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from pydantic import Field
+
+import xaibench
+from xaibench.contracts import Output, Plan
+from xaibench.errors import check_among
+from xaibench.stats import class_scores
+from xaibench_standard.analyses.classification import calibration, charts
+from xaibench_standard.analyses.classification.operating_point import Detector, operating_points
+from xaibench_standard.analyses.classification.shares import Share
+
+_MOST_DRAWN_CLASSES = 30
+
+
+class Classification(xaibench.Analysis):
+    """Precision, recall and F1 per class, confusion matrices and calibration. For two classes also
+    escapes, false rejects, ROC and precision-recall curves, and the threshold for a wanted recall.
+    """
+
+    name = "classification"
+    title = "Classification"
+    question = "Which mistakes does it make?"
+    defect: str | None = None
+    """Which of two classes must be caught. By default it is told from names such as ok and NG."""
+    recall: float = Field(0.95, gt=0, le=1)
+    """The share of that class that the proposed threshold catches."""
+
+    def check(self, plan: Plan) -> None:
+        if not plan.classes:
+            raise xaibench.NotApplicable("the dataset has no labels")
+        for model, classes in plan.model_classes.items():
+            check_among([self.defect], classes, f"class of {model}", "defect")
+        if self.defect and all(len(classes) != 2 for classes in plan.model_classes.values()):
+            raise xaibench.InputError("`defect` is for a model with two classes.", ("defect",))
+
+    def passes(self, plan: Plan) -> float:
+        has_two_classes = any(len(classes) == 2 for classes in plan.model_classes.values())
+        return len(plan.split.validation) if has_two_classes else 0
+
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
+        labelled = evidence.grouped(evidence.predictions.dropna(subset="label"))
+        if labelled.empty:
+            raise xaibench.NotApplicable("no evaluation photo has a label")
+        predictions = labelled.fillna({"predicted": "none"})
+        detectors, forecasts = [], {}
+        for name, rows in labelled.groupby("model", sort=False):
+            model = evidence.models[name]
+            is_classifier = model.task.name == "classification"
+            if is_classifier and len(model.classes) == 2:
+                detectors.append(Detector.of(evidence, name, rows, self.defect))
+                forecasts[name] = detectors[-1].forecasts()
+                continue
+            yield xaibench.Text(_worst_class(name, rows), headline=True)
+            if is_classifier:
+                forecasts[name] = calibration.Forecasts.of_predicted_class(rows)
+        yield from operating_points(evidence, detectors, self.recall)
+        yield from _by_class(evidence, predictions)
+        yield from _confusion(predictions)
+        yield from calibration.outputs(forecasts, evidence.seed)
+
+
+def _worst_class(model: str, rows: pd.DataFrame) -> str:
+    is_right = rows["predicted"] == rows["label"]
+    if is_right.all():
+        return f"{model} gets all {len(rows)} labelled photos right."
+    worst = is_right.groupby(rows["label"]).mean().idxmin()
+    own = rows[rows["label"] == worst]
+    recall = Share.among(is_right[own.index], own["group"])
+    sentence = f"The worst class of {model} is {worst}: it gets {recall.in_words(worst)} right."
+    if len(mistakes := own["predicted"][~is_right[own.index]].value_counts()):
+        sentence += f" The others are most often taken for {mistakes.index[0]}."
+    return sentence
+
+
+def _by_class(evidence: xaibench.Evidence, predictions: pd.DataFrame) -> Iterator[Output]:
+    classes = class_scores(predictions)
+    macro = classes.groupby("model", sort=False)["f1"].mean().rename("macro_f1")
+    yield xaibench.Table(
+        "classification", evidence.accuracy().join(macro, on="model"), in_report=False
+    )
+    figures = ", ".join(f"{value:.3f} for {model}" for model, value in macro.items())
+    yield xaibench.Text(f"Macro-F1, the unweighted mean of the classes' F1, is {figures}.")
+    never = " Precision is 0 for a class that is never predicted."
+    caption = "Per class." + (never if (classes["precision"] == 0).any() else "")
+    yield xaibench.Table("classification-by-class", classes, caption)
+
+
+def _confusion(predictions: pd.DataFrame) -> Iterator[Output]:
+    counts = predictions.groupby(["model", "label", "predicted"]).size().rename("photos")
+    yield xaibench.Table("confusion", counts.reset_index(), in_report=False)
+    names = sorted({*predictions["label"], *predictions["predicted"]})
+    if len(names) <= _MOST_DRAWN_CLASSES:
+        caption = "Confusion: photos per true and predicted class, shaded by their row's share."
+        yield xaibench.Figure("confusion", charts.confusion_matrices(predictions, names), caption)
