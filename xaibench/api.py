@@ -55,11 +55,12 @@ def run(
         return execute(setup, out, report, workers, cluster)
 
 
-def compare(first: str | Path | Run, second: str | Path | Run) -> Comparison:
-    """What changed between two runs, paired by photo."""
+def compare(first: str | Path | Run, second: str | Path | Run, rebuild: bool = True) -> Comparison:
+    """What changed between two runs. `rebuild` builds their models, to try each other's cues."""
     a, b = (one if isinstance(one, Run) else open_run(one) for one in (first, second))
     registry = active_resolver().registry
-    comparison: Comparison = registry.call("xaibench_compare", "compare runs", first=a, second=b)
+    given = {"first": a, "second": b, "rebuild": rebuild}
+    comparison: Comparison = registry.call("xaibench_compare", "compare runs", **given)
     return comparison
 
 

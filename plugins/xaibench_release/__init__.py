@@ -1,4 +1,4 @@
-"""What a release decision needs: limits that gate a run, and the comparison of two runs."""
+"""What a release decision needs: tests of a model, limits that gate a run, and comparing runs."""
 
 from pathlib import Path
 
@@ -7,12 +7,13 @@ from xaibench.contracts import Comparison, Requirement, Run
 from xaibench_release.comparing import compare
 from xaibench_release.exporting import export
 from xaibench_release.limits import Limit
+from xaibench_release.slices.analysis import Slices
 from xaibench_release.stress.analysis import Stress
 
 
 @xaibench.hookimpl
 def xaibench_analyses() -> list[type[xaibench.Analysis]]:
-    return [Stress]
+    return [Slices, Stress]
 
 
 @xaibench.hookimpl
@@ -21,8 +22,8 @@ def xaibench_requirements() -> list[type[Requirement]]:
 
 
 @xaibench.hookimpl
-def xaibench_compare(first: Run, second: Run) -> Comparison:
-    return compare(first, second)
+def xaibench_compare(first: Run, second: Run, rebuild: bool) -> Comparison:
+    return compare(first, second, rebuild)
 
 
 @xaibench.hookimpl

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self, get_args
 
 import pandas as pd
 from pydantic import Field, model_validator
@@ -11,6 +11,12 @@ from pydantic import Field, model_validator
 from xaibench import InputError
 from xaibench.contracts import Gap, Names, Plan, Requirement, Run, Verdict
 from xaibench.errors import check_among, listing
+from xaibench_release.rates import Rate, RateName, measured_on
+from xaibench_release.slices.columns import Slice, metadata_table, slices_of, stored_slices
+
+_WORST = "worst"
+_LEAST_PHOTOS_OF_A_SLICE = 10
+_MOST_FINDINGS_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -21,14 +27,25 @@ class Measurement:
     value: float
     gaps: list[str]
     """What the figure leaves out, and how to put that right. Any of these misses the limit."""
+    remark: str = ""
+    """What follows the figure in its sentence."""
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 class Limit(Requirement):
-    """One requirement: a bound on accuracy, on a metric's mean, or on the number of findings."""
+    """One requirement: a bound on accuracy, recall, precision, a metric's mean, or findings."""
 
     name = "limit"
     accuracy: float | None = Field(None, ge=0, le=1)
     """The least accuracy."""
+    recall: float | None = Field(None, ge=0, le=1)
+    """The least share of a class's photos that are predicted as it."""
+    precision: float | None = Field(None, ge=0, le=1)
+    """The least share of a class's predictions that are right."""
+    label: str | None = Field(None, alias="class")
+    """The class of a recall or precision. By default every class."""
+    slice: str | None = None
+    """`worst` holds every slice with ten photos to the limit; a column's name, those of it."""
     metric: str | None = None
     findings: str | None = None
     """A kind of finding, whose confirmed and suspected ones are counted."""
@@ -43,19 +60,38 @@ class Limit(Requirement):
 
     @model_validator(mode="after")
     def _one_subject(self) -> Self:
-        if [self.accuracy, self.metric, self.findings].count(None) != 2:
-            raise ValueError("a limit takes exactly one of accuracy, metric and findings")
+        subjects = (*get_args(RateName), "metric", "findings")
+        if sum(getattr(self, subject) is not None for subject in subjects) != 1:
+            raise ValueError(f"a limit takes exactly one of {listing(subjects)}")
         if self.metric and self.min is None and self.max is None:
             raise ValueError("a limit on a metric needs min or max")
-        if self.accuracy is not None and (self.min, self.max) != (None, None):
-            raise ValueError("accuracy is itself the least value, and takes no min or max")
+        if self.rate and (self.min, self.max) != (None, None):
+            raise ValueError(f"{self.rate} is itself the least value, and takes no min or max")
+        if self.label is not None and self.rate not in ("recall", "precision"):
+            raise ValueError("only a limit on recall or precision takes a class")
+        if self.label in self.skip_classes:
+            raise ValueError("a limit can't skip its own class")
+        if self.slice and not self.rate:
+            raise ValueError("only a limit on accuracy, recall or precision takes a slice")
         if self.explainer and not self.metric:
             raise ValueError("only a limit on a metric takes an explainer")
         return self
 
+    @property
+    def rate(self) -> RateName | None:
+        """Which of accuracy, recall and precision it bounds, if any."""
+        return next((name for name in get_args(RateName) if getattr(self, name) is not None), None)
+
     def check(self, plan: Plan) -> None:
-        if self.accuracy is not None and not plan.classes:
-            raise InputError("A limit on accuracy needs labels, and the dataset has none.")
+        if self.rate and not plan.classes:
+            raise InputError(f"A limit on {self.rate} needs labels, and the dataset has none.")
+        check_among([self.label], plan.classes, "class of the dataset", "class")
+        if self.slice:
+            columns = list(metadata_table(plan.items))
+            check_among([self.slice], [_WORST, *columns], "column to slice by", "slice")
+            if not (columns or _slicing_analyses(plan)):
+                message = "There are no slices. Add the analysis `slices`, or columns to the table."
+                raise InputError(message, ("slice",))
         check_among([self.model], plan.models, "model of this spec", "model")
         check_among([self.metric], plan.metrics, "metric of this spec", "metric")
         scored = plan.metrics[self.metric].explainers or () if self.metric else ()
@@ -64,25 +100,35 @@ class Limit(Requirement):
         check_among([self.findings], kinds, "finding of its analyses", "findings")
 
     def judge(self, run: Run, plan: Plan) -> Iterator[Verdict]:
-        least = self.min if self.accuracy is None else self.accuracy
+        least = getattr(self, self.rate) if self.rate else self.min
         most = 0 if self.findings and self.min is None and self.max is None else self.max
         bounds = [f"at {w} {b:g}" for w, b in (("least", least), ("most", most)) if b is not None]
-        measure = _findings if self.findings else _means if self.metric else _accuracies
+        measure = _findings if self.findings else _means if self.metric else _rates
         for measured in measure(run, plan, self):
             value, subject = measured.value, measured.subject
             if self.skip_classes:
                 subject += f" (without {listing(self.skip_classes)})"
             within = (least is None or value >= least) and (most is None or value <= most)
             found = "could not be measured" if math.isnan(value) else f"is {value:.4g}"
-            summary = f"{subject} must be {' and '.join(bounds)}, and {found}"
+            rule = f"{subject} must be {' and '.join(bounds)}"
+            summary = f"{rule}, and {found}{measured.remark}"
             if measured.gaps:
                 summary += f". Not covered: {'. Also, '.join(measured.gaps)}"
-            yield Verdict(bool(within) and not measured.gaps, summary)
+            figures = {"value": float(value), "least": least, "most": most, **measured.details}
+            details = figures | {"not_covered": measured.gaps}
+            yield Verdict(bool(within) and not measured.gaps, summary, rule, details)
 
 
-def _accuracies(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
+def _rates(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
     photos = _in_scope(run.images, limit).dropna(subset="label")
-    predictions = _in_scope(run.predictions, limit).dropna(subset="label")
+    predictions = run.grouped(_in_scope(run.predictions, limit).dropna(subset="correct"))
+    classes: list[str | None] = [limit.label]
+    if limit.label is None and limit.rate != "accuracy":
+        classes = [name for name in plan.classes if name not in limit.skip_classes]
+    if limit.label is not None and limit.rate == "recall":
+        # Its own lost photos must not hide among those of a larger class.
+        photos = photos[photos["label"] == limit.label]
+        predictions = predictions[predictions["label"] == limit.label]
     for model in _models(plan, limit):
         rows = predictions[predictions["model"] == model]
         predicted = rows.dropna(subset="predicted")
@@ -91,8 +137,79 @@ def _accuracies(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
             "gave no prediction": rows["predicted"].isna(),
         }
         gaps = _photo_gaps(limit, losses, photos["label"], predicted["label"])
-        accuracy = rows["correct"].astype(float).mean()
-        yield Measurement(f"the accuracy of {model}", accuracy, gaps)
+        slices: list[Slice | None] = [None]
+        if limit.slice:
+            slices = list(_slices(run, plan, model, limit.slice))
+            gaps += _failed_slicing(run, plan) if limit.slice == _WORST else []
+        yield _lowest_rate(rows, limit, model, classes, slices, gaps)
+
+
+def _lowest_rate(
+    rows: pd.DataFrame,
+    limit: Limit,
+    model: str,
+    classes: list[str | None],
+    slices: list[Slice | None],
+    gaps: list[str],
+) -> Measurement:
+    """Over these classes and slices. None stands for all classes together, or for all photos."""
+    assert limit.rate
+    subject = f"the {limit.rate} of {model}"
+    if limit.rate != "accuracy":
+        subject += f" for {'every class' if limit.label is None else limit.label}"
+    if limit.slice:
+        subject += " in every slice" if limit.slice == _WORST else f" in every {limit.slice}"
+    least = _LEAST_PHOTOS_OF_A_SLICE if limit.slice else 1
+    rates, too_small = {}, []
+    for one in slices:
+        inside = rows if one is None else rows[rows["image"].isin(one.images)]
+        for label in classes:
+            if len(measured := measured_on(inside, limit.rate, label)) >= least:
+                rates[one, label] = Rate.of(measured)
+            elif one and one.origin == "column":
+                too_small.append(str(one))
+    unmeasured = [label for label in classes if label not in {label for _, label in rates}]
+    if unmeasured and limit.slice:
+        of_class = "" if limit.rate == "accuracy" else f" for {listing(unmeasured)}"
+        gaps = [*gaps, f"no slice has {least} photos to measure it on{of_class}. Add photos"]
+    elif unmeasured and limit.rate == "precision":
+        gaps = [*gaps, f"no photo is predicted as {listing(unmeasured)}"]
+    if not rates:
+        return Measurement(subject, math.nan, gaps)
+    (worst, label), rate = min(rates.items(), key=lambda pair: pair[1].value)
+    remark = f" for {label}" if len(classes) > 1 else ""
+    if worst:
+        remark += f" where {worst}"
+    if limit.rate != "accuracy" or worst:
+        remark += f" ({rate.n} photos; 95% interval {rate.low:.2f} to {rate.high:.2f})"
+    if too_small:
+        remark += f". Too few photos to judge: {listing(dict.fromkeys(too_small), 5)}"
+    details = asdict(rate) | {"model": model, "class": label, "slice": worst and str(worst)}
+    return Measurement(subject, rate.value, gaps, remark, details)
+
+
+def _slices(run: Run, plan: Plan, model: str, wanted: str) -> Iterator[Slice]:
+    """Those of the analysis `slices`; without it, or for one column, those of the table."""
+    if wanted == _WORST and _slicing_analyses(plan):
+        yield from stored_slices(run, model)
+        return
+    table = metadata_table(plan.items)
+    table = table.loc[run.predictions.dropna(subset="correct")["image"].unique()]
+    chosen = table if wanted == _WORST else table[[wanted]]
+    yield from (one for one in slices_of(chosen) if not one.is_trial)
+
+
+def _slicing_analyses(plan: Plan) -> list[str]:
+    return [entry.id for entry in plan.analyses.values() if entry.component.name == "slices"]
+
+
+def _failed_slicing(run: Run, plan: Plan) -> list[str]:
+    sections = (one for one in run.index["sections"] if one["id"] in _slicing_analyses(plan))
+    return [_no_result(one["id"], one["note"]) for one in sections if one["status"] != "ok"]
+
+
+def _no_result(analysis: str, note: str) -> str:
+    return f"{analysis} gave no result ({note.rstrip('.')})"
 
 
 def _means(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
@@ -130,7 +247,8 @@ def _findings(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
     skipped = photos["skipped"].notna()
     gaps = _photo_gaps(limit, {"were skipped": skipped}, photos["label"], photos["label"][~skipped])
     gaps += [f"the model {name} failed" for name in models if name not in run.index["models"]]
-    count = 0.0
+    counted: list[str] = []
+    is_complete = True
     verdicts: dict[str, None] = {}
     for section in run.index["sections"]:
         analysis = plan.analyses[section["id"]].component
@@ -138,20 +256,24 @@ def _findings(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
             continue
         verdicts |= dict.fromkeys(analysis.counted_verdicts)
         if section["status"] != "ok":
-            count = math.nan
-            gaps.append(f"{section['id']} gave no result ({section['note'].rstrip('.')})")
-        count += sum(
-            finding["kind"] == limit.findings
+            is_complete = False
+            gaps.append(_no_result(section["id"], section["note"]))
+        counted += [
+            finding["summary"]
+            for finding in section["findings"]
+            if finding["kind"] == limit.findings
             and finding["verdict"] in analysis.counted_verdicts
             and finding.get("model") in (None, *models)
             and finding.get("class") not in limit.skip_classes
-            for finding in section["findings"]
-        )
+        ]
         for gap in (Gap(**fields) for fields in section["gaps"]):
             if gap.kind == limit.findings and gap.model in (None, *models):
                 gaps += _analysis_gaps(gap, limit)
     yield Measurement(
-        f"the number of {' or '.join(verdicts)} {limit.findings} findings", count, gaps
+        f"the number of {' or '.join(verdicts)} {limit.findings} findings",
+        len(counted) if is_complete else math.nan,
+        gaps,
+        details={"findings": counted[:_MOST_FINDINGS_LISTED]},
     )
 
 

@@ -1,8 +1,9 @@
 """The command line. Commands import what they need, so that `--help` doesn't wait for torch."""
 
 import json
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -205,12 +206,32 @@ def init(
 def compare(
     first: Annotated[Path, typer.Argument(metavar="RUN_A")],
     second: Annotated[Path, typer.Argument(metavar="RUN_B")],
+    out: Annotated[
+        Path | None, typer.Option(help="For all changed predictions. Default: A-vs-B.csv.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    fail_if_worse: Annotated[
+        bool, typer.Option("--fail-if-worse", help="Exit with 1 if B is shown to be worse.")
+    ] = False,
+    rebuild: Annotated[
+        bool, typer.Option(help="Build both models, to try each on the other's cues.")
+    ] = True,
 ) -> None:
     """Tell what changed between two runs, paired by photo."""
     with _plain_errors():
         from xaibench import api
+        from xaibench.engine.files import write_atomically
+        from xaibench.report.outputs import comparison_json, csv_file
 
-        terminal.show_comparison(api.compare(first, second))
+        with redirect_stdout(sys.stderr):  # a user's network may print
+            comparison = api.compare(first, second, rebuild)
+        out = out or Path(f"{first.resolve().name}-vs-{second.resolve().name}.csv")
+        write_atomically(out, csv_file(comparison.changed))
+        if as_json:
+            print(comparison_json(comparison).decode(), end="")
+        else:
+            terminal.show_comparison(comparison, out)
+    raise typer.Exit(1 if fail_if_worse and comparison.worse else 0)
 
 
 @app.command()

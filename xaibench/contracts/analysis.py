@@ -126,6 +126,9 @@ class Verdict:
 
     met: bool
     summary: str
+    name: str = ""
+    """What is required, without the result, so that CI can follow it from run to run."""
+    details: dict[str, Any] | None = None
 
 
 class Requirement(Component):

@@ -117,8 +117,8 @@ def xaibench_workers(
 
 
 @hookspec(firstresult=True)
-def xaibench_compare(first: Run, second: Run) -> Comparison | None:
-    """What `xaibench compare` shows."""
+def xaibench_compare(first: Run, second: Run, rebuild: bool) -> Comparison | None:
+    """What `xaibench compare` shows. With `rebuild`, it may run the runs' specs again."""
 
 
 @hookspec(firstresult=True)

@@ -207,3 +207,7 @@ class Comparison:
     """The photos whose prediction differs; those that B newly gets wrong come first."""
     scores: pd.DataFrame
     """Per model, explainer and metric: the mean of B less A, and a verdict."""
+    tables: dict[str, pd.DataFrame]
+    """Both models' results by class, slice, level of stress and cue."""
+    worse: list[str]
+    """The statements that show B to be worse."""

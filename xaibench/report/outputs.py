@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from xaibench.contracts.results import Run
+from xaibench.contracts.results import Comparison, Run
 from xaibench.names import free_stem
-from xaibench.report.writer import render
+from xaibench.report.writer import junit, render
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+\.\d+(e[-+]\d+)?", re.ASCII)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -21,13 +21,14 @@ def output_files(run: Run) -> dict[str, bytes]:
     scores = run.scores
     if not scores.duplicated(["model", "explainer", "metric", "image"]).any():
         scores = scores.drop(columns="target")  # needed only where a photo has several
-    strict = json.loads(json.dumps(run.findings), parse_constant=lambda _: None)  # JSON has no NaN
     files = {
-        "scores.csv": _csv(scores),
-        "predictions.csv": _csv(run.predictions.drop(columns="correct")),
-        "images.csv": _csv(run.images),
-        "findings.json": json.dumps(strict, indent=1).encode() + b"\n",
+        "scores.csv": csv_file(scores),
+        "predictions.csv": csv_file(run.predictions.drop(columns="correct")),
+        "images.csv": csv_file(run.images),
+        "findings.json": strict_json(run.findings),
     }
+    if requirements := run.index["requirements"]:
+        files |= {"requirements.json": strict_json(requirements), "junit.xml": junit(run)}
     sections: list[Any] = [{**one, "blocks": run.blocks(one)} for one in run.index["sections"]]
     taken: set[str] = set()
     for block in (block for section in sections for block in section["blocks"]):
@@ -37,7 +38,7 @@ def output_files(run: Run) -> dict[str, bytes]:
         elif block["type"] == "figure":
             stem, contents = f"figures/{block['name']}", block["files"]
         elif block["type"] == "table":
-            stem, contents = f"tables/{block['name']}", {".csv": _csv(block["frame"])}
+            stem, contents = f"tables/{block['name']}", {".csv": csv_file(block["frame"])}
         else:
             continue
         stem = free_stem(stem, taken)
@@ -46,7 +47,19 @@ def output_files(run: Run) -> dict[str, bytes]:
     return files | {"report.html": render(run, sections).encode(errors="backslashreplace")}
 
 
-def _csv(table: pd.DataFrame) -> bytes:
+def comparison_json(comparison: Comparison) -> bytes:
+    tables = {"changed": comparison.changed, "scores": comparison.scores, **comparison.tables}
+    records = {name: table.to_dict("records") for name, table in tables.items()}
+    return strict_json({"worse": comparison.worse, "statements": comparison.statements, **records})
+
+
+def strict_json(value: object) -> bytes:
+    """With null for NaN, which JSON lacks."""
+    strict = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    return json.dumps(strict, indent=1).encode() + b"\n"
+
+
+def csv_file(table: pd.DataFrame) -> bytes:
     inert = table.astype(object).map(_inert).rename(columns=_inert)
     text = inert.to_csv(index=False, lineterminator="\n")
     if "\r" in text:

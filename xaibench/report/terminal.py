@@ -147,12 +147,13 @@ def show_estimate(plan: Plan, costs: pd.DataFrame, device: object) -> None:
     say(f"The spec is valid. It takes about {time}, and up to {disk} on disk.")
 
 
-def show_comparison(comparison: Comparison) -> None:
+def show_comparison(comparison: Comparison, file: object) -> None:
     for line in comparison.statements:
-        say(line)
+        say(line, "red" if line in comparison.worse else "")
     if len(changed := comparison.changed):
         title = f"Changed predictions ({min(len(changed), 15)} of {len(changed)})"
         show_table(title, changed.columns, changed.head(15).fillna("–").to_numpy())
+        say(f"All are in {file}.")
     for model, part in comparison.scores.groupby("model", sort=False):
         rows = [
             (

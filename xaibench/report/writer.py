@@ -1,5 +1,6 @@
 """Rendering a run as one self-contained page."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,10 @@ from xaibench.report.wording import duration, number, passed_over
 
 MAX_FIGURE_BYTES = 7_500_000
 """For all figures together. Those past it are linked instead."""
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def render(run: Run, sections: list[dict[str, Any]]) -> str:
-    """`sections` are the analyses with their blocks, each with the paths of its files."""
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -27,9 +28,19 @@ def render(run: Run, sections: list[dict[str, Any]]) -> str:
     )
     environment.filters |= {"number": number, "duration": duration, "percent": "{:.1%}".format}
     environment.filters["passed_over"] = passed_over
+    return environment.get_template(name)
+
+
+def junit(run: Run) -> bytes:
+    """The requirements as JUnit XML, which CI servers show as tests."""
+    return _NOT_IN_XML.sub("?", _template("junit.xml").render(run=run)).encode()
+
+
+def render(run: Run, sections: list[dict[str, Any]]) -> str:
+    """`sections` are the analyses with their blocks, each with the paths of its files."""
     _embed_figures(sections)
     maps, spec = run.maps, run.manifest["spec"]
-    return environment.get_template("report.html").render(
+    return _template("report.html").render(
         run=run,
         index=run.index,
         manifest=run.manifest,

@@ -32,7 +32,7 @@ def test_a_console_gets_escapes_for_what_it_cannot_encode():
 
 def test_csv_rows_survive_line_breaks_in_names():
     table = pd.DataFrame({"image": ["a\rb", "c\nd"], "value": [0.5, 1.5]})
-    assert pd.read_csv(io.BytesIO(outputs._csv(table))).values.tolist() == table.values.tolist()
+    assert pd.read_csv(io.BytesIO(outputs.csv_file(table))).values.tolist() == table.values.tolist()
 
 
 def test_long_names_fit_a_file_system_and_stay_apart():

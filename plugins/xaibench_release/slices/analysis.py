@@ -1,0 +1,209 @@
+"""Results by slice, the slices on which a model is weak, and columns that go with the label."""
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
+from typing import get_args
+
+import pandas as pd
+from pydantic import Field
+
+import xaibench
+from xaibench.contracts import Encoder, Gap, Names, Output, Plan
+from xaibench.errors import check_among, listing
+from xaibench_release.rates import Rate
+from xaibench_release.slices import confounders, figures, likeness, looks, wording
+from xaibench_release.slices.columns import (
+    LEAST_PHOTOS,
+    Slice,
+    categories,
+    members_file,
+    metadata_table,
+    slices_of,
+)
+from xaibench_release.slices.looks import Property
+from xaibench_release.slices.weakness import Contrast, Outcomes, contrasts_of, weak_among
+
+_MOST_HEADLINES = 3
+
+
+@dataclass(frozen=True)
+class Search:
+    """What was tried on one model, and what was found."""
+
+    outcomes: Outcomes
+    listed: list[Slice]
+    """Those that the table shows, and that limits apply to."""
+    tried: list[Contrast]
+    weak: list[Contrast]
+
+
+class Slices(xaibench.Analysis):
+    """Results by each column of the label table and by simple properties of the photos, weak
+    groups of alike photos, and columns that go with the label.
+    """
+
+    name = "slices"
+    title = "Slices"
+    question = "Does it work on every kind of photo?"
+    findings = ("weak-slice", "confounder")
+    columns: Names | None = None
+    """The label table's columns to slice by. By default all."""
+    properties: list[Property] = list(get_args(Property))
+    """The photos' properties to slice by."""
+    search: bool = True
+    """Whether to look for weak groups of alike photos."""
+    encoder: Encoder | None = None
+    """What tells which photos are alike. By default the model's own features, where it has any."""
+    gap: float = Field(0.05, ge=0, le=1)
+    """The least loss of accuracy or recall that makes a slice weak."""
+    accepted: Names = []
+    """Columns that rightly go with the label, and are no confounders."""
+
+    def check(self, plan: Plan) -> None:
+        if not plan.classes:
+            raise xaibench.NotApplicable("the dataset has no labels")
+        known = {column for item in plan.items.values() for column in item.metadata}
+        for key, names in (("columns", self.columns or []), ("accepted", self.accepted)):
+            check_among(names, known, "metadata column of the dataset", key)
+
+    def downloads(self) -> list[str]:
+        return self.encoder.downloads() if self.encoder else []
+
+    def passes(self, plan: Plan) -> float:
+        return len(plan.split.evaluation) if self.search else 0
+
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
+        judged = evidence.grouped(evidence.predictions.dropna(subset="correct"))
+        if judged.empty:
+            raise xaibench.NotApplicable("no evaluation photo has a label")
+        metadata = metadata_table(evidence.photos.items)
+        if self.columns is not None:
+            metadata = metadata.filter(self.columns)
+        searches = {
+            model: self._search(evidence, model, Outcomes(rows), metadata)
+            for model, rows in judged.groupby("model", sort=False)
+        }
+        outputs = list(self._confounders(evidence, metadata, searches))
+        outputs += [one for model, search in searches.items() for one in _verdicts(model, search)]
+        yield from sorted(outputs, key=lambda one: not getattr(one, "headline", False))
+        yield from _evidence(evidence, searches)
+
+    def _search(
+        self, evidence: xaibench.Evidence, name: str, outcomes: Outcomes, metadata: pd.DataFrame
+    ) -> Search:
+        images, model = outcomes.rows["image"], evidence.models[name]
+        photos = evidence.photos.only(images)
+        slices = [
+            *slices_of(metadata.loc[images]),
+            *slices_of(looks.property_table(photos, model, self.properties), "property"),
+        ]
+        tried = list(contrasts_of(slices, outcomes))
+        if self.search and likeness.can_show_a_group(outcomes):
+            embeddings = looks.embeddings(photos, model, self.encoder)
+            tried += likeness.proposed_groups(outcomes, embeddings, evidence.seed)
+        weak = _renumbered(weak_among(tried, self.gap))
+        listed = [one for one in slices if not one.is_trial or any(w.slice == one for w in weak)]
+        # A group keeps only the photos that didn't propose it, as the others make it look worse.
+        listed += [
+            replace(one.slice, images=frozenset(one.outcomes.rows["image"][one.inside]))
+            for one in weak
+            if one.slice.origin == "likeness"
+        ]
+        return Search(outcomes, listed, tried, weak)
+
+    def _confounders(
+        self, evidence: xaibench.Evidence, metadata: pd.DataFrame, searches: dict[str, Search]
+    ) -> Iterator[Output]:
+        photos = evidence.grouped(evidence.images.dropna(subset=["label", "split"]))
+        photos = photos.assign(part=photos["split"].replace("validation", "training"))
+        photos = photos.set_index("image")
+        metadata = metadata.loc[photos.index]
+        restating = [
+            name
+            for name, cells in metadata.items()
+            if confounders.restates_the_label(cells, photos["label"])
+        ]
+        tested = confounders.associations(metadata.drop(columns=restating), photos)
+        found = confounders.confounders(tested)
+        for column, parts in found.items():
+            values = categories(metadata[column])
+            for model, search in searches.items():
+                reliance = confounders.Reliance(parts[0], search.outcomes, values)
+                finding = wording.confounder(model, parts, reliance, self.gap, self.accepted)
+                is_raised = finding.verdict != "accepted"
+                yield xaibench.Text(finding.summary, headline=is_raised, alarm=is_raised)
+                yield finding
+        if free := [one.column for one in tested if one.column not in found]:
+            names = listing(dict.fromkeys(free))
+            yield xaibench.Text(f"No strong link with the label was found for: {names}.")
+        if restating:
+            yield xaibench.Text(f"Taken as part of the label, not tested: {listing(restating)}.")
+        if not tested:
+            reason = f"no metadata column has {LEAST_PHOTOS} different photos of two classes"
+            yield xaibench.Text(f"Confounders were not tested, as {reason}.")
+            remedy = "List the photos in a label table, with columns such as camera or lot"
+            yield Gap("confounder", reason, remedy)
+
+
+def _renumbered(weak: list[Contrast]) -> list[Contrast]:
+    """With the groups counted from 1, as most that were proposed are gone."""
+    groups = [one for one in weak if one.slice.origin == "likeness"]
+    return [one for one in weak if one.slice.origin != "likeness"] + [
+        replace(one, slice=replace(one.slice, value=f"group {number}"))
+        for number, one in enumerate(groups, 1)
+    ]
+
+
+def _verdicts(model: str, search: Search) -> Iterator[Output]:
+    if not search.tried:
+        reason = f"no slice has {LEAST_PHOTOS} photos of a class, and as many outside it"
+        yield xaibench.Text(f"That is unknown for {model}, as {reason}.", headline=True)
+        yield Gap("weak-slice", reason, "Evaluate more photos", model)
+    elif not search.weak:
+        yield xaibench.Text(_none_found(model, search), headline=True)
+    for position, contrast in enumerate(search.weak):
+        finding = wording.weak_slice(model, contrast)
+        if position < _MOST_HEADLINES:
+            yield xaibench.Text(finding.summary, headline=True, alarm=True)
+        yield finding
+
+
+def _none_found(model: str, search: Search) -> str:
+    count = len({one.slice for one in search.tried})
+    sentence = f"None of {count} slices is shown to be weak for {model}."
+    if doubtful := [one for one in search.tried if one.gap > 0 and not one.slice.is_trial]:
+        closest = min(doubtful, key=lambda one: one.p)
+        sentence += (
+            f" The closest is {closest.slice}, where the {wording.rate_of(closest)} is "
+            f"{closest.own}, {100 * closest.gap:.0f} points under that of the others."
+        )
+    return sentence
+
+
+def _evidence(evidence: xaibench.Evidence, searches: dict[str, Search]) -> Iterator[Output]:
+    """The figures, the table, and each slice's photos."""
+    table = pd.DataFrame(
+        [row for model, search in searches.items() for row in _rows(model, search)],
+        columns=["model", "column", "value", "class", "n", "accuracy", "low", "high", "weak"],
+    )
+    for model, rows in table.groupby("model", sort=False):
+        caption = f"{model} by slice, with 95% intervals. Weak slices are in bold."
+        if len(searches[model].listed) > figures.MOST_ROWS:
+            caption += " The table has the others."
+        yield xaibench.Figure(f"slices/{model}", figures.chart(rows), caption)
+        if weak := searches[model].weak:
+            caption = f"Photos of the slices on which {model} is weak, its mistakes first."
+            grid = figures.pictures(evidence, model, weak)
+            yield xaibench.Figure(f"slices/{model}-weak", grid, caption, photographic=True)
+    yield xaibench.Table("slices", table, in_report=False)
+    yield members_file({model: search.listed for model, search in searches.items()})
+
+
+def _rows(model: str, search: Search) -> Iterator[list[object]]:
+    """For each slice, one over all classes and one for each."""
+    weak = {(one.slice.column, one.slice.value, one.label) for one in search.weak}
+    for one in search.listed:
+        rows = search.outcomes.rows[search.outcomes.inside(one.images)]
+        for label, part in [(None, rows), *rows.groupby("label")]:
+            place = (one.column, one.value, label)
+            yield [model, *place, *astuple(Rate.of(part)), place in weak]

@@ -1,0 +1,114 @@
+"""The findings of `slices`, in words."""
+
+import json
+from dataclasses import asdict
+
+import xaibench
+from xaibench_release.rates import Rate
+from xaibench_release.slices.confounders import Association, Reliance
+from xaibench_release.slices.weakness import Contrast
+
+_RELIES_ON_IT = 0.05
+"""The level for one test: whether the model does worse where a known confounder misleads."""
+
+
+def rate_of(contrast: Contrast) -> str:
+    return "accuracy" if contrast.label is None else f"recall of {contrast.label}"
+
+
+def weak_slice(model: str, contrast: Contrast) -> xaibench.Finding:
+    one, own = contrast.slice, contrast.own
+    rest, others = own.value + contrast.gap, "the others"
+    if contrast.label is None:
+        others = "other photos of the same classes"
+    where, checked = f"photos with {one}", ""
+    if one.origin == "likeness":
+        where = f"a group of alike photos (pictured as {one.value})"
+        checked = " That is measured on photos that had no part in choosing the group."
+    summary = (
+        f"On {where}, {model}'s {rate_of(contrast)} is {own}, against {rest:.0%} on {others}."
+        f"{checked} Check their labels, and train on more such photos."
+    )
+    rows = contrast.outcomes.rows[contrast.inside & contrast.in_class]
+    details = {"column": one.column, "value": one.value, "origin": one.origin}
+    figures = {"n": own.n, "accuracy": own.value, "others": rest, "p": contrast.p}
+    return xaibench.Finding(
+        "weak-slice",
+        "confirmed",
+        summary,
+        model,
+        contrast.label,
+        images=rows.sort_values("correct", kind="stable")["image"].tolist(),
+        effect=contrast.gap,
+        interval=contrast.interval,
+        details={**details, **figures},
+    )
+
+
+def confounder(
+    model: str, parts: list[Association], reliance: Reliance, least_gap: float, accepted: list[str]
+) -> xaibench.Finding:
+    """`parts` are those in which the column goes with the label, the strongest first."""
+    strongest, disagreeing = parts[0], reliance.disagreeing
+    column = strongest.column
+    is_measured = bool(disagreeing.own.n and reliance.agreeing.n)
+    relies = is_measured and disagreeing.gap >= least_gap and disagreeing.p <= _RELIES_ON_IT
+    verdict, advice = "accepted", "The spec accepts that."
+    if column not in accepted:
+        names = json.dumps([*accepted, column], ensure_ascii=False)
+        verdict = "confirmed" if relies else "suspected"
+        advice = (
+            f"Train and test on photos of every class for every {column}. If it rightly goes with "
+            f"the label, give `slices` the setting `accepted: {names}`."
+        )
+    rates = {"agree": reliance.agreeing, "disagree": disagreeing.own, "balanced": reliance.balanced}
+    details = {
+        "column": column,
+        "parts": [one.part for one in parts],
+        "balanced_accuracy_of_column": strongest.balanced_accuracy,
+        **{name: asdict(rate) for name, rate in rates.items() if rate and rate.n},
+    }
+    return xaibench.Finding(
+        "confounder",
+        verdict,
+        f"{_association(parts)} {_consequence(model, reliance)} {advice}",
+        model,
+        effect=disagreeing.gap if is_measured else None,
+        interval=disagreeing.interval if is_measured else None,
+        details=details,
+        entry=column,
+    )
+
+
+def _association(parts: list[Association]) -> str:
+    strongest = parts[0]
+    column, label = strongest.column, strongest.label
+    value = strongest.excess[label].idxmax()
+    share, excess = strongest.shares.loc[value, label], strongest.excess.loc[value, label]
+    sentence = (
+        f"{column} goes with the label: in the {strongest.part} set, {share:.0%} of the {label} "
+        f"photos have {column} = {value}, and {abs(share - excess):.0%} of the others."
+    )
+    if len(strongest.counts) > 2:
+        sentence += (
+            f" By it alone, {label} is told from the rest with a balanced accuracy of "
+            f"{strongest.balanced_accuracy:.0%}."
+        )
+    return sentence + "".join(f" It does in the {one.part} set too." for one in parts[1:])
+
+
+def _consequence(model: str, reliance: Reliance) -> str:
+    overall, column = Rate.of(reliance.rows), reliance.association.column
+    if not reliance.disagreeing.own.n:
+        return (
+            f"In no evaluation photo do the two disagree, so the {overall.value:.0%} of {model} "
+            f"could come from {column} alone, and what it scores on a balanced mix is unknown."
+        )
+    sentence = f"Where the two disagree, the accuracy of {model} is {reliance.disagreeing.own}"
+    sentence += f"; elsewhere it is {reliance.agreeing}." if reliance.agreeing.n else "."
+    if (balanced := reliance.balanced) is None:
+        return f"{sentence} A balanced mix can't be scored, as a class lacks some {column}."
+    return (
+        f"{sentence} On a balanced mix it would score {balanced.value:.0%} ({balanced.low:.0%} to "
+        f"{balanced.high:.0%}), against {overall.value:.0%} on this one."
+    )
