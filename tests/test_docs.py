@@ -2,17 +2,20 @@
 
 import json
 import re
+import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
 import yaml
 from safetensors.torch import save_file
 
 import make_reference
 import xaibench
-from support import cli, photo_folder
+from support import cli, photo_folder, save_image
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,7 +35,9 @@ def follow(page, *extra_run_options):
             exec(text, names)
         elif language == "sh":
             for words in (shlex.split(line, comments=True) for line in text.splitlines()):
-                if words[0] == "xaibench":
+                if words[0] == "python":
+                    runpy.run_path(words[1], run_name="__main__")
+                elif words[0] == "xaibench":
                     result = cli(*words[1:], *extra_run_options * (words[1] == "run"))
                     assert result.exit_code == 0, result.output
     return names
@@ -51,6 +56,26 @@ def test_auditing_an_own_model(tmp_path, monkeypatch):
         .manifest["spec"]["models"][0]["weights"]
         .endswith("retrained.safetensors")
     )
+
+
+def test_from_a_training_script_to_a_release_gate(tmp_path, monkeypatch):
+    random, rows = np.random.default_rng(0), ["image,label,split,cell_type"]
+    for number, split in enumerate(["train"] * 48 + ["val"] * 16 + ["test"] * 48):
+        label, cell_type = ["ok", "defect"][number % 2], ["mono", "poly"][number // 2 % 2]
+        pixels = random.normal(170, 4 if cell_type == "mono" else 10, (32, 32))
+        if label == "defect":
+            top, left = random.integers(4, 18, 2)
+            pixels[top : top + 10, left : left + 10] -= 130
+        save_image(tmp_path / f"cells/{number}.png", pixels.clip(0, 255).astype(np.uint8))
+        rows.append(f"{number}.png,{label},{split},{cell_type}")
+    Path("cells/labels.csv").write_text("\n".join(rows))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "net", raising=False)
+    smaller = ["analyses.dataset-audit.label_photos=0", "analyses.stress.photos=24"]
+    follow(ROOT / "docs/release.md", *(f"--set={change}" for change in smaller))
+    assert 'failures="0" errors="0"' in Path("runs/candidate/junit.xml").read_text()
+    run = xaibench.open_run("runs/candidate")
+    assert run.tables["operating-point"]["origin"].tolist() == ["spec", "validation"]
 
 
 def test_writing_a_plugin():

@@ -80,6 +80,7 @@ def test_numbers_and_dates_are_cut_into_ranges_and_row_numbers_dropped():
     }
     table = metadata_table(items)
     assert list(table) == ["day", "mm"]
+    assert categories(table["mm"].replace("3,5", "NA")).nunique() == 4
     assert categories(table["day"])["12"] == "2024-03-11 to 2024-03-20"
     assert [one.value for one in slices_of(table[["mm"]])] == [
         "0,5 to 9,5",

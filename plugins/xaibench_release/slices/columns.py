@@ -17,6 +17,7 @@ LEAST_PHOTOS = 5
 EMPTY = "(empty)"
 # A column with more numbers or dates than this is cut into ranges.
 _MOST_VALUES = 12
+_NO_NUMBER = (EMPTY, "na", "n/a", "nan", "null", "none", "-")
 _MEMBERS_FILE = re.compile(r"slices/(.*-)?members\.json")
 
 Origin = Literal["column", "property", "likeness"]
@@ -92,7 +93,7 @@ def _narrower(cells: pd.Series) -> Iterator[tuple[str, pd.Index]]:
 
 def _amounts(cells: pd.Series) -> pd.Series | None:
     """The cells that aren't empty, if they are many different numbers or dates."""
-    given = cells[cells != EMPTY]
+    given = cells[~cells.str.casefold().isin(_NO_NUMBER)]
     if given.nunique() <= _MOST_VALUES:
         return None
     amounts = pd.to_numeric(given.str.replace(",", "."), errors="coerce")

@@ -19,7 +19,10 @@ from xaibench.names import composed, sorted_classes
 from xaibench_standard.starting.layout import layout, shown
 from xaibench_standard.starting.settings import PHOTOS, Guess, guess_settings
 
-_SETTINGS = (*xaibench.Preprocessing.model_fields, "classes", "args", "output", "returns", "expect")
+_SETTINGS = (
+    *xaibench.Preprocessing.model_fields,
+    *("classes", "threshold", "args", "output", "returns", "expect"),
+)
 _ALWAYS_SHOWN = {"size", "resize", "channels", "mean", "std"}
 
 
@@ -42,6 +45,7 @@ def starting_spec(request: SpecRequest) -> StartingSpec:
         "known": known,
         "guessed": {key: value for key, value in placeholders.items() if key not in known},
         "classes": [],
+        "outputs": [],
         **layout(folder),
     }
     draft = request.parse(template.render(facts))
@@ -69,6 +73,7 @@ def starting_spec(request: SpecRequest) -> StartingSpec:
     elif order_is_open:
         facts["unverified_classes"] = outputs
     facts |= {"guessed": guessed, "evidence": _evidence(guess)}
+    facts["outputs"] = guessed.get("classes", outputs)
     advice = f"Check its {', '.join(guessed)} against your training script." if guessed else ""
     return StartingSpec(template.render(facts), advice)
 

@@ -44,7 +44,7 @@ def test_init_measures_an_own_models_preprocessing_and_its_spec_runs(tmp_path):
     (model,) = spec["models"]
     assert (model["size"], model["channels"], model["classes"]) == ([32, 32], "bgr", ["01", "NO"])
     assert model["std"] == pytest.approx([1 / 255])
-    assert {"dataset-audit", "shortcuts"} <= set(spec["analyses"])
+    assert {"dataset-audit", "shortcuts", "slices", "stress"} <= set(spec["analyses"])
     jsonschema.validate(spec, json.loads(Path("xaibench.schema.json").read_text()))
     run = xaibench.run("spec.yaml")
     assert not run.failures
@@ -142,6 +142,9 @@ def test_init_finds_the_label_table_and_a_detectors_class_order():
     assert spec["dataset"] == {"use": "table", "file": "cells/labels.csv"}
     (model,) = spec["models"]
     assert (model["classes"], model["std"]) == (["good", "flawed"], [0.229, 0.224, 0.225])
+    (line,) = (line for line in Path("spec.yaml").read_text().splitlines() if "threshold" in line)
+    assert line.startswith("    # threshold: 0.5")
+    assert 'probability of "flawed"' in line
 
 
 def test_init_marks_what_it_could_not_verify():
