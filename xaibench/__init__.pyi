@@ -39,5 +39,6 @@ from .image.reading import Photo as Photo
 from .image.reading import read_photo as read_photo
 from .plot.figures import draw_bars as draw_bars
 from .plot.figures import subplots as subplots
+from .spec.resolver import installed as installed
 from .spec.resolver import resolve as resolve
 from .stats import summarise as summarise

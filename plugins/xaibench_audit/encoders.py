@@ -30,6 +30,11 @@ class Dinov2(Encoder):
     """Any timm vision transformer with published weights."""
     size: PositiveInt = 168
     """The side at which it sees a photo: a multiple of its patch size."""
+    depth: PositiveInt = 6
+    """How many of its blocks are run. Later ones mix the whole photo into each patch."""
+    device: str = "cpu"
+    """Where it runs, such as cuda."""
+    not_in_key = ("device",)
 
     def available(self) -> Encoder:
         return self if _has_weights(self.arch) else ColourTexture()
@@ -39,12 +44,18 @@ class Dinov2(Encoder):
 
     @torch.no_grad()
     def patches(self, image: Tensor, model: Predictor | None = None) -> Tensor:
-        device = model.device if model else torch.device("cpu")
+        device = torch.device(self.device)
         network = _transformer(self.arch, self.size, device)
         mean, std = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
         given = (resize(image, (self.size, self.size)) - mean.view(3, 1, 1)) / std.view(3, 1, 1)
-        tokens = network.forward_features(given[None].to(device))[0, network.num_prefix_tokens :]
-        return tokens.unflatten(0, network.patch_embed.grid_size).cpu()
+        (tokens,) = network.forward_intermediates(
+            given[None].to(device),
+            [self.depth - 1],
+            norm=True,
+            stop_early=True,
+            intermediates_only=True,
+        )
+        return tokens[0].movedim(0, -1).cpu()
 
 
 @functools.cache
@@ -81,6 +92,7 @@ class OwnFeatures(Encoder):
     """The audited model's last feature map of at least 6×6. It needs a PyTorch model."""
 
     name = "own-features"
+    reads_model = True
 
     @torch.no_grad()
     def patches(self, image: Tensor, model: Predictor | None = None) -> Tensor:

@@ -36,6 +36,9 @@ class PooledResnet(xaibench.Model):
     classes: list[str] | None = None
     """In output order; by default the checkpoint's, else the dataset's."""
 
+    def downloads(self) -> list[str]:
+        return [f"timm/{self.arch}"] if self.pretrained and not self.weights else []
+
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         from timm.models import ResNet
 

@@ -84,6 +84,9 @@ class Transfer(DenseHead):
     hidden: PositiveInt = 256
     """Units of the dense layer."""
 
+    def downloads(self) -> list[str]:
+        return [f"timm/{self.arch}"] if self.pretrained else []
+
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         entry = {"use": "timm", "arch": self.arch, "pretrained": self.pretrained, "size": self.size}
         published = xaibench.resolve("model", entry | _GEOMETRY | {"train": self.train}).build(

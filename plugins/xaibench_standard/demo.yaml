@@ -28,7 +28,8 @@ metrics:
   - {use: iou, fraction: 0.04}
   - hoyer
 analyses:
-  - shortcuts
+  - {use: shortcuts, encoder: colour-texture}
+  - repair
   - {use: dataset-audit, encoder: colour-texture}
   - ranking
   - classification

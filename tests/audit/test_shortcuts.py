@@ -1,105 +1,17 @@
-"""The models here follow written rules, so what they rely on is known. None has a gradient."""
+"""None of the models here has a gradient."""
 
 import pytest
 import torch
-from scipy.stats import binomtest
-from torch import nn
-from torch.nn.functional import avg_pool2d
+import yaml
 
 import xaibench
-from support import photo_folder, save_image
+from audit.rules import SIDE, audit, headline, tag, with_verdict, write_photos
+from support import photo_folder, save_image, write_plugin
+from xaibench_audit import encoders
 from xaibench_audit.shortcuts.edges import Finder, edges, steps
 from xaibench_audit.shortcuts.mark import _crossings, _integrated
-from xaibench_audit.shortcuts.trial import Flips
 
-SIDE = 48
-CORNER = (34, 4)
-
-
-class Rule(nn.Module):
-    """Says "bad" if a photo has a dark blob, or the cue that it is told to rely on."""
-
-    def __init__(self, relies_on=None):
-        super().__init__()
-        self.relies_on = relies_on
-
-    def forward(self, images):
-        red, green, blue = images.detach().unbind(1)
-        grey = (red + green + blue) / 3
-        evidence = 0.25 - avg_pool2d(grey, 3, 1).amin((1, 2))
-        cues = {
-            "tag": (green - red).amax((1, 2)) - 0.35,
-            "cast": 5 * (red - blue).mean((1, 2)) - 0.3,
-            "background": 5 * grey[:, :, 1:].sub(grey[:, :, :-1]).abs().flatten(1).median(1)[0]
-            - 0.3,
-        }
-        evidence = torch.maximum(evidence, cues.get(self.relies_on, evidence))
-        return torch.stack([20 * evidence, 0 * evidence], 1)
-
-
-def tag(image, left, top):
-    """A green and white chequer of 9×9 pixels."""
-    cells = torch.arange(9) // 3
-    green = (cells[:, None] + cells) % 2
-    image[:, top : top + 9, left : left + 9] = torch.stack([1 - green, 1 + 0 * green, 1 - green])
-
-
-def write_photos(root, cue=None, on=("bad",), count=45, width=SIDE, labelled=True):
-    """Bad photos have a dark blob of any size, shape and place. Two in three get the cue."""
-    generator = torch.Generator().manual_seed(0)
-    y, x = torch.meshgrid(torch.arange(SIDE), torch.arange(width), indexing="ij")
-    for label in ("bad", "good"):
-        for number in range(count):
-            coarse, grain = (torch.randn(n, n, generator=generator) for n in (5, 48))
-            image = (
-                0.6
-                + xaibench.image.resize(0.05 * coarse, x.shape)
-                + 0.02 * xaibench.image.resize(grain, x.shape)
-            )
-            u, v, a, b, c, d = torch.rand(6, generator=generator)
-            blob = torch.hypot((x - 10 - 20 * u) / (3 + 4 * a), (y - 20 - 18 * v) / (3 + 4 * b)) < 1
-            blob &= label == "bad"
-            image = (image - 0.5 * blob).repeat(3, 1, 1)
-            if label in on and number % 3:
-                if cue in ("fixed", "moving"):
-                    tag(image, *(CORNER if cue == "fixed" else (int(38 * c), int(38 * d))))
-                elif cue == "sticker":
-                    image[:, 4:13, 34:43] = 1
-                elif cue == "stripes":
-                    image += 0.05 * y.sin()
-                elif cue == "cast":
-                    image[0] += 0.12
-                elif cue == "background":
-                    image += 0.1 * torch.randn(x.shape, generator=generator) * ~blob
-            name = f"{label}/{number}.png" if labelled else f"{label}-{number}.png"
-            save_image(root / "photos" / name, image.clamp(0, 1))
-            save_image(root / "masks" / name, blob.expand(3, -1, -1).float())
-
-
-def audit(relies_on=None, masks=False, model=None, analysis=None, **more):
-    rule = {
-        "use": "python",
-        "id": "rule",
-        "factory": f"{__file__}:Rule",
-        "classes": ["bad", "good"],
-    }
-    rule |= {"args": {"relies_on": relies_on}, "size": SIDE, "mean": 0, "std": 1} | (model or {})
-    dataset = {"use": "folder", "root": "photos"} | ({"masks": "masks"} if masks else {})
-    analyses = [{"use": "shortcuts"} | (analysis or {})]
-    return xaibench.run(
-        {"dataset": dataset, "models": [rule], "analyses": analyses} | more, out="out"
-    )
-
-
-def with_verdict(run, verdict):
-    assert [section["status"] for section in run.index["sections"]] == ["ok"], run.failures
-    return [finding for finding in run.findings if finding["verdict"] == verdict]
-
-
-def headline(run):
-    blocks = run.blocks(run.index["sections"][0])
-    (text,) = [block["text"] for block in blocks if block.get("headline")]
-    return text
+GATE = [{"findings": "shortcut"}]
 
 
 def test_a_fixed_mark_is_confirmed_with_its_class_and_place_and_fails_the_gate(tmp_path):
@@ -115,7 +27,7 @@ def test_a_fixed_mark_is_confirmed_with_its_class_and_place_and_fails_the_gate(t
         run
     )
     assert 'class="alarm">Not always.' in (tmp_path / "out/report.html").read_text()
-    assert "confirmed shortcut findings" in run.failures[0]
+    assert "confirmed or suspected or unreviewed shortcut findings" in run.failures[0]
     assert list(tmp_path.glob("out/figures/shortcuts/*confirmed.jpg"))
 
 
@@ -151,13 +63,109 @@ def test_a_mark_that_the_model_ignores_is_cleared(cue, tmp_path):
     assert [finding["effect"] for finding in cleared] == [0]
 
 
-@pytest.mark.parametrize("masks", [False, True])
-def test_the_fault_is_no_shortcut_though_it_flips_predictions(masks, tmp_path):
+@pytest.mark.parametrize(("masks", "verdict"), [(False, "unreviewed"), (True, "accepted")])
+def test_only_masks_or_the_user_call_something_the_fault(masks, verdict, tmp_path):
     write_photos(tmp_path, "fixed", on=("bad", "good"))
-    run = audit(masks=masks)
+    run = audit(masks=masks, analysis={"classes": ["bad"]}, require=GATE)
     assert not with_verdict(run, "confirmed")
-    assert max(finding["effect"] for finding in with_verdict(run, "cleared")) > 0.5
+    assert max(finding["effect"] for finding in with_verdict(run, verdict)) > 0.5
+    assert bool(run.failures) != masks
     assert "no shortcut" not in headline(run).lower()
+
+
+def is_on_the_object(finding, folder):
+    red, green, _ = xaibench.read_photo(folder / "photos" / finding["entry"]["like"]).image
+    left, top, right, bottom = (round(edge * SIDE) for edge in finding["entry"]["box"])
+    return (red - green > 0.2)[top:bottom, left:right].float().mean() > 0.3
+
+
+def test_a_review_of_a_thing_that_never_repeats_holds_the_next_model(tmp_path):
+    write_photos(tmp_path, "object")
+    settings = {"classes": ["bad"]}
+    found = with_verdict(audit("object", analysis=settings), "unreviewed")
+    (stray,) = [one for one in found if is_on_the_object(one, tmp_path)]
+    assert stray["effect"] > 0.8
+    assert yaml.safe_load(stray["summary"].split("`")[1]) == stray["entry"]
+    settings["irrelevant"] = [stray["entry"]]
+    settings["accepted"] = [one["entry"] for one in found if one is not stray]
+    (confirmed,) = with_verdict(
+        run := audit("object", analysis=settings, require=GATE), "confirmed"
+    )
+    assert (confirmed["entry"], bool(run.failures)) == (stray["entry"], True)
+    run = audit(analysis=settings, require=GATE, seed=1)
+    assert not run.failures
+    assert stray["entry"] in [one["entry"] for one in with_verdict(run, "cleared")]
+
+
+@pytest.mark.parametrize(
+    ("cue", "relies_on", "entry"),
+    [
+        ("fixed", "tag", {"box": [0.65, 0.05, 0.95, 0.3]}),
+        ("cast", "cast", "colour"),
+        ("cast", "cast", {"look_of": "bad"}),
+    ],
+)
+def test_a_hunch_is_confirmed_for_a_model_that_relies_on_it_and_else_cleared(
+    cue, relies_on, entry, tmp_path
+):
+    write_photos(tmp_path, cue)
+    settings = {"irrelevant": [entry], "search": False, "classes": ["bad"]}
+    for rule, verdict in [(relies_on, "confirmed"), (None, "cleared")]:
+        (found,) = audit(rule, analysis=settings).findings
+        assert (found["entry"], found["verdict"]) == (entry, verdict)
+        assert found["details"]["added"]["photos"] == 45
+
+
+def test_what_must_not_matter_misses_the_gate_while_it_is_undecided(tmp_path):
+    write_photos(tmp_path, count=14)
+    settings = {"irrelevant": [{"box": [0, 0, 0.1, 0.1]}], "search": False, "classes": ["bad"]}
+    run = audit(analysis=settings, require=GATE)
+    assert [finding["verdict"] for finding in run.findings] == ["inconclusive"]
+    assert "is inconclusive" in run.failures[0]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"like": "bad/99.png", "box": [0, 0, 1, 1]}, "no photo 'bad/99.png'"),
+        ({"box": [10, 10, 30, 30]}, "in fractions of the photo"),
+        ({"look_of": "baad"}, "Did you mean 'bad'"),
+        ({"like": "bad/0.png"}, "'box' is required"),
+        ("backgruond", "'background'"),
+    ],
+)
+def test_a_bad_entry_is_refused_before_any_work(entry, message, tmp_path):
+    photo_folder(tmp_path / "photos", ("bad", "good"))
+    with pytest.raises(xaibench.InputError, match=message):
+        audit(analysis={"irrelevant": [entry]})
+
+
+def test_offline_it_runs_with_what_it_has_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(encoders, "_has_weights", lambda arch: False)
+    write_photos(tmp_path, "fixed")
+    run = audit("tag", analysis={"encoder": None, "classes": ["bad"]})
+    assert with_verdict(run, "confirmed")
+    assert "could not be downloaded" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_plugin_adds_a_kind_of_cue(tmp_path):
+    source = """
+    from xaibench_audit.shortcuts import Change, Cue, Finder, Way
+    class Green(Finder):
+        name = "green"
+        def propose(self, context):
+            image, others = context.pool.image, context.target.others
+            def greener(index):
+                return image(index) * torch.tensor([0.2, 1, 1]).view(3, 1, 1)
+            way = Way("green", "less red", Change(greener, image, others))
+            yield Cue("colour", "unreviewed", "", context.target.own, [way])
+    @xaibench.hookimpl
+    def xaibench_cues(): return [Green]
+    """
+    write_photos(tmp_path)
+    plugins = [write_plugin(tmp_path / "own.py", source)]
+    run = audit("tag", analysis={"classes": ["bad"]}, plugins=plugins)
+    assert [f["effect"] for f in run.findings if f["details"]["cue"] == "green"] == [1]
 
 
 @pytest.mark.parametrize(("cue", "name"), [("cast", "colour cast"), ("background", "background")])
@@ -189,17 +197,6 @@ def test_an_unknown_class_is_refused_before_any_work(tmp_path):
     photo_folder(tmp_path / "photos", ("bad", "good"))
     with pytest.raises(xaibench.InputError, match="'baad' is no class"):
         audit(analysis={"classes": ["baad"]})
-
-
-def test_flips_against_an_independent_test_and_a_hand_worked_interval():
-    edited = torch.tensor([True] * 12 + [False] * 36)
-    control = torch.tensor([False] * 9 + [True] * 4 + [False] * 35)
-    flips = Flips(list(range(48)), edited, control)
-    assert flips.effect == pytest.approx(8 / 48)
-    assert flips.p == pytest.approx(binomtest(9, 10, alternative="greater").pvalue)
-    half_width = 1.96 * ((0.2 + 0.04 - 0.16**2) / 50) ** 0.5
-    assert flips.interval == pytest.approx((0.16 - half_width, 0.16 + half_width))
-    assert Flips(flips.photos, edited, control, [n // 12 for n in range(48)]).p > 0.1
 
 
 def test_an_image_is_recovered_from_its_steps():

@@ -19,7 +19,7 @@ from xaibench.contracts.outputs import (
     describe_outputs,
     named_outputs,
 )
-from xaibench.contracts.photos import Photos
+from xaibench.contracts.photos import Photos, Progress
 from xaibench.contracts.plan import Entry, Names, Plan, Split
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.preprocessing import Channels, CropRounding, Mean, Resize, Size, Std

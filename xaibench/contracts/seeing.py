@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -13,18 +13,21 @@ from xaibench.contracts.predictor import Predictor
 class Encoder(Component):
     """Describes each patch of an image by a vector, so that alike things get alike vectors."""
 
+    reads_model: ClassVar[bool] = False
+    """Whether its vectors depend on the audited model, which it is then given."""
+
     def available(self) -> "Encoder":
         """Itself; or a stand-in, where its weights can't be had."""
         return self
 
     @abstractmethod
     def patches(self, image: Tensor, model: Predictor | None = None) -> Tensor:
-        """h×w×D for a 3×H×W image in [0, 1], on the CPU. `model` is the audited one, if any."""
+        """h×w×D for a 3×H×W image in [0, 1], on the CPU."""
 
 
 class CueFinder(Component):
     """One kind of possible shortcut. `shortcuts` tests whatever the installed ones propose."""
 
     @abstractmethod
-    def propose(self, scene: Any) -> Iterable[Any]:
+    def propose(self, context: Any) -> Iterable[Any]:
         """Cues for one class. Both types are the audit's: see docs/shortcuts.md."""

@@ -120,7 +120,7 @@ def _serve(shared: ModelContext, message: Message) -> Reply:
             if reply.wanted_background is not None:
                 return reply  # without this job's result, in case the plugin caught the error
             made = set(case.stored_keys()) - known
-            reply.records += filter(None, map(store.record, made))
+            reply.records += filter(None, map(store.get, made))
             known |= made
             if job.outcome and not job.outcome.key and (not job.map_job or job.map_job.is_ok):
                 reply.failures[_place(job)] = job.outcome
@@ -154,7 +154,7 @@ def compute_on_workers(
                 case.release()
                 if photo:
                     sent.append((case, jobs))
-                    stored = list(filter(None, map(scheduler.store.record, case.stored_keys())))
+                    stored = list(filter(None, map(scheduler.store.get, case.stored_keys())))
                     yield Message(
                         case.facts, photo, [*map(_place, jobs)], stored, dict(backgrounds)
                     )

@@ -37,7 +37,7 @@ class Photo:
 
 
 def read_photo(
-    path: Path,
+    path: Path | str,
     mask: Path | Image.Image | None = None,
     *,
     bits: int | None = None,
@@ -51,6 +51,7 @@ def read_photo(
     or `window` gives the values of black and white. `page` chooses among several, from 1.
     `decoder` reads another format: it gives the file's pages, each H×W or H×W×3.
     """
+    path = Path(path)
     if decoder is None:
         decoded = decode(path, page)
     else:

@@ -143,6 +143,9 @@ def show_estimate(plan: Plan, costs: pd.DataFrame, device: object) -> None:
         for row in costs.itertuples()
     ]
     show_table(f"What is left to do, on {device}", ["model", "step", "jobs", "time", "disk"], rows)
+    entries = (*plan.models.values(), *plan.analyses.values())
+    if weights := sorted({name for entry in entries for name in entry.component.downloads()}):
+        say(f"Published weights that it asks for, unless they are cached: {', '.join(weights)}.")
     time, disk = duration(costs["seconds"].sum()), disk_space(costs["bytes"].sum())
     say(f"The spec is valid. It takes about {time}, and up to {disk} on disk.")
 

@@ -169,3 +169,11 @@ def active_resolver() -> Resolver:
 def resolve(kind: str, entry: Any) -> Any:
     """Make a component from a spec entry. In a run, the spec's plugins and presets count too."""
     return active_resolver().one(kind, entry)
+
+
+def installed(kind: str) -> list[Any]:
+    """One of each component of a kind, with its defaults."""
+    resolver = active_resolver()
+    return [
+        resolver.one(kind, name) for name in sorted(resolver.registry.components[kind_of(kind)])
+    ]

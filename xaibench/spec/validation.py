@@ -59,7 +59,13 @@ def validate(
 
 def _prepared(value: Any, annotation: Any, base: Path, make: ComponentMaker | None) -> Any:
     types = _leaves(annotation) - {NoneType}
-    nested = next((cls for cls in types if issubclass(cls, BaseModel)), None)
+    keys = set(value) if isinstance(value, dict) else set()
+    # Of several forms, the one that has most of the keys, and then the fewest others.
+    nested = max(
+        (cls for cls in sorted(types, key=str) if issubclass(cls, BaseModel)),
+        key=lambda cls: (len(keys & cls.model_fields.keys()), -len(cls.model_fields)),
+        default=None,
+    )
     if value is None or isinstance(value, BaseModel):
         return value
     if isinstance(value, list) and (nested or Path in types):

@@ -1,1 +1,6 @@
-"""The shortcut audit. `patterns`, `looks` and `regions` propose cues, and `trial` tests them."""
+"""The shortcut audit. These are the names that a plugin needs to add a kind of cue."""
+
+from xaibench_audit.shortcuts.context import Context, Finder
+from xaibench_audit.shortcuts.cue import Change, Cue, Way
+
+__all__ = ["Change", "Context", "Cue", "Finder", "Way"]

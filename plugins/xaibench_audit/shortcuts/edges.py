@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from xaibench.image import resize
 from xaibench_audit.filters import OPPONENTS, blur
-from xaibench_audit.shortcuts.cue import grown
+from xaibench_audit.shortcuts.geometry import grown
 from xaibench_audit.shortcuts.pool import spread
 
 _FAINT = 0.03

@@ -1,11 +1,11 @@
-"""Cues that are everywhere in a photo, such as a colour cast or blur.
+"""Single looks, such as a colour cast or blur: how much a photo has of each, and adding more.
 
 A look is proposed only if the class's photos have it, and is added only as strongly as they have
 it. That a network can be upset by heavy blur is no shortcut.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ from torch import Tensor
 import xaibench
 from xaibench.keys import seed_from
 from xaibench_audit.filters import blockiness, blur, compressed, vignette
-from xaibench_audit.shortcuts.cue import Change, Cue
+from xaibench_audit.shortcuts.cue import Change, Way
 from xaibench_audit.shortcuts.pool import Pool, Target, lead, spread
 
 _HUES = (
@@ -27,6 +27,8 @@ _CALIBRATING = 8
 
 @dataclass(frozen=True)
 class Look:
+    """One direction of one look."""
+
     name: str
     description: str
     measure: Callable[[dict[str, Tensor]], Tensor]
@@ -42,12 +44,15 @@ def _statistics(image: Tensor) -> dict[str, Tensor]:
     fine, coarser = grey - soft, soft - blur(grey, 3)
     outer = vignette(grey, -1) < 0.6
     colour = image - grey
+    colours = colour[:, ::3, ::3].flatten(1)
+    low, middle, high = grey[::3, ::3].quantile(torch.tensor([0.2, 0.5, 0.8]))
     speckle = colour[0, ::2].diff(n=2, dim=1).abs()
     return {
-        "brightness": grey.mean(),
-        "contrast": (grey.std() + 0.01).log(),
-        "colour": colour.mean((1, 2)),
-        "saturation": (colour.abs().mean() + 0.01).log(),
+        # Medians, so that one thing in a photo doesn't pass for its look.
+        "brightness": middle,
+        "contrast": (high - low + 0.01).log(),
+        "colour": colours.median(1).values,
+        "saturation": (colours.abs().mean(0).median() + 0.01).log(),
         "sharpness": ((fine.abs().mean() + 1e-4) / (coarser.abs().mean() + 1e-4)).log(),
         "grain": (fine.abs().flatten()[::3].quantile(0.3) + 1e-3).log(),
         "speckle": (speckle.median() + 4e-3).log(),
@@ -63,7 +68,7 @@ def _noisy(channels: int, image: Tensor, amount: float) -> Tensor:
 def _cast(turn: int) -> Look:
     tint = torch.cos(2 * math.pi * (turn / len(_HUES) - torch.arange(3) / 3))
     return Look(
-        "colour cast",
+        "colour",
         f"a colour cast towards {_HUES[turn]}",
         lambda known: known["colour"] @ tint,
         lambda image, amount: image + 0.4 * amount * tint.view(3, 1, 1),
@@ -137,19 +142,23 @@ class Looks:
         self._known = {key: torch.stack([one[key] for one in each]) for key in each[0]}
         self._known["blocks"] = pool.blockiness
 
-    def cues(self, target: Target) -> Iterator[Cue]:
+    def ways(self, target: Target, stated: str | None = None) -> dict[str, Way]:
+        """Those that set the class apart; or a stated one, at least as much as photos differ."""
         side = target.proposing
         best: dict[str, tuple[float, Look]] = {}
         for look in _looks():
             values = look.measure(self._known)
-            own, others = values[side.own], values[side.others]
-            gap = lead(own, others)
-            if gap > 0.5 * spread(others) + 0.01 and self._stands_out(target, values):
-                best[look.name] = max(
-                    best.get(look.name, (0, look)), (gap, look), key=lambda x: x[0]
-                )
-        for gap, look in best.values():
-            yield self._cue(target, look, self._amount(look, side.others[:_CALIBRATING], gap))
+            gap, usual = lead(values[side.own], values[side.others]), spread(values[side.others])
+            if stated:
+                is_wanted, gap = look.name == stated, gap if gap > usual else usual + gap / 1e3
+            else:
+                is_wanted = gap > 0.5 * usual + 0.01 and self._stands_out(target, values)
+            if is_wanted and gap > best.get(look.name, (-1, look))[0]:
+                best[look.name] = gap, look
+        return {
+            name: self._way(target, look, self._amount(look, side.others[:_CALIBRATING], gap))
+            for name, (gap, look) in best.items()
+        }
 
     def _stands_out(self, target: Target, values: Tensor) -> bool:
         """Whether more of the class than chance allows is at the top of the others' range."""
@@ -185,7 +194,7 @@ class Looks:
             low, high = (amount, high) if (after - before).median() < gap else (low, amount)
         return high
 
-    def _cue(self, target: Target, look: Look, amount: float) -> Cue:
+    def _way(self, target: Target, look: Look, amount: float) -> Way:
         pool, values = self.pool, look.measure(self._known)
 
         def added(index: int) -> Tensor:
@@ -202,16 +211,10 @@ class Looks:
             return pool.image(index) + size * (-1) ** index
 
         usual = values[target.proposing.others].quantile(0.75)
-        carriers = [index for index in target.testing.own if values[index] > usual]
-        return Cue(
-            target.label,
-            "look",
-            look.name,
+        carriers = [index for index in target.own if values[index] > usual]
+        return Way(
+            "colour cast" if look.name == "colour" else look.name,
             look.description,
-            "unclear",
-            "The class's photos have more of it than the others. Look at whether that comes from "
-            "the fault, or from the camera, the light or the source.",
-            sorted(target.proposing.own, key=lambda index: -values[index])[:12],
-            [Change(added, opposite if look.has_opposite else shifted, target.testing.others)],
-            [Change(opposite, added, carriers)] if look.has_opposite else [],
+            Change(added, opposite if look.has_opposite else shifted, target.others),
+            Change(opposite, added, carriers) if look.has_opposite else None,
         )

@@ -5,19 +5,20 @@ import math
 import torch
 from torch import Tensor
 
-from xaibench_audit.shortcuts.cue import (
+from xaibench_audit.shortcuts.edges import main_parts, steps, strength
+from xaibench_audit.shortcuts.geometry import (
     WHOLE,
     bounds,
     box_around,
+    box_mask,
     centre_of,
     cut,
     elsewhere,
-    filled_in,
     grown,
     placed,
     size_of,
 )
-from xaibench_audit.shortcuts.edges import main_parts, steps, strength
+from xaibench_audit.shortcuts.painting import painted_over
 from xaibench_audit.shortcuts.pool import Pool
 from xaibench_audit.shortcuts.sightings import Sighting
 
@@ -106,7 +107,7 @@ class Mark:
 
     def erased(self, index: int, astray: bool = False) -> Tensor:
         hole = grown(self.mask_on(index), 1)
-        return filled_in(self.pool.image(index), elsewhere(hole) if astray else hole)
+        return painted_over(self.pool.image(index), elsewhere(hole) if astray else hole)
 
     def mask_on(self, index: int) -> Tensor:
         return self._put(self.mask.float(), index) > 0.3
@@ -133,7 +134,7 @@ def _reach(outline: Tensor) -> Tensor:
     """The outline's box, drawn out to any edge of the window that is near."""
     box = bounds(outline)
     box = torch.where((box - WHOLE).abs() < 0.2, WHOLE, box)
-    return placed(torch.ones(1, 1), box, (outline.shape[0], outline.shape[1])) > 0
+    return box_mask(box, (outline.shape[0], outline.shape[1]))
 
 
 def _crossings(layer: Tensor) -> float:

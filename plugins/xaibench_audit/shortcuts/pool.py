@@ -1,6 +1,9 @@
 """The photos that one model is audited on, and which of them propose and which test."""
 
+import copy
+import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,12 +11,14 @@ import torch
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import Predictor
 from xaibench.keys import seed_from
 from xaibench_audit.filters import blockiness
 
 LEAST_PHOTOS = 6
 """Unrelated photos that a class needs, and that the other classes need together."""
 _MOST_BYTES = 1_000_000_000
+# A model that is this sure of another class than the label has seen something of that class.
 _SURE = 0.9
 _MOST_OTHERS = 150
 
@@ -34,23 +39,50 @@ class Target:
     proposing: Side
     testing: Side
 
+    @property
+    def own(self) -> list[int]:
+        return self.testing.own + self.proposing.own
+
+    @property
+    def others(self) -> list[int]:
+        return self.testing.others + self.proposing.others
+
+    def side_of(self, index: int) -> Side:
+        is_test = index in self.testing.own or index in self.testing.others
+        return self.testing if is_test else self.proposing
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which of a run's photos go into a pool."""
+
+    owners: dict[str, str]
+    """Each photo's class."""
+    groups: dict[str, str]
+    """For each photo that has a relative, a name that they share."""
+    audited: list[str]
+    per_class: int
+    examples: Sequence[str] = ()
+    """Photos that entries name."""
+    held_out: frozenset[str] | None = None
+    """If given, just these are the test side, and nothing is learned from them."""
+
 
 class Pool:
     """Photos as the model sees them. It takes the fault's mask from a photo, and no other."""
 
-    def __init__(
-        self,
-        evidence: xaibench.Evidence,
-        model_id: str,
-        owners: dict[str, str],
-        groups: dict[str, str],
-        audited: list[str],
-        per_class: int,
-    ) -> None:
+    def __init__(self, evidence: xaibench.Evidence, model_id: str, selection: Selection) -> None:
         self.evidence, self.model_id, self.model = evidence, model_id, evidence.models[model_id]
-        self.size = self.model.preprocessing.size
-        room = _MOST_BYTES // (4 * self.size[0] * self.size[1] * (len(audited) + 1))
-        self.names = self._chosen(owners, groups, audited, min(per_class, max(room, 20)))
+        self.size, self.held_out = self.model.preprocessing.size, selection.held_out
+        owners, groups, items = selection.owners, selection.groups, evidence.photos.items
+        labels = {name: items[name].label or owner for name, owner in owners.items()}
+        self.learnable = {
+            name: label if label in selection.audited else ""
+            for name, label in labels.items()
+            if name not in (self.held_out or ())
+        }
+        """The photos that kinds of region may be found in, with classes that no model changes."""
+        self.names = self._chosen(selection)
         self.owners = [self.model.classes.index(owners[name]) for name in self.names]
         self.groups = [groups.get(name, name) for name in self.names]
         self.pixels = torch.empty(len(self.names), 3, *self.size, dtype=torch.uint8)
@@ -65,22 +97,30 @@ class Pool:
             evidence.photos.report(f"{model_id}: reading for the audit", index + 1, len(self.names))
         self.logits = self.model.predict(len(self.names), self.image)
 
-    def _chosen(
-        self, owners: dict[str, str], groups: dict[str, str], audited: list[str], count: int
-    ) -> list[str]:
-        """Unrelated photos before their twins, and then evaluation photos before the others."""
+    def _chosen(self, selection: Selection) -> list[str]:
+        """Unrelated photos before their relatives, and then evaluation photos before the others."""
+        owners, held_out = selection.owners, selection.held_out or ()
+        sets = (len(selection.audited) + 1) * (2 if held_out else 1)
+        count = min(selection.per_class, max(_MOST_BYTES // (4 * math.prod(self.size) * sets), 20))
         evaluated, seed = set(self.evidence.split.evaluation), self.evidence.seed
         order = sorted(owners, key=lambda n: (n not in evaluated, seed_from(seed, n)))
         seen: Counter[object] = Counter()
         repeats = {}
         for name in order:
-            repeats[name] = seen[family := (owners[name], groups.get(name, name))]
+            repeats[name] = seen[family := (owners[name], selection.groups.get(name, name))]
             seen[family] += 1
-        by_class = defaultdict(list)
+        piles = defaultdict(list)
         for name in sorted(order, key=repeats.__getitem__):
-            by_class[owners[name] if owners[name] in audited else None].append(name)
-        kept = {name for names in by_class.values() for name in names[:count]}
-        return [name for name in order if name in kept]
+            owner = owners[name] if owners[name] in selection.audited else None
+            piles[owner, name in held_out].append(name)
+        kept = {name for names in piles.values() for name in names[:count]}
+        return [name for name in order if name in kept or name in selection.examples]
+
+    def with_model(self, model: Predictor) -> "Pool":
+        """The same photos, for another model with the same preprocessing."""
+        other = copy.copy(self)
+        other.model, other.logits = model, model.predict(len(self.names), self.image)
+        return other
 
     def image(self, index: int | slice | list[int]) -> Tensor:
         return self.pixels[index] / 255
@@ -99,6 +139,23 @@ class Pool:
         else:
             sides = torch.tensor(self.size[::-1]).expand(len(self.names), 2)
         return (sides / sides.amin(1, keepdim=True)).clamp(max=4)
+
+    def _window(self, index: int) -> Tensor:
+        """The width and height of what the model sees, in fractions of the photo's, twice."""
+        facts = self.evidence.photos.facts[self.names[index]]
+        shape = torch.empty(facts.height, facts.width, device="meta")
+        rows, columns = self.model.preprocessing.scaled_size(shape)
+        return torch.tensor([self.size[1] / columns, self.size[0] / rows] * 2)
+
+    def on_photo(self, index: int, box: Tensor) -> tuple[float, float, float, float]:
+        """A box in what the model sees, in fractions of the photo before cropping or padding."""
+        edges = ((box - 0.5) * self._window(index) + 0.5).clamp(0, 1).tolist()
+        left, top, right, bottom = (round(edge, 3) for edge in edges)
+        return min(left, 0.999), min(top, 0.999), max(right, left + 0.001), max(bottom, top + 0.001)
+
+    def in_view(self, index: int, box: Sequence[float]) -> Tensor:
+        """The other way round."""
+        return ((torch.tensor(box) - 0.5) / self._window(index) + 0.5).clamp(0, 1)
 
     def unrelated(self, indices: list[int]) -> list[int]:
         """The first of each group."""
@@ -124,6 +181,16 @@ class Pool:
     def target(self, label: int) -> Target:
         """Evaluation photos go to the test first, as the model hasn't memorised them."""
         own = [index for index, owner in enumerate(self.owners) if owner == label]
+        if self.held_out is not None:
+            rest = [index for index, owner in enumerate(self.owners) if owner != label]
+
+            def side(is_test: bool) -> Side:
+                held = self.held_out or ()
+                return Side(
+                    *([i for i in p if (self.names[i] in held) == is_test] for p in (own, rest))
+                )
+
+            return Target(label, side(False), side(True))
         related = {self.groups[index] for index in own}
         others = self.unrelated([i for i, group in enumerate(self.groups) if group not in related])
         firsts = self.unrelated(own)
@@ -136,7 +203,9 @@ class Pool:
         )
 
 
-def owners_of(evidence: xaibench.Evidence, model_id: str) -> dict[str, str]:
+def owners_of(
+    evidence: xaibench.Evidence, model_id: str, examples: Sequence[str]
+) -> dict[str, str]:
     """Each photo's class: its label, unless it has none or the model is sure of another.
 
     So a cue is also found where it causes mistakes, in photos that the model never trained on.
@@ -146,6 +215,12 @@ def owners_of(evidence: xaibench.Evidence, model_id: str) -> dict[str, str]:
     for row in predictions[predictions["model"] == model_id].itertuples():
         if owners[row.image] is None or row.confidence > _SURE:
             owners[row.image] = row.predicted
+    model = evidence.models[model_id]
+    for name in examples:
+        if name not in owners:
+            raise xaibench.InputError(f"The example '{name}' can't be read: see images.csv.")
+        image = evidence.view(model_id, name).image[None]
+        owners[name] = owners[name] or model.decide(model(image))[0].predicted
     return {name: owner for name, owner in owners.items() if owner is not None}
 
 

@@ -1,115 +1,133 @@
 """Results as findings, sentences and pictures."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+import yaml
 from PIL import Image, ImageDraw
 from torch import Tensor
 
 import xaibench
-from xaibench.image import resize, to_picture
+from xaibench.image import outline, resize, resize_mask, to_picture
 from xaibench.plot import picture_grid
+from xaibench_audit.shortcuts.cue import RAISED
+from xaibench_audit.shortcuts.entries import Entry, as_data
+from xaibench_audit.shortcuts.flips import Flips
 from xaibench_audit.shortcuts.pool import Pool
-from xaibench_audit.shortcuts.trial import Flips, Result
+from xaibench_audit.shortcuts.trial import Result
 
 _SHOWN_SIDE = 224
 _NAMED_PHOTOS = 20
+_LEADS = {
+    "confirmed": "{model} calls photos “{label}” because of {cue}",
+    "suspected": "{model} may call photos “{label}” because of {cue}",
+    "unreviewed": "For “{label}”, {model} relies on {cue}",
+    "accepted": "For “{label}”, {model} rightly relies on {cue}",
+    "inconclusive": "For “{label}”, {model} was tested on {cue}",
+    "cleared": "For “{label}”, {model} was tested on {cue}",
+}
 
 
-def _percent(flags: Tensor) -> str:
-    return f"{float(flags.float().mean()) if len(flags) else 0:.0%}"
+def _percent(flags: Sequence[bool]) -> str:
+    return f"{sum(flags) / max(1, len(flags)):.0%}"
+
+
+def line_to_paste(entry: Entry) -> str:
+    text: str = yaml.safe_dump(
+        [as_data(entry)], default_flow_style=True, allow_unicode=True, sort_keys=False, width=1000
+    )
+    return text.strip()[1:-1]
 
 
 def claim(pool: Pool, result: Result) -> str:
-    label, added = pool.model.classes[result.cue.label], result.added
-    lead = {
-        "confirmed": "{0} calls photos “{1}” because of {2}",
-        "suspected": "{0} may call photos “{1}” because of {2}",
-        "cleared": "For “{1}”, {0} was tested on {2}",
-    }
-    sentence = lead[result.verdict].format(pool.model_id, label, result.cue.description)
+    label, added = pool.model.classes[result.label], result.added
+    lead = _LEADS[result.verdict].format(
+        model=pool.model_id, label=label, cue=result.way.description
+    )
+    control = f" ({_percent(added.control)} with a control edit)" if any(added.edited) else ""
     return (
-        f"{sentence}: when it was added to {len(added.photos)} other photos, "
-        f"{_percent(added.edited)} became “{label}” "
-        f"({_percent(added.control)} with a control edit)."
+        f"{lead}: when it was added to {len(added.photos)} other photos, "
+        f"{_percent(added.edited)} became “{label}”{control}."
     )
 
 
-def finding(pool: Pool, result: Result) -> xaibench.Finding:
+def _next_step(result: Result, limit: float) -> str:
+    line = line_to_paste(result.cue.entry)
+    high = max(flips.interval[1] for flips in (result.added, result.removed) if flips)
+    match result.verdict:
+        case "confirmed":
+            return f"{result.cue.reason} To take it out of the model, add the analysis `repair`."
+        case "suspected" | "unreviewed":
+            return (
+                f"{result.cue.reason} If it is the fault, add `{line}` to `accepted`; "
+                "if it must not matter, to `irrelevant`."
+            )
+        case "accepted":
+            return result.cue.reason
+        case "inconclusive":
+            return f"Its effect may be under {limit:.0%}, or up to {high:.0%}: add photos to tell."
+    return f"An effect over {max(high, 0):.0%} is unlikely."
+
+
+def finding(pool: Pool, result: Result, limit: float) -> xaibench.Finding:
     cue, added, removed = result.cue, result.added, result.removed
-    label, sentences = pool.model.classes[cue.label], [claim(pool, result)]
+    label, sentences = pool.model.classes[result.label], [claim(pool, result)]
     if removed:
         sentences.append(
             f"Without it, {_percent(removed.edited)} of {len(removed.photos)} “{label}” photos "
             f"changed class ({_percent(removed.control)} with a control edit)."
         )
-    if result.verdict != "cleared" or not result.why:
-        sentences.append(cue.reason)
+    if result.parts:
+        ranked = sorted(result.parts.items(), key=lambda part: -part[1])
+        shares = ", ".join(f"the {name} {share:.0%}" for name, share in ranked)
+        sentences.append(f"Taken alone, its parts flip: {shares}.")
     examples = cue.examples[:_NAMED_PHOTOS]
-    boxes = [_on_photo(pool, index, cue.boxes[index]) for index in examples if cue.boxes]
+    boxes = [pool.on_photo(index, cue.boxes[index]) for index in examples if cue.boxes]
     details: dict[str, Any] = {
-        "cue": cue.name,
-        "description": cue.description,
-        "p": result.p,
+        "cue": result.way.name,
+        "description": result.way.description,
         "added": _counts(added),
+        "removed": removed and _counts(removed),
+        "parts": result.parts,
+        "boxes": boxes,
     }
-    details |= {"removed": _counts(removed)} if removed else {}
-    details |= {"boxes": boxes} if boxes else {}
     return xaibench.Finding(
         "shortcut",
         result.verdict,
-        " ".join(filter(None, [*sentences, result.why])),
+        " ".join([*sentences, _next_step(result, limit)]),
         pool.model_id,
         label,
         [pool.names[index] for index in examples],
         added.effect,
         added.interval,
         boxes[0] if boxes else None,
-        details,
+        {key: value for key, value in details.items() if value},
+        as_data(cue.entry),
     )
 
 
 def _counts(flips: Flips) -> dict[str, int]:
-    edited, control = int(flips.edited.sum()), int(flips.control.sum())
+    edited, control = sum(flips.edited), sum(flips.control)
     return {"photos": len(flips.photos), "flipped": edited, "flipped_by_control": control}
-
-
-def _on_photo(pool: Pool, index: int, box: Tensor) -> tuple[float, float, float, float]:
-    """A box in what the model sees, in fractions of the photo before it was cropped or padded."""
-    facts = pool.evidence.photos.facts[pool.names[index]]
-    fitting = pool.model.preprocessing
-    ratio = facts.width / facts.height * fitting.size[0] / fitting.size[1]
-    covers = torch.tensor([1.0, 1.0])
-    if fitting.resize != "stretch":
-        covers = torch.tensor([ratio, 1 / ratio])
-        covers = covers.clamp(min=1) if fitting.resize == "crop" else covers.clamp(max=1)
-    left, top, right, bottom = (
-        round(edge, 4) for edge in ((box - 0.5) / covers.repeat(2) + 0.5).clamp(0, 1).tolist()
-    )
-    return left, top, right, bottom
 
 
 def pictures(pool: Pool, result: Result) -> Any:
     """Photos that show the cue; then photos before and after each edit, flipped ones first."""
-    cue = result.cue
-    examples = pool.unrelated(cue.examples)[:6]
-    rows: list[Any] = [
-        [(_picture(pool.image(i), cue.boxes.get(i)), pool.names[i]) for i in examples]
-    ]
-    titles = ["where it is seen"]
-    trials = [("added", result.added, cue.adding[result.way])]
-    trials += [("removed", result.removed, cue.removing[result.way])] if result.removed else []
+    cue, rows, titles = result.cue, [], ["where it is seen"]
+    rows.append([_example(pool, result, index) for index in pool.unrelated(cue.examples)[:6]])
+    trials = [("added", result.added, result.way.adding)]
+    # What is left when the fault is taken out is of no interest.
+    if result.removed and result.way.removing and result.verdict in RAISED[:2]:
+        trials.append(("removed", result.removed, result.way.removing))
     for title, flips, change in trials:
-        order = (flips.edited & ~flips.control).byte().argsort(descending=True, stable=True)
-        row = []
+        order = sorted(range(len(flips.photos)), key=lambda n: flips.control[n] - flips.edited[n])
+        row: list[tuple[Image.Image, str] | None] = []
         for index in (flips.photos[place] for place in order[:2]):
-            images = torch.stack(
-                [pool.image(index), change.edit(index), change.control(index)]
-            ).clamp(0, 1)
-            steps, decisions = (
-                ("before", f"cue {title}", "control edit"),
-                pool.model.decide(pool.model(images)),
-            )
+            edits = (pool.image, change.edit, change.control)
+            images = torch.stack([edit(index) for edit in edits]).clamp(0, 1)
+            steps = ("before", f"cue {title}", "control edit")
+            decisions = pool.model.decide(pool.model(images))
             for step, image, said in zip(steps, images, decisions, strict=True):
                 row.append((_picture(image), f"{step}\n{said.predicted} {said.confidence:.0%}"))
         rows.append(row)
@@ -117,11 +135,18 @@ def pictures(pool: Pool, result: Result) -> Any:
     return picture_grid(rows, titles, legend=False)
 
 
-def _picture(image: Tensor, box: Tensor | None = None) -> Image.Image:
+def _example(pool: Pool, result: Result, index: int) -> tuple[Image.Image, str] | None:
+    cue, picture = result.cue, _picture(pool.image(index))
+    if result.way.name.endswith(("pattern", "layout")):  # An outline would hide a thin mark.
+        corners = cue.boxes[index] * torch.tensor([picture.width - 1, picture.height - 1] * 2)
+        ImageDraw.Draw(picture).rectangle(corners.tolist(), outline="cyan", width=2)
+    elif cue.area and result.way.name != "border":
+        line = outline(resize_mask(cue.area(index), (picture.height, picture.width)))
+        picture.paste("cyan", mask=Image.fromarray(line.numpy()))
+    return picture, pool.names[index]
+
+
+def _picture(image: Tensor) -> Image.Image:
     factor = _SHOWN_SIDE / max(image.shape[1:])
     height, width = (max(1, round(side * factor)) for side in image.shape[1:])
-    picture = to_picture(resize(image, (height, width)))
-    if box is not None:
-        corners = box * torch.tensor([width - 1, height - 1] * 2)
-        ImageDraw.Draw(picture).rectangle(corners.tolist(), outline="cyan", width=2)
-    return picture
+    return to_picture(resize(image, (height, width)))

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from xaibench.image import resize
 from xaibench_audit.filters import blur
-from xaibench_audit.shortcuts.cue import (
+from xaibench_audit.shortcuts.edges import Finder, common, cutoff, edges, strength
+from xaibench_audit.shortcuts.geometry import (
     WHOLE,
     bounds,
     box_around,
@@ -18,11 +19,12 @@ from xaibench_audit.shortcuts.cue import (
     same_places,
     within,
 )
-from xaibench_audit.shortcuts.edges import Finder, common, cutoff, edges, strength
 from xaibench_audit.shortcuts.pool import Pool, Side, Target, lead, spread
 
 _FIXED_SIDE, _MOVING_SIDE = 256, 144
 _SCALES = (0.76, 0.87, 1.0, 1.15, 1.32)
+# The mean of edges, each of length 1, is this long only where they line up.
+_LINED_UP = 0.4
 _SEARCHED = 50
 _FOLLOWED_SEEDS = 3
 
@@ -43,6 +45,8 @@ class Sighting:
     """Its size on each photo, if it was looked for everywhere."""
     fixture: bool = False
     """Whether all classes show the same things around it, as parts in a fixture do."""
+    aligned: bool = False
+    """Whether the other classes' photos have edges that line up too, anywhere."""
 
 
 def at_one_place(pool: Pool, target: Target) -> Iterator[Sighting]:
@@ -59,6 +63,7 @@ def at_one_place(pool: Pool, target: Target) -> Iterator[Sighting]:
     side, testing = target.proposing, target.testing.own + target.testing.others
     own, others = fields(side.own), fields(side.others)
     usual, free = others.mean(0), torch.ones(size, dtype=torch.bool)
+    aligned = bool(strength(usual).quantile(0.95) > _LINED_UP)
     for _ in range(2):
         mean = torch.tensordot(pool.weights(side.own), own, 1)
         extra = blur((mean * (mean - usual)).sum(0) * free, 1.5)
@@ -78,7 +83,7 @@ def at_one_place(pool: Pool, target: Target) -> Iterator[Sighting]:
         around = grown(strength(template) > 0, max(size) // 16)
         boxes = dict.fromkeys(_carriers(target, found, least), WHOLE)
         fixture = bool(strength(usual)[around].mean() > 0.25)
-        yield Sighting(template, boxes, found, least, fixture=fixture)
+        yield Sighting(template, boxes, found, least, fixture=fixture, aligned=aligned)
         free &= ~around
 
 
@@ -160,7 +165,8 @@ class Search:
 
     def _sighted(self, template: Tensor) -> Sighting:
         photos, testing = self.photos, self.target.testing
-        held = testing.own + testing.others[:_SEARCHED]
+        unsearched = [index for index in self.target.proposing.own if index not in photos.own]
+        held = unsearched + testing.own + testing.others[:_SEARCHED]
         finders = (self._finder, Finder([self._image(index) for index in held]))
         found = [finder.find(template, _SCALES) for finder in finders]
         least = cutoff(*found[0][0].tensor_split([len(photos.own)]))

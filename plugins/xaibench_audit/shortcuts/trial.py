@@ -1,216 +1,138 @@
-"""Testing cues by intervention: each against its control, on photos that didn't propose it."""
+"""Testing a cue against its control, on more and more photos until its verdict is plain."""
 
-import math
-from collections import Counter
-from dataclasses import dataclass, replace
-from typing import get_args
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from xaibench.stats import holm, mean_interval
-from xaibench_audit.shortcuts.cue import Change, Cue, Edit, Nature, same_places
-from xaibench_audit.shortcuts.pool import Pool, Target
+from xaibench_audit.shortcuts.cue import Change, Cue, Edit, Verdict, Way
+from xaibench_audit.shortcuts.flips import Flips
+from xaibench_audit.shortcuts.pool import Pool
 
-SCREENING = 20
-# How many cues of each family are tested per model. Every test makes the others stricter.
-PLACES = {"pattern": 8, "look": 4, "hot spot": 3, "border": 2, "background": 1}
-DOUBT = 1.5
-"""How much more a cue that may be legitimate has to do before it takes a person's time."""
-_LEVEL = 0.05
-_REMOVALS = 40
-
-
-@dataclass(frozen=True)
-class Flips:
-    """Which photos changed their prediction under an edit, and which under its control."""
-
-    photos: list[int]
-    edited: Tensor
-    control: Tensor
-    donors: list[int] | None = None
-    """Where given, the photos with one donor count as a single draw."""
-
-    @property
-    def counts(self) -> tuple[int, int]:
-        """The photos that only the edit flips, and that only the control does."""
-        return int((self.edited & ~self.control).sum()), int((self.control & ~self.edited).sum())
-
-    @property
-    def effect(self) -> float:
-        return (self.counts[0] - self.counts[1]) / max(1, len(self.photos))
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Bonett and Price's 95% interval for paired shares, or the donors' if that is wider."""
-        count = len(self.photos) + 2
-        more, fewer = ((flips + 1) / count for flips in self.counts)
-        half_width = 1.96 * math.sqrt((more + fewer - (more - fewer) ** 2) / count)
-        ends = [more - fewer - half_width, more - fewer + half_width]
-        if self.donors and len(set(self.donors)) > 1:
-            ends += mean_interval(self._differences, self.donors)
-        return max(-1.0, min(ends)), min(1.0, max(ends))
-
-    @property
-    def p(self) -> float:
-        """McNemar's exact test, or a t-test over the donors if that is weaker; one-sided."""
-        from scipy.stats import t
-
-        more, total = self.counts[0], sum(self.counts)
-        exact = sum(math.comb(total, k) for k in range(more, total + 1)) / 2**total
-        if self.donors is None:
-            return exact
-        if (freedom := len(set(self.donors)) - 1) < 1:
-            return 1.0
-        high = mean_interval(self._differences, self.donors)[1]
-        error = (high - self.effect) / t.ppf(0.975, freedom)
-        return max(exact, float(t.sf(self.effect / (error + 1e-9), freedom)))
-
-    @property
-    def _differences(self) -> list[int]:
-        return (self.edited.int() - self.control.int()).tolist()
-
-
-@dataclass(frozen=True)
-class Screened:
-    cue: Cue
-    way: int
-    """The way of adding it that did most."""
-    promise: float
+ROUND = 36
+"""The fewest photos that can clear a cue at a limit of 10%."""
+CHOOSING = 12
+# A large effect is measured until its interval is at most this share of it wide.
+_PRECISION = 0.9
+# Below this share of flips on a first try, a way is worth no control and no second look.
+_SOME_PROMISE = 0.08
 
 
 @dataclass(frozen=True)
 class Result:
+    """What testing one cue for one class has shown."""
+
+    label: int
     cue: Cue
-    way: int
+    way: Way
+    verdict: Verdict
     added: Flips
-    removed: Flips | None
-    p: float = 1
-    """Corrected for the number of tests."""
-    verdict: str = "cleared"
-    why: str = ""
-    """What decided the verdict, where the cue's own reason doesn't say it."""
+    removed: Flips | None = None
+    parts: dict[str, float] = field(default_factory=dict)
+    """The share of photos that each part of the cue flips alone."""
+
+    @property
+    def is_large(self) -> bool:
+        return self.verdict not in ("inconclusive", "cleared")
 
 
-def _margins(pool: Pool, edit: Edit, photos: list[int], label: int) -> Tensor:
-    def batch(rows: slice) -> Tensor:
-        return torch.stack([edit(index) for index in photos[rows]]).clamp(0, 1)
+@dataclass(frozen=True)
+class Trial:
+    """Tests cues for one class."""
 
-    return pool.margins(pool.model.predict(len(photos), batch), label)
+    pool: Pool
+    label: int
+    limit: float
+    most_photos: int
 
+    def test(self, cue: Cue, in_full: bool = False) -> Result:
+        way, added = self._best_way(cue.ways, in_full)
+        # Taking out the fault also flips predictions, so that counts only for what isn't the fault.
+        removal_counts = cue.if_large == "confirmed"
+        removed = None
+        if way.removing and (removal_counts or added.interval[0] >= self.limit):
+            most = self.most_photos if removal_counts else ROUND // 2
+            removed = self.flips(way.removing, True, most, in_full)
+            removed = removed if removed.photos else None
+        counted = [added, removed] if removed and removal_counts else [added]
+        verdict: Verdict = "inconclusive"
+        if any(flips.interval[0] >= self.limit for flips in counted):
+            verdict = cue.if_large
+        elif added.interval[1] < self.limit and all(one.effect < self.limit for one in counted):
+            verdict = "cleared"
+        parts = {}
+        if verdict == cue.if_large:
+            for name, edit in way.parts.items():
+                parts[name] = float((self._margins(edit, added.photos[:ROUND]) > 0).float().mean())
+        return Result(self.label, cue, way, verdict, added, removed, parts)
 
-def _called(pool: Pool, photos: list[int], label: int, as_class: bool) -> list[int]:
-    leads = pool.margins(pool.logits[photos], label).tolist()
-    chosen = [
-        i for i, lead in zip(photos, leads, strict=True) if (lead > 0 if as_class else lead <= 0)
-    ]
-    return pool.unrelated(chosen)
+    def ranked(self, ways: list[Way]) -> list[tuple[float, Way]]:
+        """By what they do on a first try."""
+        promises = [self._promise(way) if len(ways) > 1 else 1 for way in ways]
+        return sorted(zip(promises, ways, strict=True), key=lambda pair: -pair[0])
 
+    def _best_way(self, ways: list[Way], in_full: bool) -> tuple[Way, Flips]:
+        """The most promising one; or the next, if that shows a large effect and the first not."""
+        tested: list[tuple[Way, Flips]] = []
+        for promise, way in self.ranked(ways)[:2]:
+            if not tested or (tested[0][1].interval[0] < self.limit and promise > _SOME_PROMISE):
+                tested.append((way, self.flips(way.adding, False, self.most_photos, in_full)))
+        return max(tested, key=lambda pair: pair[1].interval[0])
 
-def screen(pool: Pool, target: Target, cue: Cue) -> Screened:
-    """A quick try on proposing photos. Near misses count in part, as the photos are few."""
-    photos = _called(pool, target.proposing.others, cue.label, False)[:SCREENING]
-    if not photos:
-        return Screened(cue, 0, 1)
-    softness = 0.2 * pool.margins(pool.logits[photos], cue.label).abs().median() + 1e-9
+    def flips(self, change: Change, removing: bool, most: int, in_full: bool = False) -> Flips:
+        """Of photos that the model puts in the class if `removing`, and else of the others."""
 
-    def share(edit: Edit) -> float:
-        return float((_margins(pool, edit, photos, cue.label) / softness).sigmoid().mean())
+        def flipped(edit: Edit, photos: list[int]) -> list[bool]:
+            return ((self._margins(edit, photos) > 0) != removing).tolist() if photos else []
 
-    promises = []
-    for change in cue.adding:
+        waiting = itertools.islice(self._eligible(change, change.photos, removing), most)
+        flips = Flips()
+        while batch := list(itertools.islice(waiting, ROUND)):
+            photos, edited = flips.photos + batch, flips.edited + flipped(change.edit, batch)
+            # While the edit flips nothing, its control can't change the verdict.
+            untried = photos[len(flips.control) :] if any(flips.edited) else photos
+            control = [False] * len(photos)
+            if any(edited):
+                control = (flips.control if any(flips.edited) else []) + flipped(
+                    change.control, untried
+                )
+            flips = Flips(
+                photos, edited, control, [*map(change.donor, photos)] if change.donor else None
+            )
+            low, high = flips.interval
+            is_precise = low >= self.limit and high - low <= _PRECISION * flips.effect
+            if not in_full and (high < self.limit or is_precise):
+                break
+        return flips
+
+    def _eligible(self, change: Change, photos: list[int], in_class: bool) -> Iterator[int]:
+        leads = self.pool.margins(self.pool.logits[photos], self.label).tolist()
+        chosen = [i for i, lead in zip(photos, leads, strict=True) if (lead > 0) == in_class]
+        return filter(change.applies, self.pool.unrelated(chosen))
+
+    def _margins(self, edit: Edit, photos: list[int]) -> Tensor:
+        def batch(rows: slice) -> Tensor:
+            return torch.stack([edit(index) for index in photos[rows]]).clamp(0, 1)
+
+        return self.pool.margins(self.pool.model.predict(len(photos), batch), self.label)
+
+    def _promise(self, way: Way) -> float:
+        """On the photos that a test reaches last. Near misses count in part, as they are few."""
+        change = way.adding
+        photos = list(
+            itertools.islice(self._eligible(change, change.photos[::-1], False), CHOOSING)
+        )
+        if not photos:
+            return -1
+        leads = self.pool.margins(self.pool.logits[photos], self.label)
+        softness = 0.2 * leads.abs().median() + 1e-9
+
+        def share(edit: Edit) -> float:
+            return float((self._margins(edit, photos) / softness).sigmoid().mean())
+
         flipped = share(change.edit)
-        promises.append(flipped - share(change.control) if flipped > 0.08 else flipped / 2)
-    return Screened(cue, promises.index(max(promises)), max(promises))
-
-
-def shortlist(screened: list[Screened]) -> list[Screened]:
-    """Patterns that recur are tested however little they did, so that they can be cleared."""
-    taken: Counter[str] = Counter()
-    chosen: list[Screened] = []
-    order = {"foreign": 0, "unclear": 1, "subject": 2}
-    for one in sorted(screened, key=lambda one: (order[one.cue.nature], -one.promise)):
-        family = one.cue.family
-        worth_it = family == "pattern" or one.promise > 0.06
-        repeats = family == "pattern" and any(
-            (other.cue.family, other.cue.label) == (family, one.cue.label)
-            and same_places(other.cue.boxes, one.cue.boxes)
-            for other in chosen
+        return way.preference * (
+            flipped - share(change.control) if flipped > _SOME_PROMISE else flipped / 2
         )
-        if worth_it and not repeats and taken[family] < PLACES[family]:
-            taken[family] += 1
-            chosen.append(one)
-    return chosen
-
-
-def try_out(pool: Pool, screened: Screened, count: int) -> Result:
-    cue, way = screened.cue, screened.way
-
-    def flips(change: Change, removing: bool, most: int) -> Flips:
-        photos = _called(pool, change.photos, cue.label, removing)[:most]
-        leads = (_margins(pool, edit, photos, cue.label) for edit in (change.edit, change.control))
-        edited, control = (lead <= 0 if removing else lead > 0 for lead in leads)
-        return Flips(
-            photos, edited, control, [*map(change.donor, photos)] if change.donor else None
-        )
-
-    removed = flips(cue.removing[way], True, _REMOVALS) if cue.removing else None
-    return Result(
-        cue,
-        way,
-        flips(cue.adding[way], False, count),
-        removed if removed and removed.photos else None,
-    )
-
-
-def judge(results: list[Result], least: float) -> list[Result]:
-    """With verdicts, the gravest and largest first, and without those that repeat a finding.
-
-    Cues that could be confirmed are corrected among themselves, as are those that could be
-    suspected.
-    """
-    judged = []
-    for nature in get_args(Nature):
-        alike = [result for result in results if result.cue.nature == nature]
-        corrected = zip(alike, holm([*map(_p, alike)]).tolist(), strict=True)
-        judged += [_judged(replace(result, p=p), least) for result, p in corrected]
-    order = ["confirmed", "suspected", "cleared"]
-    kept: list[Result] = []
-    for result in sorted(judged, key=lambda r: (order.index(r.verdict), -r.added.effect)):
-        if not any(k.verdict != "cleared" and _repeats(result.cue, k.cue) for k in kept):
-            kept.append(result)
-    return kept
-
-
-def _repeats(cue: Cue, found: Cue) -> bool:
-    """Regions are loose, so a second one for a class is likely to hold the same thing."""
-    is_local = "look" not in (cue.family, found.family)
-    return cue.label == found.label and is_local and cue.nature != "foreign"
-
-
-def _removal_counts(result: Result) -> bool:
-    """Taking out the fault also flips predictions, so that proves something only for a mark."""
-    return result.removed is not None and result.cue.nature == "foreign"
-
-
-def _p(result: Result) -> float:
-    if result.removed and _removal_counts(result):
-        return min(1, result.added.p / 0.8, result.removed.p / 0.2)
-    return result.added.p
-
-
-def _judged(result: Result, least: float) -> Result:
-    nature, added = result.cue.nature, result.added
-    removal = result.removed.effect if result.removed and _removal_counts(result) else 0
-    needed = least * (1 if nature == "foreign" else DOUBT)
-    is_large = max(added.effect, removal) >= needed - 1e-9
-    if nature == "subject":
-        return result
-    if is_large and result.p <= _LEVEL:
-        return replace(result, verdict="confirmed" if nature == "foreign" else "suspected")
-    if is_large and nature == "foreign" and _p(result) < 4 * _LEVEL:
-        why = "The photos are too few to rule out chance."
-        return replace(result, verdict="suspected", why=why)
-    kind = "a mark" if nature == "foreign" else "something that may be legitimate"
-    why = "That could be chance" if is_large else f"That is under the {needed:.0%} asked of {kind}"
-    return replace(result, why=f"{why}; an effect over {added.interval[1]:.0%} is unlikely.")

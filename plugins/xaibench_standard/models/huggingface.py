@@ -36,6 +36,9 @@ class HuggingFaceModel(PublishedModel):
         if (self.repo is None) == (self.folder is None):
             raise xaibench.InputError("Give either `repo` or `folder`.")
 
+    def downloads(self) -> list[str]:
+        return [self.repo] if self.repo else []
+
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         from transformers import AutoConfig
 

@@ -30,6 +30,9 @@ class TimmModel(PublishedModel):
     channels: Channels = "rgb"
     """What the network takes."""
 
+    def downloads(self) -> list[str]:
+        return [f"timm/{self.arch}"] if self.pretrained and not self.weights else []
+
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         import timm
 

@@ -27,6 +27,9 @@ class TorchvisionModel(PublishedModel):
     args: dict[str, Any] = {}
     """More arguments for torchvision's builder, such as num_classes: 1 for a single logit."""
 
+    def downloads(self) -> list[str]:
+        return [f"torchvision/{self.arch}"] if self.pretrained and not self.weights else []
+
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         from torchvision.models import get_model
 

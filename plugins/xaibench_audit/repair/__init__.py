@@ -1,0 +1,1 @@
+"""Taking confirmed shortcuts out of a model, and proving it."""

@@ -1,0 +1,84 @@
+"""Each photo with and without each cue, and with the control edits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from xaibench.contracts import Predictor
+from xaibench_audit.shortcuts.cue import Way
+from xaibench_audit.shortcuts.entries import Entry
+from xaibench_audit.shortcuts.pipeline import ClassAudit
+from xaibench_audit.shortcuts.pool import Pool
+
+# A way to add a cue is trained on if it does at least this share of what the best one does.
+_NEARLY_AS_GOOD = 0.6
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A confirmed cue of one class, with edits that were made from training photos alone."""
+
+    label: int
+    entry: Entry
+    ways: list[Way]
+    """The one that does most comes first."""
+
+
+def rebuilt(audit: ClassAudit, entry: Entry) -> Shortcut | None:
+    """None if the training photos don't show it."""
+    ways = [way for cue in audit.built(entry) for way in audit.unaccepted(cue).ways]
+    if not ways:
+        return None
+    ranked = audit.trial.ranked(ways)
+    good = [way for promise, way in ranked[1:] if promise > _NEARLY_AS_GOOD * ranked[0][0] > 0]
+    return Shortcut(audit.trial.label, entry, [ranked[0][1], *good[:1]])
+
+
+@dataclass(frozen=True)
+class Variants:
+    """Images, and a row for each.
+
+    The columns are `photo` (its index in the pool), `label`, `shortcut` (its position, or −1),
+    `kind` (original, edit or control), `original` (the row of the unedited photo) and `weight`.
+    """
+
+    pixels: Tensor
+    rows: pd.DataFrame
+
+    def images(self, rows: slice | Tensor) -> Tensor:
+        return self.pixels[rows] / 255
+
+    def outputs(self, model: Predictor) -> Tensor:
+        return model.predict(len(self.pixels), self.images)
+
+    def column(self, name: str) -> Tensor:
+        return torch.tensor(self.rows[name].tolist())
+
+
+def variants(
+    pool: Pool, shortcuts: Sequence[Shortcut], photos: list[int], all_ways: bool
+) -> Variants:
+    """Weighted so that, within each class, as much has a cue as lacks it."""
+    images = [pool.pixels[index] for index in photos]
+    rows = [
+        (i, pool.owners[i], -1, "original", row, len(shortcuts)) for row, i in enumerate(photos)
+    ]
+    for position, shortcut in enumerate(shortcuts):
+        ways = shortcut.ways if all_ways else shortcut.ways[:1]
+        for row, index in enumerate(photos):
+            pool.evidence.photos.report(f"{pool.model_id}: editing photos", row + 1, len(photos))
+            way = ways[row % len(ways)]
+            change = way.removing if pool.owners[index] == shortcut.label else way.adding
+            if change is None or index not in change.photos or not change.applies(index):
+                continue
+            for kind, edit, weight in (
+                ("edit", change.edit, 1.5),
+                ("control", change.control, 0.5),
+            ):
+                images.append((edit(index).clamp(0, 1) * 255).round().byte())
+                rows.append((index, pool.owners[index], position, kind, row, weight))
+    columns = ["photo", "label", "shortcut", "kind", "original", "weight"]
+    return Variants(torch.stack(images), pd.DataFrame(rows, columns=columns))

@@ -1,0 +1,88 @@
+"""The audit's part of the report: the answer, the review of each class, and the tables."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+import xaibench
+from xaibench.contracts import Output
+from xaibench.errors import listing
+from xaibench_audit.shortcuts import reporting
+from xaibench_audit.shortcuts.cue import RAISED
+from xaibench_audit.shortcuts.pool import Pool
+from xaibench_audit.shortcuts.trial import ROUND, Result
+from xaibench_audit.wording import counted
+
+_SHOWN_PER_CLASS, _SHOWN_IN_ALL = 3, 18
+_OPENINGS = {
+    "confirmed": "Not always.",
+    "suspected": "Perhaps not.",
+    "unreviewed": "That needs your review.",
+}
+
+
+def answer(
+    pool: Pool, results: list[Result], audited: list[str], left_out: list[str]
+) -> xaibench.Text:
+    """For the first screen. `results` come gravest first."""
+    counts = Counter(result.verdict for result in results)
+    tally = f"{counted(len(results), 'possible cue')} in {len(audited)} of its classes"
+    tallies = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    if results and results[0].verdict in RAISED:
+        sentences = [_OPENINGS[results[0].verdict], reporting.claim(pool, results[0])]
+        sentences.append(f"Of {tally}: {tallies}.")
+    else:
+        sentences = [
+            f"{pool.model_id} was tried on {tally}, and none is confirmed, suspected or unreviewed"
+            f"{f' ({tallies})' if tallies else ''}. Cues of other kinds may remain."
+        ]
+    if left_out:
+        sentences.append(
+            "Not audited, as they have too few photos or the classes are too many: "
+            f"{listing(left_out, 4)}."
+        )
+    fewest = min(len(pool.target(pool.model.classes.index(name)).others) for name in audited)
+    if fewest < ROUND:
+        sentences.append(
+            f"With as few as {fewest} photos to test on, only a strong cue can be found."
+        )
+    return xaibench.Text(" ".join(sentences), headline=True, alarm=counts["confirmed"] > 0)
+
+
+def review(pool: Pool, results: list[Result], limit: float) -> Iterator[Output]:
+    """Each finding, and pictures of what each class's decision rests on."""
+    shown: Counter[int] = Counter()
+    for rank, result in enumerate(results, 1):
+        yield (finding := reporting.finding(pool, result, limit))
+        if result.is_large:
+            shown[result.label] += 1
+            yield xaibench.Figure(
+                f"shortcuts/{pool.model_id}-{rank}-{result.verdict}",
+                reporting.pictures(pool, result),
+                f"{result.verdict.capitalize()}: {finding.summary}",
+                in_report=shown[result.label] <= _SHOWN_PER_CLASS and rank <= _SHOWN_IN_ALL,
+                photographic=True,
+            )
+
+
+def rows(pool: Pool, results: list[Result]) -> Iterator[list[Any]]:
+    for result in results:
+        added, label = result.added, pool.model.classes[result.label]
+        figures = [len(added.photos), added.effect, *added.interval]
+        line = reporting.line_to_paste(result.cue.entry)
+        yield [pool.model_id, label, result.way.description, result.verdict, *figures, line]
+
+
+def tables(rows: list[list[Any]], limit: float) -> Iterator[Output]:
+    columns = ["model", "class", "cue", "verdict", "n", "effect", "low", "high", "entry"]
+    table = pd.DataFrame(rows, columns=columns)
+    caption = (
+        "The effect is the share of n photos that a cue draws to the class, less its control's "
+        f"share, with a 95% interval. It is large if the whole interval is above {limit:.0%}, and "
+        "cleared if all of it is below. Paste an entry into the analysis's `accepted` if it is "
+        "the fault, and into `irrelevant` if it must not matter."
+    )
+    yield xaibench.Table("shortcuts", table, caption)
+    yield xaibench.Table("shortcut-candidates", table.iloc[:, :4], in_report=False)

@@ -1,0 +1,104 @@
+"""Outlining things and painting them over, so that an edit leaves as little trace as it can."""
+
+import itertools
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from xaibench.image import resize
+from xaibench_audit.filters import blur
+from xaibench_audit.shortcuts.geometry import grown
+
+_SHADES = 10
+# Colours are counted at this size at most, which is finer than any encoder's patches.
+_OUTLINING_SIDE = 112
+# The log-odds that a pixel's colour alone can add to those of its patch.
+_COLOUR_WEIGHT = 3.0
+_SHIFTS = (-0.5, -0.25, 0, 0.25, 0.5)
+_COPIES = 3
+
+
+def outlined(image: Tensor, chances: Tensor, largest_hole: float = 0.01) -> Tensor:
+    """A mask that follows the image's colours, from each patch's chance of showing a thing.
+
+    Holes of up to that share of the image are filled. A larger one may be another thing.
+    """
+    from scipy.ndimage import binary_fill_holes, label
+
+    size = (image.shape[1], image.shape[2])
+    if chances.max() < 0.5:
+        return torch.zeros(size, dtype=torch.bool)
+    small = resize(image, (min(size[0], _OUTLINING_SIDE), min(size[1], _OUTLINING_SIDE)))
+    red, green, blue = (small * _SHADES).long().clamp(0, _SHADES - 1)
+    shades, side = (red * _SHADES + green) * _SHADES + blue, min(small.shape[1:])
+    inside = coarse = resize(chances, (shades.shape[0], shades.shape[1])).clamp(0.01, 0.99)
+    # Only what lies near counts against a colour: the thing may match something far away.
+    near = blur(coarse, 0.1 * side) + 0.02
+    for _ in range(3):
+        own, around = (
+            shades.flatten().bincount(weights.flatten(), _SHADES**3) / (weights.sum() + 1e-6)
+            for weights in ((2 * inside - 1).clamp(min=0), (1 - 2 * inside).clamp(min=0) * near)
+        )
+        by_colour = ((own + 1e-3) / (around + 1e-3)).log().clamp(-_COLOUR_WEIGHT, _COLOUR_WEIGHT)
+        inside = (coarse.logit() + blur(by_colour[shades], 0.01 * side)).sigmoid()
+    mask = (resize(inside, size) > 0.5).numpy()
+    holes = torch.from_numpy(label(binary_fill_holes(mask) & ~mask)[0]).long()
+    is_small = holes.flatten().bincount() <= largest_hole * mask.size
+    return torch.from_numpy(mask) | (is_small[holes] & (holes > 0))
+
+
+def feathered(mask: Tensor) -> Tensor:
+    """An opacity whose edge is about as soft as a photo's."""
+    return blur(mask.float(), 0.005 * min(mask.shape))
+
+
+def with_margin(mask: Tensor) -> Tensor:
+    """Grown by what an outline may be off."""
+    return grown(mask, max(1, round(0.03 * min(mask.shape))))
+
+
+def painted_over(image: Tensor, hole: Tensor) -> Tensor:
+    """The image with a hole filled by copies of those of its other parts that fit best."""
+    for _ in range(_COPIES):
+        if not hole.any() or hole.all():
+            break
+        move = _best_move(image, hole)
+        copy, gap = _moved(image, *move), _moved(hole, *move)
+        # The copy takes on the light around the hole, as in Poisson blending.
+        copy = copy + _smoothly_filled(image - copy, hole | gap)
+        image, hole = copy.where(hole & ~gap, image), hole & gap
+    return _smoothly_filled(image, hole).clamp(0, 1) if hole.any() else image.clamp(0, 1)
+
+
+def _moved(layer: Tensor, down: float, across: float) -> Tensor:
+    """Shifted by these shares of its sides, and mirrored at its edges."""
+    for axis, share in ((-2, down), (-1, across)):
+        length = layer.shape[axis]
+        places = (torch.arange(length) + round(share * length)) % (2 * length)
+        layer = layer.index_select(axis, places.minimum(2 * length - 1 - places))
+    return layer
+
+
+def _best_move(image: Tensor, hole: Tensor) -> tuple[float, float]:
+    """The shift that covers most of the hole, and agrees best with its rim."""
+    small = functional.adaptive_avg_pool2d(image, 24)
+    gap = functional.adaptive_max_pool2d(hole[None].float(), 24)[0] > 0
+    rim = grown(gap, 2) & ~gap
+
+    def cost(move: tuple[float, float]) -> float:
+        lacking = _moved(gap, *move)
+        misfit = (_moved(small, *move) - small)[:, rim & ~lacking]
+        misfit = (misfit - misfit.mean(1, keepdim=True) / 2).abs().mean().nan_to_num(0.2)
+        return float(4 * misfit + lacking[gap].float().mean())
+
+    return min(itertools.product(_SHIFTS, _SHIFTS), key=cost)
+
+
+def _smoothly_filled(image: Tensor, hole: Tensor) -> Tensor:
+    known = (~hole).float()
+    fill = (image * known).sum((1, 2), keepdim=True) / known.sum().clamp(min=1)
+    for share in (0.1, 0.02):
+        sigma = share * min(hole.shape)
+        fill = (blur(image * known, sigma) + 0.01 * fill) / (blur(known, sigma) + 0.01)
+    return image.where(~hole, fill)

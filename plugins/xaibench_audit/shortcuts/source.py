@@ -1,0 +1,153 @@
+"""Giving one class's photos the look of another's: framing, spectrum and tone curve."""
+
+import functools
+import itertools
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from xaibench.image import resize
+from xaibench_audit.filters import blur
+
+PARTS = ("framing", "spectrum", "tone")
+_MAP_SIDE = 32
+_ZOOMS, _SHIFTS = 1.04 ** torch.arange(-9, 10), torch.linspace(-0.24, 0.24, 9)
+# Framing counts if the classes' mean images then agree this well, and differ this much less.
+_ALIGNED, _CLOSER = 0.7, 0.6
+# In cycles per image. Coarser detail than the first band is the scene's, and not the camera's.
+_COARSEST, _BANDS = 4, 7
+_GAINS = (0.03, 3.0)
+_QUANTILES, _GAMMAS = torch.linspace(0.1, 0.9, 17), 1.08 ** torch.arange(-12, 13)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """What turns one source's photos into another's. A part that is None changes nothing."""
+
+    framing: Tensor | None = None
+    """A 2×3 affine map."""
+    spectrum: Tensor | None = None
+    """The gain of each of an image's cosine frequencies."""
+    tone: Tensor | None = None
+    """Per channel: the offset, the gain and the gamma."""
+
+    def only(self, parts: Collection[str]) -> "Transfer":
+        return replace(self, **{part: None for part in PARTS if part not in parts})
+
+    def __call__(self, images: Tensor, frame: Tensor | None = None) -> Tensor:
+        """For N×3×H×W images. What a wider view shows beyond them comes from `frame`."""
+        from scipy.fft import dctn, idctn
+
+        inside = None
+        if self.framing is not None:
+            warps = self.framing.expand(len(images), 2, 3)
+            images, inside = _warped(images, warps)
+        if self.spectrum is not None:
+            spectra = dctn(images.numpy(), axes=(2, 3)) * self.spectrum.numpy()
+            images = torch.from_numpy(idctn(spectra, axes=(2, 3))).clamp(0, 1)
+        if self.tone is not None:
+            offset, gain, gamma = self.tone[..., None, None]
+            images = (offset + gain * images**gamma).clamp(0, 1)
+        if frame is not None and inside is not None:
+            images = frame.lerp(images, blur(inside.float(), 1))
+        return images
+
+
+def transfer(source: Tensor, wanted: Tensor) -> Transfer:
+    """From N×3×H×W photos of each. Each part is measured after those before it are matched."""
+    framing = _framing(source, wanted)
+    source = Transfer(framing)(source)
+    spectrum = _spectrum(source, wanted)
+    return Transfer(framing, spectrum, _tone(Transfer(spectrum=spectrum)(source), wanted))
+
+
+def _warped(images: Tensor, warps: Tensor) -> tuple[Tensor, Tensor]:
+    grid = functional.affine_grid(warps, [len(warps), 1, *images.shape[2:]], align_corners=False)
+    warped = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    return warped, (grid.abs().amax(-1) <= 1)[:, None]
+
+
+def _layout(images: Tensor) -> Tensor:
+    """Where a set of photos is bright and where it has edges, whatever its tone."""
+    grey = resize(images.mean(1), (2 * _MAP_SIDE, 2 * _MAP_SIDE))
+    grey = (grey - grey.mean((1, 2), True)) / (grey.std((1, 2), keepdim=True) + 0.01)
+    edges = (blur(grey, 1) - blur(grey, 3)).abs()
+    return functional.avg_pool2d(torch.stack([grey.mean(0), 3 * edges.mean(0)]), 2)
+
+
+def _framing(source: Tensor, wanted: Tensor) -> Tensor | None:
+    own, other = _layout(source), _layout(wanted)
+
+    def agreements(warps: Tensor) -> Tensor:
+        moved, inside = _warped(own.expand(len(warps), -1, -1, -1), warps)
+        count = inside.sum((2, 3), True)
+        a, b = ((m - (m * inside).sum((2, 3), True) / count) * inside for m in (moved, other))
+        return functional.cosine_similarity(a.flatten(1), b.flatten(1))
+
+    def best_of(zooms: Tensor, across: Tensor, down: Tensor) -> tuple[Tensor, float]:
+        tried = itertools.product(zooms.tolist(), across.tolist(), down.tolist())
+        warps = torch.tensor([[[zoom, 0, x], [0, zoom, y]] for zoom, x, y in tried])
+        scores = agreements(warps)
+        return warps[scores.argmax()], float(scores.max())
+
+    unchanged = float(agreements(torch.eye(2, 3)[None]))
+    warp, _ = best_of(_ZOOMS, _SHIFTS, _SHIFTS)
+    steps = torch.linspace(-0.03, 0.03, 5)
+    warp, score = best_of(warp[0, 0] + steps, warp[0, 2] + steps, warp[1, 2] + steps)
+    is_clear = score > _ALIGNED and 1 - score < _CLOSER * (1 - unchanged) - 0.005
+    return warp if is_clear else None
+
+
+@functools.cache
+def _bands(height: int, width: int) -> Tensor:
+    """Each cosine frequency's place on a logarithmic scale from 0 to the last band."""
+    cycles = torch.hypot(torch.arange(height)[:, None] / 2, torch.arange(width) / 2)
+    octaves = (cycles / _COARSEST).clamp(min=0.1).log2()
+    return octaves * (_BANDS - 1) / max(1.0, math.log2(min(height, width) / 2 / _COARSEST))
+
+
+def _spectrum(source: Tensor, wanted: Tensor) -> Tensor:
+    from scipy.fft import dctn
+
+    places = _bands(*source.shape[2:])
+    members = torch.stack([places.round().flatten() == band for band in range(_BANDS)]).float()
+
+    def falling(images: Tensor) -> Tensor:
+        """N×bands: the log of the amplitude, relative to the first band's."""
+        power = torch.from_numpy(dctn(images.mean(1).numpy(), axes=(1, 2), norm="ortho")).square()
+        levels = (power.flatten(1) @ members.T / members.sum(1).clamp(min=1) + 1e-6).log() / 2
+        return levels - levels[:, :1]
+
+    gains = (falling(wanted).mean(0) - falling(source).mean(0)).exp().clamp(*_GAINS)
+    return torch.from_numpy(np.interp(places, range(_BANDS), gains)).float()
+
+
+def _tone(source: Tensor, wanted: Tensor) -> Tensor:
+    """The curve of the form a + b x^γ that best matches the brightness, and a white balance.
+
+    Both come from medians, so that a thing which only one of the sets shows hardly moves them.
+    """
+    own, other = (images[..., ::3, ::3].flatten(2) for images in (source, wanted))
+
+    def levels(pixels: Tensor) -> Tensor:
+        return pixels.mean(1).quantile(_QUANTILES, 1).median(1).values
+
+    def balance(pixels: Tensor) -> Tensor:
+        ratios = (pixels + 0.05) / (pixels.mean(1, keepdim=True) + 0.05)
+        return ratios.median(2).values.median(0).values
+
+    curved, goal = levels(own) ** _GAMMAS[:, None], levels(other)
+    centred = curved - curved.mean(1, keepdim=True)
+    # Flat photos say nothing about the gain, which then stays 1.
+    gains = ((centred @ goal + 1e-3) / (centred.square().sum(1) + 1e-3)).clamp(0.3, 3)
+    offsets = goal.mean() - gains * curved.mean(1)
+    misfit = (offsets[:, None] + gains[:, None] * curved - goal).square().mean(1)
+    best = int((misfit + 1e-4 * _GAMMAS.log().abs()).argmin())
+    offset, gain, gamma = offsets[best], gains[best], _GAMMAS[best]
+    white = balance(other) / balance((offset + gain * own**gamma).clamp(0, 1))
+    return torch.stack([offset * white, gain * white, gamma.expand(3)])

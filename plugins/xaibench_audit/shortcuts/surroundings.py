@@ -1,0 +1,125 @@
+"""The background: what is around the subject, outside the masks, or along the border."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+from torch import Tensor
+
+from xaibench_audit.shortcuts.context import Context, Finder
+from xaibench_audit.shortcuts.cue import Area, Change, Cue, Edit, Way
+from xaibench_audit.shortcuts.entries import Entry
+from xaibench_audit.shortcuts.geometry import WHOLE, box_around, box_mask, centre_of
+from xaibench_audit.shortcuts.painting import feathered, painted_over, with_margin
+from xaibench_audit.shortcuts.places import surest
+from xaibench_audit.shortcuts.pool import Side
+from xaibench_audit.shortcuts.transplants import (
+    DONORS,
+    first,
+    less,
+    off_the_fault,
+    picker,
+    transplant,
+)
+
+_BORDER = 0.09
+_LEAST_DONORS = 3
+
+
+class Surroundings(Finder):
+    """Other classes' subjects before this class's backgrounds."""
+
+    name = "surroundings"
+    order = 40
+
+    def propose(self, context: Context) -> Iterator[Cue]:
+        pool, kinds = context.pool, context.kinds
+        inside = box_mask(box_around(centre_of(WHOLE), 1 - 2 * _BORDER), pool.size)
+
+        def border(index: int) -> Tensor:
+            return off_the_fault(context, index, ~inside)
+
+        def subject(index: int) -> Tensor:
+            return ~off_the_fault(context, index, ~kinds.subject(index))
+
+        def fault(index: int) -> Tensor:
+            return ~off_the_fault(context, index, ~context.nothing)
+
+        def ways(other: Area) -> list[Way]:
+            around = ("background", "the surroundings of the subject", subject, kinds.has_subject)
+            unmarked = (
+                "background",
+                "the background, outside the masks",
+                fault,
+                _is_marked(context),
+            )
+            along = ("border", "the border", less(border, other), surest(context))
+            return [
+                *_swapping(context, *around, other),
+                *_swapping(context, *unmarked, other),
+                *transplant(context, *along, is_place=True),
+            ]
+
+        yield Cue(
+            "background",
+            "suspected",
+            "Look at whether the class has its own setting, framing or kind of part.",
+            surest(context)(context.target.proposing),
+            ways(lambda index: context.nothing),
+            lambda index: ~subject(index),
+            excluding=ways,
+            is_catch_all=True,
+        )
+
+    def build(self, context: Context, entry: Entry) -> Iterator[Cue]:
+        if entry == "background":
+            yield from self.propose(context)
+
+
+def _is_marked(context: Context) -> Callable[[int], bool]:
+    return lambda index: context.pool.fault(index) is not None
+
+
+def _swapping(
+    context: Context,
+    name: str,
+    description: str,
+    subject: Area,
+    has_subject: Callable[[int], bool],
+    other: Area,
+) -> list[Way]:
+    """The control swaps the background too, for one of a class that the photo is closer to."""
+    pool, target = context.pool, context.target
+
+    def usable(indices: list[int]) -> list[int]:
+        known = sorted(pool.unrelated(indices), key=lambda i: not context.kinds.is_known(i))
+        found = first(DONORS, known[: 2 * DONORS], has_subject)
+        return found if len(found) >= _LEAST_DONORS else []
+
+    @functools.cache
+    def peers_of(owner: int) -> Callable[[int], int] | None:
+        def peers(side: Side) -> list[int]:
+            return usable([index for index in side.others if pool.owners[index] == owner])
+
+        return picker(context, peers)
+
+    donor_of = picker(context, lambda side: usable(side.own))
+    stranger_of = picker(context, lambda side: usable(side.others))
+    if donor_of is None or stranger_of is None:
+        return []
+
+    @functools.cache
+    def background(donor: int) -> Tensor:
+        hole = (
+            subject(donor) | other(donor) if pool.owners[donor] == target.label else subject(donor)
+        )
+        return painted_over(pool.image(donor), with_margin(hole))
+
+    def before(source_of: Callable[[int], int]) -> Edit:
+        return lambda i: background(source_of(i)).lerp(pool.image(i), feathered(subject(i)))
+
+    def peer_of(index: int) -> int:
+        return (peers_of(pool.owners[index]) or stranger_of)(index)
+
+    adding = Change(before(donor_of), before(peer_of), target.others, has_subject, donor_of)
+    removing = Change(before(stranger_of), before(donor_of), target.own, has_subject)
+    return [Way(name, description, adding, removing)]

@@ -1,0 +1,121 @@
+"""A network with two features, the fault and a tag, whose last layer leans on the tag."""
+
+import hashlib
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn.functional import avg_pool2d
+
+import xaibench
+from audit.rules import CORNER, SIDE, tag, write_photos
+from support import photo_folder
+
+PLACE = {"box": [0.65, 0.05, 0.95, 0.3]}
+
+
+class Leaning(nn.Module):
+    def __init__(self, mixed=False, has_weights=True):
+        super().__init__()
+        # Mixed, the last layer gets only the sum of the two, and can't tell them apart.
+        self.first = nn.Linear(2, 1 if mixed else 2, bias=False)
+        self.last = nn.Linear(self.first.out_features, 1)
+        self.first.weight.data = torch.ones(1, 2) if mixed else torch.eye(2)
+        self.last.weight.data.fill_(-10)
+        self.last.bias.data.fill_(2)
+        self.has_weights = has_weights
+
+    def forward(self, images):
+        darkness = 0.5 - avg_pool2d(images.mean(1), 3, 1).amin((1, 2))
+        green = (images[:, 1] - images[:, 0]).amax((1, 2)) / 2
+        logits = self.last(self.first(torch.stack([darkness, green], 1)))
+        return logits if self.has_weights else logits.detach()
+
+
+def repair(folder, irrelevant=(PLACE,), split=True, **args):
+    write_photos(folder, "fixed", count=90)
+    paths = sorted(path.relative_to(folder / "photos") for path in folder.glob("photos/*/*"))
+    rows = [f"{p},{p.parent},{'test' if int(p.stem) % 2 or not split else 'train'}" for p in paths]
+    (folder / "labels.csv").write_text("\n".join(["image,label,split", *rows]))
+    model = {"use": "python", "id": "net", "factory": f"{__file__}:Leaning", "args": args}
+    model |= {"size": SIDE, "mean": 0, "std": 1, "classes": ["bad", "good"]}
+    audit = {"use": "shortcuts", "encoder": "colour-texture", "search": False, "classes": ["bad"]}
+    spec = {"dataset": {"use": "table", "file": "labels.csv", "root": "photos"}, "models": [model]}
+    analyses = [audit | {"irrelevant": list(irrelevant)}, "repair"]
+    return xaibench.run(spec | {"analyses": analyses}, "out")
+
+
+def report(run):
+    return (run.folder / "report.html").read_text()
+
+
+def test_the_users_own_code_loads_weights_that_ignore_the_cue(tmp_path):
+    run = repair(tmp_path)
+    assert not run.failures
+    (found,) = [one for one in run.findings if one["verdict"] == "repaired"]
+    assert (found["details"]["effect_before"] > 0.9, found["effect"]) == (True, 0)
+    network = Leaning()
+    network.load_state_dict(load_file("out/models/net.safetensors"), strict=True)
+    assert network.first.weight.equal(torch.eye(2))
+    good, bad = (
+        xaibench.read_photo(tmp_path / f"photos/{name}/3.png").image for name in ("good", "bad")
+    )
+    tag(good, *CORNER)
+    assert (network(torch.stack([good, bad]))[:, 0] > 0).tolist() == [True, False]
+    assert Leaning()(good[None]) < 0
+    figures = run.tables["repair/net"].set_index(["measure", "weights"])["value"]
+    assert figures["worst group"].to_dict() == pytest.approx({"before": 0, "after": 1}, abs=0.1)
+
+
+def test_no_evaluation_photo_reaches_the_weights(tmp_path, monkeypatch):
+    def weights():
+        return hashlib.sha256(repair(tmp_path).files["models/net.safetensors"]).hexdigest()
+
+    first, write = weights(), write_photos
+
+    def with_other_test_photos(*arguments, **settings):
+        write(*arguments, **settings)
+        for path in tmp_path.glob("photos/*/*[13579].png"):
+            xaibench.image.to_picture(0.9 * xaibench.read_photo(path).image).save(path)
+
+    monkeypatch.setitem(globals(), "write_photos", with_other_test_photos)
+    assert weights() == first
+
+
+def test_it_goes_deeper_where_the_last_layer_is_not_enough(tmp_path):
+    run = repair(tmp_path, mixed=True)
+    assert "with all its layers trained" in report(run)
+    darkness, green = load_file("out/models/net.safetensors")["first.weight"][0]
+    assert green < darkness
+
+
+def test_with_nothing_confirmed_it_changes_nothing(tmp_path):
+    run = repair(tmp_path, irrelevant=[{"box": [0, 0, 0.1, 0.1]}])
+    assert not (tmp_path / "out/models").exists()
+    assert "nothing was changed" in report(run)
+
+
+def test_without_training_photos_it_holds_some_out_and_says_so(tmp_path):
+    assert "uses 108 of the evaluated ones, and holds 72 out" in report(
+        repair(tmp_path, split=False)
+    )
+
+
+def test_a_model_that_cannot_be_trained_gets_edited_photos(tmp_path):
+    table = (run := repair(tmp_path, has_weights=False)).tables["edited-photos/net"]
+    assert not (tmp_path / "out/models").exists()
+    assert all(int(name[:-4].split("/")[1]) % 2 == 0 for name in table["made_from"])
+    edits = table.query("kind == 'edit'")
+    images = torch.stack([xaibench.read_photo(run.folder / name).image for name in edits["image"]])
+    has_tag = edits.assign(tag=((images[:, 1] - images[:, 0]).amax((1, 2)) > 0.5).tolist())
+    assert has_tag.groupby("label")["tag"].mean().to_dict() == pytest.approx(
+        {"bad": 0, "good": 1}, abs=0.1
+    )
+
+
+def test_it_needs_the_audit_before_it(tmp_path):
+    model = {"use": "python", "factory": f"{__file__}:Leaning", "size": SIDE, "mean": 0, "std": 1}
+    dataset = {"use": "folder", "root": photo_folder(tmp_path / "photos", "ab")}
+    with pytest.raises(xaibench.InputError, match="needs the analysis `shortcuts` before it"):
+        xaibench.run({"dataset": dataset, "models": [model], "analyses": ["repair", "shortcuts"]})
