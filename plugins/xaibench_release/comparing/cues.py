@@ -18,9 +18,10 @@ from xaibench_release.comparing.rebuilding import CannotRebuild, further_finding
 
 KIND = "shortcut"
 RAISED = ("confirmed", "suspected", "unreviewed")
+_PLAIN_AUDIT = {"use": "shortcuts"}
 _FIGURES = ("verdict", "effect", "low", "high", "note")
 _COLUMNS = [
-    *("model", "class", "entry", "summary", "change", "worse"),
+    *("model", "class", "entry", "description", "change", "worse"),
     *(f"{figure}_{side}" for side in "ab" for figure in _FIGURES),
 ]
 
@@ -51,12 +52,17 @@ def by_cue(pairs: list[Pair], rebuild: bool) -> pd.DataFrame:
     for pair in pairs:
         stored = [_by_cue(run.findings, model) for run, model in pair.sides]
         raised = {cue: f for side in stored for cue, f in side.items() if f["verdict"] in RAISED}
-        before, after = (_effects(run, model, raised, rebuild) for run, model in pair.sides)
+        audits = [entries_of(run, "shortcuts") for run, _ in pair.sides]
+        # A run without an audit of its own is tested with the other's settings.
+        before, after = (
+            _effects(run, model, raised, [*own, *other, _PLAIN_AUDIT][0] if rebuild else None)
+            for (run, model), own, other in zip(pair.sides, audits, audits[::-1], strict=True)
+        )
         for cue, finding in raised.items():
             a, b = before[cue], after[cue]
-            row = {"model": pair.name, **{key: finding.get(key) for key in _COLUMNS[1:4]}}
-            row["change"] = _change(a, b)
-            row["worse"] = b.verdict in RAISED and clearly_exceeds(b.estimate, a.estimate)
+            row = {"model": pair.name, "class": finding.get("class"), "entry": finding.get("entry")}
+            row["description"] = finding.get("details", {}).get("description", finding["summary"])
+            row |= {"change": _change(a, b), "worse": _is_worse(a, b)}
             for side, effect in (("a", a), ("b", b)):
                 row |= {f"{figure}_{side}": getattr(effect, figure) for figure in _FIGURES}
             rows.append(row)
@@ -65,26 +71,28 @@ def by_cue(pairs: list[Pair], rebuild: bool) -> pd.DataFrame:
 
 def _by_cue(findings: list[dict[str, Any]], model: str) -> dict[Cue, dict[str, Any]]:
     """A finding of format 1 has no entry, and is known by its summary."""
-    return {
-        (one.get("class"), json.dumps(one.get("entry", one["summary"]), sort_keys=True)): one
-        for one in findings
-        if one["kind"] == KIND and one.get("model") == model
-    }
+    found: dict[Cue, dict[str, Any]] = {}
+    for one in findings:
+        if one["kind"] == KIND and one.get("model") == model:
+            entry = json.dumps(one.get("entry", one["summary"]), sort_keys=True)
+            found.setdefault((one.get("class"), entry), one)  # the gravest comes first
+    return found
 
 
 def _effects(
-    run: Run, model: str, raised: dict[Cue, dict[str, Any]], rebuild: bool
+    run: Run, model: str, raised: dict[Cue, dict[str, Any]], audit: dict[str, Any] | None
 ) -> dict[Cue, Effect]:
+    """Those that the run has stored; and with an `audit` to test them by, the others too."""
     known = _by_cue(run.findings, model)
     notes = {cue: _obstacle(run, model, one) for cue, one in raised.items() if cue not in known}
     testable = {cue: raised[cue] for cue, obstacle in notes.items() if not obstacle}
-    if testable and not rebuild:
+    if audit is None:
         notes |= dict.fromkeys(testable, "it was not rebuilt")
     elif testable:
         try:
-            analysis = _audit_of(run, list(testable.values()))
+            analysis = _testing_only(audit, list(testable.values()))
             known = _by_cue(further_findings(run, model, analysis), model) | known
-            notes |= dict.fromkeys(testable, "it has too few photos to test that on")
+            notes |= dict.fromkeys(testable, "too few of its photos show the cue")
         except CannotRebuild as error:
             notes |= dict.fromkeys(testable, str(error))
     return {cue: _effect(known[cue]) if cue in known else Effect(note=notes[cue]) for cue in raised}
@@ -103,12 +111,12 @@ def _obstacle(run: Run, model: str, finding: dict[str, Any]) -> str:
     return ""
 
 
-def _audit_of(run: Run, findings: list[dict[str, Any]]) -> dict[str, Any]:
-    """The run's own audit, with its limit and its accepted cues, made to test just these."""
-    own = next(iter(entries_of(run, "shortcuts")), {"use": "shortcuts"})
+def _testing_only(audit: dict[str, Any], findings: list[dict[str, Any]]) -> dict[str, Any]:
+    """An audit's entry, with its limit and its accepted cues, made to test just these."""
     entries = {json.dumps(one["entry"], sort_keys=True): one["entry"] for one in findings}
     classes = sorted({one["class"] for one in findings})
-    return own | {"search": False, "also": list(entries.values()), "classes": classes}
+    cues = {"search": False, "irrelevant": [], "also": list(entries.values())}
+    return audit | cues | {"classes": classes}
 
 
 def _effect(finding: dict[str, Any]) -> Effect:
@@ -124,12 +132,19 @@ def _change(a: Effect, b: Effect) -> str:
     return {"cleared": "fixed", "accepted": "accepted"}.get(b.verdict, "undecided")
 
 
+def _is_worse(a: Effect, b: Effect) -> bool:
+    # An unreviewed cue may be the fault itself, on which a better model relies more.
+    is_doubtful = bool({a.verdict, b.verdict} & {"confirmed", "suspected"})
+    is_stronger = a.verdict == "cleared" or clearly_exceeds(b.estimate, a.estimate)
+    return b.verdict in RAISED and is_doubtful and is_stronger
+
+
 def statements(table: pd.DataFrame) -> Iterator[Statement]:
     """From one pair's rows of `by_cue`."""
     for row in table.to_dict("records"):
-        cue = row["summary"].rstrip(".")
+        cue = row["description"].rstrip(".")
         if isinstance(row["entry"], str | dict):
-            cue = f"{json.dumps(row['entry'], ensure_ascii=False)} for {row['class']}"
+            cue += f", for {row['class']} (`{json.dumps(row['entry'], ensure_ascii=False)}`)"
         sides = ". ".join(_described(row, side) for side in "ab")
         stronger = ", and clearly stronger in B" if row["worse"] else ""
         yield Statement(f"Cue {row['change']}{stronger}: {cue}. {sides}.", row["worse"])

@@ -43,10 +43,10 @@ def _run(spec: dict[str, Any], folder: Path) -> Run:
 
 def _check_same(stored: Run, rebuilt: Run, model: str) -> None:
     then, now = stored.manifest["hashes"], rebuilt.manifest["hashes"]
-    if then["weights"][model] != now["weights"].get(model):
-        raise CannotRebuild("its weights have changed since the run")
     if then["data"] != now["data"]:
         raise CannotRebuild("its photos or labels have changed since the run")
+    if then["weights"][model] != now["weights"].get(model):
+        raise CannotRebuild("its weights have changed since the run")
     old, new = (
         run.predictions[run.predictions["model"] == model].reset_index(drop=True)
         for run in (stored, rebuilt)
