@@ -13,8 +13,8 @@ from xaibench_audit.shortcuts.geometry import grown
 _SHADES = 10
 # Colours are counted at this size at most, which is finer than any encoder's patches.
 _OUTLINING_SIDE = 112
-# The log-odds that a pixel's colour alone can add to those of its patch.
-_COLOUR_WEIGHT = 3.0
+# The log-odds that a pixel's colour alone can add, and the share of its patch's that count.
+_COLOUR_WEIGHT, _PATCH_WEIGHT = 5.0, 0.4
 _SHIFTS = (-0.5, -0.25, 0, 0.25, 0.5)
 _COPIES = 3
 
@@ -35,13 +35,16 @@ def outlined(image: Tensor, chances: Tensor, largest_hole: float = 0.01) -> Tens
     inside = coarse = resize(chances, (shades.shape[0], shades.shape[1])).clamp(0.01, 0.99)
     # Only what lies near counts against a colour: the thing may match something far away.
     near = blur(coarse, 0.1 * side) + 0.02
+    # A patch on the edge shows some of both, so the thing's colours are taken from its core.
+    core = (smooth := blur(coarse, 0.05 * side)) ** 3 / smooth.max() ** 3
+    prior = (_PATCH_WEIGHT * coarse.logit() - 0.2).where(smooth > 0.03, -2 * _COLOUR_WEIGHT)
     for _ in range(3):
         own, around = (
             shades.flatten().bincount(weights.flatten(), _SHADES**3) / (weights.sum() + 1e-6)
-            for weights in ((2 * inside - 1).clamp(min=0), (1 - 2 * inside).clamp(min=0) * near)
+            for weights in ((2 * inside - 1).relu() * core, (1 - 2 * inside).relu() * near)
         )
         by_colour = ((own + 1e-3) / (around + 1e-3)).log().clamp(-_COLOUR_WEIGHT, _COLOUR_WEIGHT)
-        inside = (coarse.logit() + blur(by_colour[shades], 0.01 * side)).sigmoid()
+        inside = (prior + blur(by_colour[shades], 0.01 * side)).sigmoid()
     mask = (resize(inside, size) > 0.5).numpy()
     holes = torch.from_numpy(label(binary_fill_holes(mask) & ~mask)[0]).long()
     is_small = holes.flatten().bincount() <= largest_hole * mask.size

@@ -16,6 +16,7 @@ from xaibench_audit.shortcuts.trial import Result, Trial
 # One cue is another over again if this share of its area lies in it.
 _SAME = 0.5
 _COMPARED = 8
+_MOST = 0.6
 
 
 @dataclass(frozen=True)
@@ -173,4 +174,6 @@ def _with_one_suspect(results: list[Result]) -> list[Result]:
     def demoted(result: Result) -> Result:
         return replace(result, verdict="unreviewed", cue=replace(result.cue, reason=reason))
 
-    return [demoted(r) if r is not first and any(r is s for s in suspects) else r for r in results]
+    # Two plausible cues that each flip most photos are both worth suspecting.
+    lesser = [one for one in suspects if one is not first and plausibility(one) < (True, _MOST)]
+    return [demoted(one) if any(one is other for other in lesser) else one for one in results]

@@ -77,7 +77,9 @@ def _layout(images: Tensor) -> Tensor:
     grey = resize(images.mean(1), (2 * _MAP_SIDE, 2 * _MAP_SIDE))
     grey = (grey - grey.mean((1, 2), True)) / (grey.std((1, 2), keepdim=True) + 0.01)
     edges = (blur(grey, 1) - blur(grey, 3)).abs()
-    return functional.avg_pool2d(torch.stack([grey.mean(0), 3 * edges.mean(0)]), 2)
+    maps = functional.avg_pool2d(torch.stack([grey.mean(0), 3 * edges.mean(0)]), 2)
+    # Any two sets have a blob in the middle. Only finer detail shows that they line up.
+    return maps - blur(maps, 3)
 
 
 def _framing(source: Tensor, wanted: Tensor) -> Tensor | None:
