@@ -21,6 +21,8 @@ Chances = Callable[[int], Tensor]
 _SAMPLE, _LEAST_PER_CLASS, _MOST_PER_CLASS = 150, 12, 32
 _DIMENSIONS = 48
 _KINDS_PER_CLASS, _LEAST_KINDS, _MOST_KINDS = 7, 24, 48
+# The share of a class's patches that count as rare, and the kinds that they are divided into.
+_RARE, _RARE_KINDS = 0.05, 3
 # A kind belongs to a class that has this many times the others' share of it, in this many photos.
 _ENRICHED, _PRESENT = 3.0, 0.2
 # Kinds are one thing if they are at most this many times as far apart as from any common kind.
@@ -34,6 +36,14 @@ def _encoded(encoder: Encoder, model: Predictor | None, photo: xaibench.Photo) -
     return encoder.patches(photo.image, model).half()
 
 
+def _centres(points: Tensor, count: int) -> Tensor:
+    from sklearn.cluster import KMeans
+
+    distinct = len(points[:: len(points) // 2000 + 1].unique(dim=0))
+    clusters = KMeans(min(count, distinct), n_init=1, max_iter=40, random_state=0)
+    return torch.from_numpy(clusters.fit(points.numpy()).cluster_centers_)
+
+
 class Kinds:
     """The kinds depend on the photos and the encoder, and on no seed.
 
@@ -41,8 +51,6 @@ class Kinds:
     """
 
     def __init__(self, pool: Pool, encoder: Encoder) -> None:
-        from sklearn.cluster import KMeans
-
         self.pool = pool
         self._encode = functools.partial(
             _encoded, encoder, pool.model if encoder.reads_model else None
@@ -62,12 +70,24 @@ class Kinds:
         count = min(
             max(_KINDS_PER_CLASS * len(set(self._owners.values())), _LEAST_KINDS), _MOST_KINDS
         )
-        count = min(count, len(points[:: len(points) // 2000 + 1].unique(dim=0)))
-        clusters = KMeans(count, n_init=1, max_iter=40, random_state=0).fit(points.numpy())
-        self.centres = torch.from_numpy(clusters.cluster_centers_)
-        self._softness = 0.15 * clusters.inertia_ / len(points) + 1e-6
-        labels = torch.from_numpy(clusters.labels_).long().view(self.sample.shape[:3])
-        self._members = functional.one_hot(labels, count).float()
+        common = _centres(points, count)
+        self.centres = torch.cat(
+            [common, *map(self._rare_centres, sorted(set(self._owners.values())))]
+        )
+        distances, labels = torch.cdist(points, self.centres).min(1)
+        self._softness = 0.15 * float(distances.square().mean()) + 1e-6
+        self._members = functional.one_hot(
+            labels.view(self.sample.shape[:3]), len(self.centres)
+        ).float()
+
+    def _rare_centres(self, owner: str) -> Tensor:
+        """Of the patches that are least like any other class's. k-means overlooks small things."""
+        is_own = torch.tensor([other == owner for other in self._owners.values()])
+        own, others = (self.sample[rows].flatten(0, 2) for rows in (is_own, ~is_own))
+        if not len(others):
+            return own[:0]
+        novelty = torch.cat([torch.cdist(part, others).amin(1) for part in own.split(1024)])
+        return _centres(own[novelty.topk(max(1, round(_RARE * len(own)))).indices], _RARE_KINDS)
 
     def _sample(self) -> dict[str, str]:
         by_class = defaultdict(list)

@@ -73,7 +73,8 @@ class ClassAudit:
             one.cue.area
             for one in earlier
             if one.is_large and one.cue.area and one.cue.boxes
-            if cue.is_catch_all or one.verdict in ("confirmed", "accepted")
+            # A pattern that varies is only the part of something that happens to repeat.
+            if one.verdict in ("confirmed", "accepted") or (cue.is_catch_all and one.cue.excluding)
         ]
         if cue.boxes and known and cue.if_large != "confirmed":
             share = _share_touching if cue.is_catch_all else _share_in

@@ -17,8 +17,8 @@ from xaibench_audit.filters import blur
 PARTS = ("framing", "spectrum", "tone")
 _MAP_SIDE = 32
 _ZOOMS, _SHIFTS = 1.04 ** torch.arange(-9, 10), torch.linspace(-0.24, 0.24, 9)
-# Framing counts if the classes' mean images then agree this well, and differ this much less.
-_ALIGNED, _CLOSER = 0.7, 0.6
+# Framing counts if the mean images differ by this many times their noise, and then by this share.
+_BEYOND_NOISE, _CLOSER = 2.5, 0.45
 # In cycles per image. Coarser detail than the first band is the scene's, and not the camera's.
 _COARSEST, _BANDS = 4, 7
 _GAINS = (0.03, 3.0)
@@ -72,37 +72,39 @@ def _warped(images: Tensor, warps: Tensor) -> tuple[Tensor, Tensor]:
     return warped, (grid.abs().amax(-1) <= 1)[:, None]
 
 
-def _layout(images: Tensor) -> Tensor:
-    """Where a set of photos is bright and where it has edges, whatever its tone."""
+def _layout(images: Tensor) -> tuple[Tensor, float]:
+    """Where a set of photos is bright and has edges, whatever its tone; and the noise in that."""
     grey = resize(images.mean(1), (2 * _MAP_SIDE, 2 * _MAP_SIDE))
     grey = (grey - grey.mean((1, 2), True)) / (grey.std((1, 2), keepdim=True) + 0.01)
     edges = (blur(grey, 1) - blur(grey, 3)).abs()
-    maps = functional.avg_pool2d(torch.stack([grey.mean(0), 3 * edges.mean(0)]), 2)
+    maps = functional.avg_pool2d(torch.stack([grey, 3 * edges], 1), 2)
     # Any two sets have a blob in the middle. Only finer detail shows that they line up.
-    return maps - blur(maps, 3)
+    maps = maps - blur(maps, 3)
+    return maps.mean(0), float(maps.var(0, correction=0).mean()) / len(maps)
 
 
 def _framing(source: Tensor, wanted: Tensor) -> Tensor | None:
-    own, other = _layout(source), _layout(wanted)
-
-    def agreements(warps: Tensor) -> Tensor:
-        moved, inside = _warped(own.expand(len(warps), -1, -1, -1), warps)
-        count = inside.sum((2, 3), True)
-        a, b = ((m - (m * inside).sum((2, 3), True) / count) * inside for m in (moved, other))
-        return functional.cosine_similarity(a.flatten(1), b.flatten(1))
+    (own, own_noise), (other, other_noise) = _layout(source), _layout(wanted)
+    noise = own_noise + other_noise
 
     def best_of(zooms: Tensor, across: Tensor, down: Tensor) -> tuple[Tensor, float]:
         tried = itertools.product(zooms.tolist(), across.tolist(), down.tolist())
         warps = torch.tensor([[[zoom, 0, x], [0, zoom, y]] for zoom, x, y in tried])
-        scores = agreements(warps)
-        return warps[scores.argmax()], float(scores.max())
+        moved, inside = _warped(own.expand(len(warps), -1, -1, -1), warps)
+        misfits = ((moved - other).square() * inside).mean((1, 2, 3)) / inside.float().mean(
+            (1, 2, 3)
+        )
+        # Among framings that fit alike, the one that changes least.
+        best = (misfits * (1 + (warps - torch.eye(2, 3)).abs().sum((1, 2)) / 2)).argmin()
+        return warps[best], float(misfits[best])
 
-    unchanged = float(agreements(torch.eye(2, 3)[None]))
+    unchanged = float((own - other).square().mean())
+    if unchanged < _BEYOND_NOISE * noise:
+        return None
     warp, _ = best_of(_ZOOMS, _SHIFTS, _SHIFTS)
     steps = torch.linspace(-0.03, 0.03, 5)
-    warp, score = best_of(warp[0, 0] + steps, warp[0, 2] + steps, warp[1, 2] + steps)
-    is_clear = score > _ALIGNED and 1 - score < _CLOSER * (1 - unchanged) - 0.005
-    return warp if is_clear else None
+    warp, misfit = best_of(warp[0, 0] + steps, warp[0, 2] + steps, warp[1, 2] + steps)
+    return warp if misfit - noise < _CLOSER * (unchanged - noise) else None
 
 
 @functools.cache
