@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from audit.rules import SIDE, write_photos
 
 import xaibench
+from audit.rules import SIDE, write_photos
 from support import cli, model_entry, photo_folder
 from xaibench.keys import path_digest
 from xaibench_release.comparing.rebuilding import CannotRebuild, further_findings

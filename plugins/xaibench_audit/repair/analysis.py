@@ -16,11 +16,14 @@ from xaibench_audit.repair.proof import Proof, prove
 from xaibench_audit.repair.variants import Shortcut, Variants, rebuilt, variants
 from xaibench_audit.shortcuts import reporting as audit_reporting
 from xaibench_audit.shortcuts.analysis import Shortcuts
+from xaibench_audit.shortcuts.context import DONORS
 from xaibench_audit.shortcuts.cue import RAISED
 from xaibench_audit.shortcuts.entries import Entry
 from xaibench_audit.shortcuts.pipeline import ClassAudit, gravest_first
 from xaibench_audit.shortcuts.pool import LEAST_PHOTOS, Pool, Selection
 
+# More than the audit needs: a model that sees few examples of a thing learns to ignore only those.
+_DONORS = 60
 _HELD_OUT, _VALIDATION = 0.4, 0.2
 # Under this accuracy in a group, the features that the last layer gets may lack the fault.
 _GOOD_ENOUGH = 0.75
@@ -91,7 +94,7 @@ class Repair(xaibench.Analysis):
         selection, has_training = self._labelled(evidence, selection)
         pool = Pool(evidence, model_id, selection)
         audited = sorted({finding["class"] for finding in found})
-        audits = {one.context.label: one for one in audit.audits(pool, audited)}
+        audits = {one.context.label: one for one in audit.audits(pool, audited, _DONORS)}
         shortcuts = []
         for label, entry in confirmed:
             if shortcut := label in audits and rebuilt(audits[label], entry):
@@ -165,12 +168,12 @@ class Repair(xaibench.Analysis):
         def merit(fitted: fitting.Fitted) -> float:
             proof = validated(fitted)
             accuracies = [one.value for one in proof.with_cue + proof.without_cue]
-            return sum(accuracies) / len(accuracies) - max(proof.largest_effect, 0) / 2
+            return sum(accuracies) / len(accuracies) - proof.most_flips / 2
 
         shallow = fitting.last_layer(pool.model, data, is_validation)
         if shallow is not None:
             proof = validated(shallow)
-            is_enough = proof.largest_effect <= limit and proof.worst_group.high >= _GOOD_ENOUGH
+            is_enough = proof.most_flips <= limit and proof.worst_group.high >= _GOOD_ENOUGH
             if is_enough or not self.deeper:
                 return shallow
         progress = pool.evidence.photos.report
@@ -211,7 +214,7 @@ def _taken_over(
     """The audit of the new model, without the maps and the search for moving marks."""
     results, limit = [], audits[0].trial.limit
     for audit in audits:
-        context = replace(audit.context, pool=pool, explainer=None)
+        context = replace(audit.context, pool=pool, explainer=None, donors=DONORS)
         results += replace(audit, context=context, trial=replace(audit.trial, pool=pool)).search([])
     grown = []
     for result in gravest_first(results):

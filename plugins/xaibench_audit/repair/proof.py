@@ -25,10 +25,8 @@ class Proof:
     without_cue: list[Measure]
     worst_group: Measure
     accuracy: Measure
-
-    @property
-    def largest_effect(self) -> float:
-        return max(effect.value for effect in self.effects)
+    most_flips: float
+    """The largest share of photos that one cue draws to its class, whatever its control does."""
 
 
 def prove(
@@ -45,16 +43,21 @@ def prove(
     rows = rows if only is None else rows[only.numpy()]
     originals = rows[rows["kind"] == "original"]
     effects, with_cue, without_cue, groups = [], [], [], []
+    most_flips = 0.0
     for position, shortcut in enumerate(shortcuts):
         own = rows[rows["shortcut"] == position]
-        effects.append(_effect(own, originals, shortcut.label))
+        flips = _flips(own, originals, shortcut.label)
+        effects.append(Measure("effect", flips.effect, *flips.interval))
+        most_flips = max(most_flips, sum(flips.edited) / max(1, len(flips.photos)))
         both = pd.concat([originals, own[own["kind"] == "edit"]])
         has_cue = (both["label"] == shortcut.label) == (both["kind"] == "original")
         with_cue.append(_accuracy("accuracy with the cue", both[has_cue]))
         without_cue.append(_accuracy("accuracy without it", both[~has_cue]))
         groups += _groups(both)
     worst = min(groups, key=lambda group: group.value, default=_accuracy("worst group", originals))
-    return Proof(effects, with_cue, without_cue, worst, _accuracy("accuracy as it is", originals))
+    return Proof(
+        effects, with_cue, without_cue, worst, _accuracy("accuracy as it is", originals), most_flips
+    )
 
 
 def _groups(rows: pd.DataFrame) -> Iterator[Measure]:
@@ -68,11 +71,10 @@ def _accuracy(name: str, rows: pd.DataFrame) -> Measure:
     return Measure(name, float(rows["correct"].mean()), *interval)
 
 
-def _effect(edited: pd.DataFrame, originals: pd.DataFrame, label: int) -> Measure:
+def _flips(edited: pd.DataFrame, originals: pd.DataFrame, label: int) -> Flips:
     """As in the audit: on unrelated photos of other classes that weren't put in this one."""
     others = originals[(originals["label"] != label) & (originals["predicted"] != label)]
     edited = edited[edited["photo"].isin(others.drop_duplicates("group")["photo"])]
     edits, controls = (edited[edited["kind"] == kind] for kind in ("edit", "control"))
-    flipped = ((part["predicted"] == label).tolist() for part in (edits, controls))
-    flips = Flips(edits["photo"].tolist(), *flipped)  # type: ignore[arg-type]
-    return Measure("effect", flips.effect, *flips.interval)
+    edit, control = ((part["predicted"] == label).tolist() for part in (edits, controls))
+    return Flips(edits["photo"].tolist(), edit, control)

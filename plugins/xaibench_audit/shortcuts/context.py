@@ -14,6 +14,8 @@ from xaibench_audit.shortcuts.kinds import Kinds
 from xaibench_audit.shortcuts.pool import Pool, Target
 
 _Made = TypeVar("_Made")
+DONORS = 16
+"""Transplants from one donor count as one draw, so fewer would widen the interval."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Context:
     accepted: list[Entry]
     store: dict[object, Any] = field(default_factory=dict)
     """What the classes of one pool share."""
+    donors: int = DONORS
+    """How many photos of a side lend their pixels to the others."""
 
     def shared(self, key: object, make: Callable[[], _Made]) -> _Made:
         """`make()`, computed once for all classes."""

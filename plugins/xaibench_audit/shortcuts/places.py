@@ -13,7 +13,7 @@ from xaibench_audit.shortcuts.entries import Entry, Place
 from xaibench_audit.shortcuts.geometry import bounds, box_around, box_mask, centre_of, place_of
 from xaibench_audit.shortcuts.pool import Side
 from xaibench_audit.shortcuts.things import judged_by_masks
-from xaibench_audit.shortcuts.transplants import DONORS, less, off_the_fault, transplant
+from xaibench_audit.shortcuts.transplants import less, off_the_fault, transplant
 
 EXPLAINED = 8
 """How many of a class's photos get a map."""
@@ -59,7 +59,7 @@ def surest(context: Context) -> Callable[[Side], list[int]]:
 
     def donors(side: Side) -> list[int]:
         ranked = context.pool.surest(side.own, context.target.label)
-        return ranked[: max(DONORS, len(ranked) // 2)]
+        return ranked[: max(context.donors, len(ranked) // 2)]
 
     return donors
 

@@ -13,7 +13,6 @@ from xaibench_audit.shortcuts.painting import feathered, painted_over, with_marg
 from xaibench_audit.shortcuts.places import surest
 from xaibench_audit.shortcuts.pool import Side
 from xaibench_audit.shortcuts.transplants import (
-    DONORS,
     first,
     less,
     off_the_fault,
@@ -22,7 +21,7 @@ from xaibench_audit.shortcuts.transplants import (
 )
 
 _BORDER = 0.09
-_LEAST_DONORS = 3
+_LEAST_context.donors = 3
 
 
 class Surroundings(Finder):
@@ -92,8 +91,8 @@ def _swapping(
 
     def usable(indices: list[int]) -> list[int]:
         known = sorted(pool.unrelated(indices), key=lambda i: not context.kinds.is_known(i))
-        found = first(DONORS, known[: 2 * DONORS], has_subject)
-        return found if len(found) >= _LEAST_DONORS else []
+        found = first(context.donors, known[: 2 * context.donors], has_subject)
+        return found if len(found) >= _LEAST_context.donors else []
 
     @functools.cache
     def peers_of(owner: int) -> Callable[[int], int] | None:

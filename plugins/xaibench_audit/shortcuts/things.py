@@ -14,14 +14,13 @@ from xaibench_audit.shortcuts.geometry import agreement, bounds, box_mask, large
 from xaibench_audit.shortcuts.kinds import Chances
 from xaibench_audit.shortcuts.painting import outlined
 from xaibench_audit.shortcuts.pool import Side
-from xaibench_audit.shortcuts.transplants import DONORS, against_masks, first, less, transplant
+from xaibench_audit.shortcuts.transplants import against_masks, first, less, transplant
 
 _MOST_THINGS = 3
 # Something in the surroundings that takes more of the photo than this is the background itself.
 _BACKGROUND_AREA = 0.2
 # An example means a thing that was found if their boxes agree this well.
 _SAME_BOX = 0.35
-_SEARCHED = 3 * DONORS
 # Keeps directions in which patches hardly vary from deciding what is alike.
 _RIDGE = 0.02
 
@@ -85,7 +84,9 @@ def _by_example(context: Context, index: int, box: Tensor) -> Area:
         torch.cdist(shown, own[inside < 0.1]).amin(1) if (inside < 0.1).any() else shown.norm(dim=1)
     )
     shown = shown[oddity >= oddity.median()]
-    others = first(DONORS, _known_first(context, context.target.proposing.own), index.__ne__)
+    others = first(
+        context.donors, _known_first(context, context.target.proposing.own), index.__ne__
+    )
     candidates = torch.stack([kinds.patches(other).flatten(0, 1) for other in others or [index]])
     typical = shown.mean(0)
     for _ in range(2):  # The best matches in other photos take out what is peculiar to this one.
@@ -105,9 +106,9 @@ def _known_first(context: Context, indices: list[int]) -> list[int]:
 
 def _cue(context: Context, area: Area, example: int | None = None) -> Iterator[Cue]:
     def carriers(area: Area, side: Side) -> list[int]:
-        searched = _known_first(context, side.own)[:_SEARCHED]
+        searched = _known_first(context, side.own)[: 3 * context.donors]
         searched += [example] if example in side.own and example not in searched else []
-        found = first(3 * DONORS // 2, searched, lambda index: area(index).any())
+        found = first(3 * context.donors // 2, searched, lambda index: area(index).any())
         # The smallest are specks that were taken for it.
         found.sort(key=lambda index: -int(area(index).sum()))
         return found[: max(2 * len(found) // 3, min(len(found), 3))]

@@ -11,8 +11,6 @@ from xaibench_audit.shortcuts.cue import Area, Change, Edit, Way
 from xaibench_audit.shortcuts.painting import feathered, painted_over, with_margin
 from xaibench_audit.shortcuts.pool import Side
 
-DONORS = 16
-"""Per side. Transplants from one donor count as one draw, so fewer would widen the interval."""
 _LEAST_TEST_DONORS = 8
 _COMPARED = 5
 

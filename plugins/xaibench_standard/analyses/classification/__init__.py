@@ -23,6 +23,7 @@ class Classification(xaibench.Analysis):
 
     name = "classification"
     title = "Classification"
+    tasks = ("classification",)
     question = "Which mistakes does it make?"
     defect: str | None = None
     """Which of two classes must be caught. By default it is told from names such as ok and NG."""
