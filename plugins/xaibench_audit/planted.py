@@ -107,6 +107,7 @@ class PlantedEffect(xaibench.Analysis):
 
     name = "planted-effect"
     title = "The planted cue"
+    tasks = ("classification",)
 
     def check(self, plan: Plan) -> None:
         if not isinstance(plan.dataset, Planted) or plan.dataset.label is None:

@@ -16,14 +16,11 @@ from xaibench_audit.repair.proof import Proof, prove
 from xaibench_audit.repair.variants import Shortcut, Variants, rebuilt, variants
 from xaibench_audit.shortcuts import reporting as audit_reporting
 from xaibench_audit.shortcuts.analysis import Shortcuts
-from xaibench_audit.shortcuts.context import DONORS
 from xaibench_audit.shortcuts.cue import RAISED
 from xaibench_audit.shortcuts.entries import Entry
 from xaibench_audit.shortcuts.pipeline import ClassAudit, gravest_first
 from xaibench_audit.shortcuts.pool import LEAST_PHOTOS, Pool, Selection
 
-# More than the audit needs: a model that sees few examples of a thing learns to ignore only those.
-_DONORS = 60
 _HELD_OUT, _VALIDATION = 0.4, 0.2
 # Under this accuracy in a group, the features that the last layer gets may lack the fault.
 _GOOD_ENOUGH = 0.75
@@ -94,7 +91,7 @@ class Repair(xaibench.Analysis):
         selection, has_training = self._labelled(evidence, selection)
         pool = Pool(evidence, model_id, selection)
         audited = sorted({finding["class"] for finding in found})
-        audits = {one.context.label: one for one in audit.audits(pool, audited, _DONORS)}
+        audits = {one.context.label: one for one in audit.audits(pool, audited, for_training=True)}
         shortcuts = []
         for label, entry in confirmed:
             if shortcut := label in audits and rebuilt(audits[label], entry):
@@ -124,7 +121,9 @@ class Repair(xaibench.Analysis):
             verdicts = list(reporting.findings(pool, shortcuts, before, after, audit.least_effect))
             file = reporting.weights_file(model_id, fitted.network)
             yield reporting.answer(verdicts, before, after, fitted.depth, file.name)
-            yield from (file, *verdicts, reporting.figures(pool, shortcuts, before, after))
+            yield file
+            yield from verdicts
+            yield reporting.figures(pool, shortcuts, before, after)
             yield from _taken_over(pool.with_model(repaired), list(audits.values()), found)
         if not has_training:
             yield xaibench.Text(
@@ -178,7 +177,7 @@ class Repair(xaibench.Analysis):
                 return shallow
         progress = pool.evidence.photos.report
         deep = fitting.all_layers(
-            pool.model, shallow and shallow.network, data, is_validation, progress
+            pool.model, shallow.network if shallow else None, data, is_validation, progress
         )
         return max([shallow, deep], key=merit) if shallow else deep
 
@@ -214,7 +213,7 @@ def _taken_over(
     """The audit of the new model, without the maps and the search for moving marks."""
     results, limit = [], audits[0].trial.limit
     for audit in audits:
-        context = replace(audit.context, pool=pool, explainer=None, donors=DONORS)
+        context = replace(audit.context, pool=pool, explainer=None, for_training=False)
         results += replace(audit, context=context, trial=replace(audit.trial, pool=pool)).search([])
     grown = []
     for result in gravest_first(results):

@@ -42,7 +42,8 @@ def prove(
     rows["correct"] = rows["predicted"] == rows["label"]
     rows = rows if only is None else rows[only.numpy()]
     originals = rows[rows["kind"] == "original"]
-    effects, with_cue, without_cue, groups = [], [], [], []
+    effects, with_cue, without_cue = [], [], []
+    groups: list[Measure] = []
     most_flips = 0.0
     for position, shortcut in enumerate(shortcuts):
         own = rows[rows["shortcut"] == position]

@@ -33,7 +33,9 @@ def rebuilt(audit: ClassAudit, entry: Entry) -> Shortcut | None:
     if not ways:
         return None
     ranked = audit.trial.ranked(ways)
-    good = [way for promise, way in ranked[1:] if promise > _NEARLY_AS_GOOD * ranked[0][0] > 0]
+    # A cue with parts is the whole of which the others are a side, whatever it does itself.
+    good = [way for _, way in ranked[1:] if way.parts]
+    good += [way for promise, way in ranked[1:] if promise > _NEARLY_AS_GOOD * ranked[0][0] > 0]
     return Shortcut(audit.trial.label, entry, [ranked[0][1], *good[:1]])
 
 
@@ -63,7 +65,7 @@ def variants(
 ) -> Variants:
     """Weighted so that, within each class, as much has a cue as lacks it."""
     images = [pool.pixels[index] for index in photos]
-    rows = [
+    rows: list[tuple[object, ...]] = [
         (i, pool.owners[i], -1, "original", row, len(shortcuts)) for row, i in enumerate(photos)
     ]
     for position, shortcut in enumerate(shortcuts):

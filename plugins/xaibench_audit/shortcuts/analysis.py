@@ -12,7 +12,7 @@ from xaibench.contracts import Encoder, Gap, Output, Plan
 from xaibench.errors import listing, nearest
 from xaibench.keys import digest
 from xaibench_audit.shortcuts import answers, places, trial
-from xaibench_audit.shortcuts.context import DONORS, Context, Finder
+from xaibench_audit.shortcuts.context import Context, Finder
 from xaibench_audit.shortcuts.cue import RAISED
 from xaibench_audit.shortcuts.entries import Entry, Example, LookOf
 from xaibench_audit.shortcuts.pipeline import ClassAudit, gravest_first
@@ -130,7 +130,9 @@ class Shortcuts(xaibench.Analysis):
         wanted = sorted(set(self.classes)) or [name for name, _ in sizes.most_common()]
         return [name for name in wanted if LEAST_PHOTOS <= sizes[name] <= total - 2 * LEAST_PHOTOS]
 
-    def audits(self, pool: Pool, classes: list[str], donors: int = DONORS) -> list[ClassAudit]:
+    def audits(
+        self, pool: Pool, classes: list[str], for_training: bool = False
+    ) -> list[ClassAudit]:
         """One for each of these classes that has photos enough to propose cues from."""
         finders: list[Finder] = sorted(installed("cue"), key=lambda one: one.order)
         encoder, audits = self._wanted_encoder().available(), []
@@ -140,7 +142,13 @@ class Shortcuts(xaibench.Analysis):
             side = target.proposing
             if min(len(side.others), len(pool.unrelated(side.own))) >= _LEAST_PROPOSING:
                 context = Context(
-                    pool, target, encoder, self._explainer(pool.size), self.accepted, store, donors
+                    pool,
+                    target,
+                    encoder,
+                    self._explainer(pool.size),
+                    self.accepted,
+                    store,
+                    for_training,
                 )
                 tester = trial.Trial(pool, label, self.least_effect, self.trials)
                 audits.append(ClassAudit(context, finders, tester))

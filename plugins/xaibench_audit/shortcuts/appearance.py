@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import get_args
 
+import torch
 from torch import Tensor
 
+from xaibench.keys import seed_from
 from xaibench_audit.shortcuts.context import Context, Finder
 from xaibench_audit.shortcuts.cue import Change, Cue, Edit, Way
 from xaibench_audit.shortcuts.entries import Entry, LookName, LookOf
@@ -23,6 +25,8 @@ _WITHIN = {
 }
 # A single look says more, so the whole one has to do clearly more to be named in its place.
 _PREFERENCE = 0.85
+# The measured look is off, as the fault has a look of its own; so training covers a range.
+_STRENGTHS = (0.2, 1.7)
 _REASON = "Look at whether that comes from the fault, or from the camera, the light or the source."
 
 
@@ -84,6 +88,11 @@ def _whole(context: Context, parts: Sequence[str]) -> Way:
         def edit(index: int) -> Tensor:
             partner = partner_of(index)
             change = between(pool.owners[index], pool.owners[partner]).only(parts)
+            if context.for_training and target.side_of(index) is side:
+                random = torch.Generator().manual_seed(
+                    seed_from(pool.names[index], pool.names[partner])
+                )
+                change = change.scaled(torch.empty(3).uniform_(*_STRENGTHS, generator=random))
             return change(pool.image([index]), pool.image([partner]))[0]
 
         return edit

@@ -14,8 +14,9 @@ from xaibench_audit.shortcuts.kinds import Kinds
 from xaibench_audit.shortcuts.pool import Pool, Target
 
 _Made = TypeVar("_Made")
-DONORS = 16
-"""Transplants from one donor count as one draw, so fewer would widen the interval."""
+# Transplants from one donor count as one draw, so fewer would widen the interval. A model that is
+# trained on few examples of a thing learns to ignore only those.
+_DONORS, _TRAINING_DONORS = 16, 60
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,13 @@ class Context:
     accepted: list[Entry]
     store: dict[object, Any] = field(default_factory=dict)
     """What the classes of one pool share."""
-    donors: int = DONORS
-    """How many photos of a side lend their pixels to the others."""
+    for_training: bool = False
+    """Whether edits of the proposing photos should vary as much as they can."""
+
+    @property
+    def donors(self) -> int:
+        """How many photos of a side lend their pixels to the others."""
+        return _TRAINING_DONORS if self.for_training else _DONORS
 
     def shared(self, key: object, make: Callable[[], _Made]) -> _Made:
         """`make()`, computed once for all classes."""

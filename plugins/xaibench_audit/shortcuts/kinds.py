@@ -169,4 +169,4 @@ class Kinds:
         return self._subjects[index]
 
     def has_subject(self, index: int) -> bool:
-        return _SUBJECT_AREA[0] < self.subject(index).float().mean() < _SUBJECT_AREA[1]
+        return _SUBJECT_AREA[0] < float(self.subject(index).float().mean()) < _SUBJECT_AREA[1]

@@ -53,8 +53,8 @@ class ClassAudit:
         """The tests of all that the finders propose, but for what repeats another."""
         results = list(stated)
         for finder in self.finders:
-            for cue in finder.propose(self.context):
-                if (cue := self._prepared(cue, stated, results)) and cue.ways:
+            for proposed in finder.propose(self.context):
+                if (cue := self._prepared(proposed, stated, results)) and cue.ways:
                     results.append(self.trial.test(cue))
         return [*stated, *_with_one_suspect(list(_distinct(results[len(stated) :], stated)))]
 

@@ -39,6 +39,16 @@ class Transfer:
     def only(self, parts: Collection[str]) -> "Transfer":
         return replace(self, **{part: None for part in PARTS if part not in parts})
 
+    def scaled(self, strengths: Tensor) -> "Transfer":
+        """With each of the parts that many times as strong."""
+        framing, spectrum, tone = strengths.tolist()
+        no_curve = torch.tensor([[0.0], [1], [1]]).expand(3, 3)
+        return Transfer(
+            None if self.framing is None else torch.eye(2, 3).lerp(self.framing, framing),
+            None if self.spectrum is None else self.spectrum**spectrum,
+            None if self.tone is None else no_curve.lerp(self.tone, tone),
+        )
+
     def __call__(self, images: Tensor, frame: Tensor | None = None) -> Tensor:
         """For N×3×H×W images. What a wider view shows beyond them comes from `frame`."""
         from scipy.fft import dctn, idctn

@@ -21,7 +21,7 @@ from xaibench_audit.shortcuts.transplants import (
 )
 
 _BORDER = 0.09
-_LEAST_context.donors = 3
+_LEAST_DONORS = 3
 
 
 class Surroundings(Finder):
@@ -92,7 +92,7 @@ def _swapping(
     def usable(indices: list[int]) -> list[int]:
         known = sorted(pool.unrelated(indices), key=lambda i: not context.kinds.is_known(i))
         found = first(context.donors, known[: 2 * context.donors], has_subject)
-        return found if len(found) >= _LEAST_context.donors else []
+        return found if len(found) >= _LEAST_DONORS else []
 
     @functools.cache
     def peers_of(owner: int) -> Callable[[int], int] | None:

@@ -44,6 +44,7 @@ class Slices(xaibench.Analysis):
 
     name = "slices"
     title = "Slices"
+    tasks = ("classification",)
     question = "Does it work on every kind of photo?"
     findings = ("weak-slice", "confounder")
     columns: Names | None = None

@@ -27,6 +27,7 @@ class Stress(xaibench.Analysis):
 
     name = "stress"
     title = "Stress"
+    tasks = ("classification",)
     question = "Do the decisions hold when conditions change?"
     findings = (KIND,)
     conditions: list[ConditionName] = Field(list(get_args(ConditionName)), min_length=1)
