@@ -1,0 +1,1 @@
+"""Multi-label, regression, anomaly, segmentation and detection models."""
