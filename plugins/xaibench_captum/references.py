@@ -9,7 +9,7 @@ from torch import Tensor
 
 import xaibench
 from xaibench.contracts import ClassOutput
-from xaibench.image import Fill, filled
+from xaibench.image import Fill
 from xaibench_captum.extra import CaptumExplainer
 from xaibench_captum.rescaling import Rescaled
 
@@ -52,10 +52,10 @@ class DeepLift(CaptumExplainer):
     name = "deeplift"
     heat_rule = "absolute"
     baseline: Fill = "black"
-    """black, white, mean, blur, or a grey level from 0 to 1."""
+    """black, white, mean, blur, normalised-zero, a grey level, [R, G, B] or {blur: WIDTH}."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        return deep_lift(case, filled(case.image, self.baseline)[None])
+        return deep_lift(case, case.filled(self.baseline)[None])
 
     def passes(self, size: tuple[int, int]) -> float:
         return 22
@@ -70,7 +70,7 @@ class Shap(CaptumExplainer):
 
     def reference_images(self, case: xaibench.Case) -> Tensor:
         if not self.references:
-            return torch.stack([filled(case.image, level) for level in (0.0, 0.5, 1.0)])
+            return torch.stack([case.filled(level) for level in (0.0, 0.5, 1.0)])
         photos = case.background(self.references)
         if (photos == case.image).all():
             raise xaibench.Undefined("the only reference photo is the image itself")

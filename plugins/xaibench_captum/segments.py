@@ -10,7 +10,7 @@ from torch import Tensor
 
 import xaibench
 from xaibench.contracts import ClassOutput
-from xaibench.image import Fill, filled
+from xaibench.image import Fill
 from xaibench_captum.extra import CaptumExplainer
 
 Game = Callable[[Tensor], Tensor]
@@ -23,7 +23,8 @@ class SegmentExplainer(CaptumExplainer):
     segments: int = Field(50, ge=2)
     """About how many SLIC superpixels. Each pixel takes its superpixel's value."""
     fill: Fill = "mean"
-    """What replaces a superpixel: mean, black, white, blur, or a grey level from 0 to 1."""
+    """What replaces a superpixel: black, white, mean, blur, normalised-zero, a grey level,
+    [R, G, B] or {blur: WIDTH}."""
     output: ClassOutput = "logit"
     """The score that is explained."""
 
@@ -33,7 +34,7 @@ class SegmentExplainer(CaptumExplainer):
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         segments = case.shared(("slic-zero", self.segments), lambda: self._superpixels(case.image))
-        cover, count = filled(case.image, self.fill), int(segments.max()) + 1
+        cover, count = case.filled(self.fill), int(segments.max()) + 1
 
         def scores(kept: Tensor) -> Tensor:
             logits = case.model.mixtures(case.image, cover, segments, kept)

@@ -14,7 +14,7 @@ from xaibench.contracts.attribution import Attribution, Score
 from xaibench.contracts.component import Component
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.task import Scale, Target
-from xaibench.image import Photo
+from xaibench.image import Fill, Photo, filled
 from xaibench.keys import note_read, recording, seed_from
 
 _Shared = TypeVar("_Shared")
@@ -70,6 +70,10 @@ class Case:
     def target_score(self, logits: Tensor, scale: Scale = "probability") -> Tensor:
         """The target's score per row of logits, on the CPU and in float64."""
         return self.model.score(logits, self.target, scale)
+
+    def filled(self, fill: Fill) -> Tensor:
+        """A whole image of what stands in for this one's removed pixels."""
+        return filled(self.image, fill, self.model.preprocessing.normalised_zero)
 
     @cached_property
     def generator(self) -> torch.Generator:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
+import torch
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn.functional import pad
@@ -73,6 +74,12 @@ class Preprocessing(Parameters):
         if len(self.fill) not in (1, 3) or not all(0 <= value <= 1 for value in self.fill):
             raise ValueError("fill needs one or three values from 0 to 1")
         return self
+
+    @property
+    def normalised_zero(self) -> Tensor:
+        """The colour that the network gets as 0, as 3×1×1 RGB."""
+        mean = self.mean[::-1] if self.channels == "bgr" else self.mean
+        return torch.tensor(mean).expand(3).view(3, 1, 1)
 
     def fit(self, photo: Photo) -> Photo:
         """The photo at the network's size, its masks following the same geometry."""

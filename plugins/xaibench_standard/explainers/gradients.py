@@ -6,7 +6,7 @@ from torch import Tensor
 
 import xaibench
 from xaibench.contracts import ClassOutput
-from xaibench.image import Fill, filled
+from xaibench.image import Fill
 
 
 class Gradient(xaibench.Explainer):
@@ -33,12 +33,12 @@ class IntegratedGradients(xaibench.Explainer):
     steps: PositiveInt = 50
     """Gradients are taken at k / steps, for k from 1 to steps."""
     baseline: Fill = "black"
-    """black, white, mean, blur, or a grey level from 0 to 1."""
+    """black, white, mean, blur, normalised-zero, a grey level, [R, G, B] or {blur: WIDTH}."""
     output: ClassOutput = "logit"
     """The score that is explained."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        start = filled(case.image, self.baseline).to(case.model.device)
+        start = case.filled(self.baseline).to(case.model.device)
         end = case.image.to(start)
         places = (torch.arange(1, self.steps + 1) / self.steps).to(start).view(-1, 1, 1, 1)
         total = torch.zeros_like(end)

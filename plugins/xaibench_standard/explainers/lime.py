@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 import xaibench
-from xaibench.image import Fill, filled
+from xaibench.image import Fill
 
 # The photovoltaic paper's quickshift gives about 150 superpixels at 224 px, but 3 at 32 px.
 _USUAL = {"ratio": 0.01, "kernel_size": 2, "max_dist": 10}
@@ -39,12 +39,13 @@ class Lime(xaibench.Explainer):
     alpha: PositiveFloat = 1
     """The ridge penalty."""
     fill: Fill = "mean"
-    """What replaces a dropped superpixel: mean, black, white, blur, or a grey level."""
+    """What replaces a dropped superpixel: black, white, mean, blur, normalised-zero, a grey level,
+    [R, G, B] or {blur: WIDTH}."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         segments = self._segments(case.image)
         kept = torch.rand(self.samples, int(segments.max()) + 1, generator=case.generator) < 0.5
-        cover = filled(case.image, self.fill)
+        cover = case.filled(self.fill)
         logits = case.model.mixtures(case.image, cover, segments, kept)
         response = case.target_score(logits)
         fit = self._fit(kept.double(), response)

@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench.image import Fill, filled
+from xaibench.image import Fill
 
 _EPSILON = 1e-8
 
@@ -24,11 +24,12 @@ class Occlusion(xaibench.Explainer):
     stride: PositiveInt = 16
     """The step between windows. The last is flush with the edge."""
     fill: Fill = "mean"
-    """What hides a window: mean, black, white, blur, or a grey level from 0 to 1."""
+    """What hides a window: black, white, mean, blur, normalised-zero, a grey level,
+    [R, G, B] or {blur: WIDTH}."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         image = case.image.to(case.model.device)
-        cover = filled(case.image, self.fill).to(image)
+        cover = case.filled(self.fill).to(image)
         size = image.shape[1:]
         tops, lefts = (self._starts(length) for length in size)
         everywhere = [np.s_[:, y : y + self.patch, x : x + self.patch] for y in tops for x in lefts]

@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 import xaibench
 from xaibench.contracts import ClassOutput, Predictor
-from xaibench.image import Fill, filled
+from xaibench.image import Fill
 from xaibench_standard.metrics.cells import logit_drops, totals
 from xaibench_standard.metrics.effects import Hiding
 
@@ -31,7 +31,7 @@ class Completeness(xaibench.Metric):
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         baseline = self._setting(case, "baseline", Fill, "black")
-        images = torch.stack([case.image, filled(case.image, baseline)])
+        images = torch.stack([case.image, case.filled(baseline)])
         output = self._setting(case, "output", ClassOutput, "logit")
         scores = case.target_score(case.model(images), output)
         change = float(scores[0] - scores[1])

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 import xaibench
-from xaibench.image import Fill, filled
+from xaibench.image import Fill
 from xaibench.keys import seed_from
 
 # Logits differ by up to this share of their size between batches and forward paths.
@@ -47,7 +47,7 @@ def logit_drops(
     shown = ~torch.cat([torch.zeros_like(hidden[:1]), hidden])
     logits = case.shared(
         ("hiding", seed_from(cells, shown, fill)),
-        lambda: case.model.mixtures(case.image, filled(case.image, fill), cells, shown),
+        lambda: case.model.mixtures(case.image, case.filled(fill), cells, shown),
     ).double()
     drops = logits[0, case.target] - logits[1:, case.target]
     if drops.abs().max() <= _ROUNDING * logits[0].abs().max():

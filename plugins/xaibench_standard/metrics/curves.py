@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveInt
 
 import xaibench
-from xaibench.image import Fill, filled
+from xaibench.image import Fill
 
 
 class Curve(xaibench.Metric):
@@ -18,7 +18,8 @@ class Curve(xaibench.Metric):
     steps: PositiveInt = 50
     """Equal shares of the pixels; a step inside a tie moves to the tie's nearer end."""
     fill: Fill = "black"
-    """What a removed pixel becomes: black, mean, blur, white, or a grey level from 0 to 1."""
+    """What a removed pixel becomes: black, white, mean, blur, normalised-zero, a grey level,
+    [R, G, B] or {blur: WIDTH}."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         _, level, sizes = (-attribution.heat).unique(return_inverse=True, return_counts=True)
@@ -29,7 +30,7 @@ class Curve(xaibench.Metric):
         # Stages are nested, so the pixels that change in the same step form one segment.
         step = torch.bucketize(level, levels, right=True) - 1
         changed = torch.ones(len(levels), len(levels) - 1, dtype=torch.bool).tril(-1)
-        cover = filled(case.image, self.fill)
+        cover = case.filled(self.fill)
         inner = case.model.mixtures(case.image, cover, step, changed[1:-1] == self.restores)
         ends = case.shared(
             ("ends", self.fill), lambda: case.model(torch.stack([case.image, cover]))

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field, PositiveInt
 
 import xaibench
-from xaibench.image import Fill, filled
+from xaibench.image import Fill
 from xaibench_standard.metrics.cells import OnGrid, correlation, logit_drops, totals
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -16,7 +16,8 @@ class Hiding(OnGrid):
     """Compares attribution with what hiding cells does to the logit."""
 
     fill: Fill = "black"
-    """What a hidden pixel becomes: black, mean, blur, white, or a grey level from 0 to 1."""
+    """What a hidden pixel becomes: black, white, mean, blur, normalised-zero, a grey level,
+    [R, G, B] or {blur: WIDTH}."""
 
 
 class FaithfulnessEstimate(Hiding):
@@ -104,7 +105,7 @@ class Infidelity(Hiding):
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         cells, values = self.cells(case), attribution.values
         if attribution.kind == "sensitivity":
-            change = case.image - filled(case.image, self.fill)
+            change = case.image - case.filled(self.fill)
             values = values * (change if len(values) == 3 else change.mean(0))
         predicted, drops = totals(values, cells), logit_drops(case, cells, self.fill)
         if not self.normalise:

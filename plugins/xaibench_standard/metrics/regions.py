@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench.image import Fill, filled
+from xaibench.image import Fill
 from xaibench_standard.metrics.cells import correlation, totals
 from xaibench_standard.metrics.curves import Insertion
 from xaibench_standard.metrics.effects import Hiding
@@ -27,7 +27,7 @@ def removal_curve(
     most = min(most or len(means), len(means))
     last = int(np.searchsorted(removed, most))
     shown = level >= torch.arange(last + 1)[:, None]
-    logits = case.model.mixtures(case.image, filled(case.image, fill), regions, shown)
+    logits = case.model.mixtures(case.image, case.filled(fill), regions, shown)
     curve = case.target_score(logits)
     return np.interp(np.arange(most + 1), removed[: last + 1], curve.numpy())
 
@@ -78,7 +78,8 @@ class Irof(xaibench.Metric):
     segments: int = Field(64, ge=2)
     """About how many SLIC superpixels there are."""
     fill: Fill = "mean"
-    """What a removed pixel becomes: mean, black, blur, white, or a grey level from 0 to 1."""
+    """What a removed pixel becomes: black, white, mean, blur, normalised-zero, a grey level,
+    [R, G, B] or {blur: WIDTH}."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         regions = case.shared(("slic", self.segments), lambda: self._superpixels(case.image))
@@ -112,7 +113,8 @@ class Monotonicity(xaibench.Metric):
     steps: int = Field(20, ge=2)
     """Equal shares of the pixels; a step inside a tie moves to the tie's nearer end."""
     fill: Fill = "black"
-    """What the image starts as: black, mean, blur, white, or a grey level from 0 to 1."""
+    """What the image starts as: black, white, mean, blur, normalised-zero, a grey level,
+    [R, G, B] or {blur: WIDTH}."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         coldness = (-attribution.heat).unique(return_inverse=True)[1]
