@@ -17,6 +17,7 @@ from xaibench.contracts.case import CaseInputs
 from xaibench.contracts.explanation import Explainer, Metric
 from xaibench.contracts.network import Network
 from xaibench.contracts.outputs import FirstPass, Reader
+from xaibench.contracts.plan import Entry
 from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.devices import Precision, choose_device
 from xaibench.engine.calls import as_attribution, call_explainer, score_alone
@@ -25,7 +26,7 @@ from xaibench.errors import InputError, NotApplicable, Undefined, reason
 from xaibench.image import Photo, resize_mask
 from xaibench.isolation import plain_torch
 from xaibench.model.predictor import BatchedPredictor, Runtime
-from xaibench.spec.resolver import active_resolver, resolve
+from xaibench.spec.resolver import active_resolver, heat_rule_for, resolve
 from xaibench.spec.schema import Settings
 from xaibench.spec.validation import validate
 
@@ -99,16 +100,18 @@ def explain(
     `explainer` is a name, a spec entry or an instance. Options are its parameters, and `mean` and
     `std` (default: none), `channels`, `task`, `output`, `returns`, `target` (one class index or one
     per image; default: the prediction), `classes`, `labels`, `masks`, `background`, `seed`,
-    `precision` and `device`.
+    `heat_rule`, `precision` and `device`.
     """
     shared, parameters = _split_options(options)
-    component = _component("explainer", explainer, parameters)
+    entry = _entry("explainer", explainer, parameters)
+    component = entry.component
     with plain_torch():
         cases = list(_cases(module, _checked(images), component.passes, **shared))
         model, batches = cases[0].model, [[case] for case in cases]
         if component.takes_batches() and all(case.target.detail is None for case in cases):
             batches = [cases[rows] for rows in model.batches(len(cases))]
         maps = (made for batch in batches for made in call_explainer(component, batch))
+        maps = (replace(made, heat_rule=entry.heat_rule or made.heat_rule) for made in maps)
         return [made.enlarged(model.preprocessing.size) for made in maps]
 
 
@@ -121,7 +124,7 @@ def score(
     NaN and has a `status` and a `note`.
     """
     shared, parameters = _split_options(options)
-    component = _component("metric", metric, parameters)
+    component = _entry("metric", metric, parameters).component
     maps = [maps] if isinstance(maps, Attribution) else list(maps)
     explained = [one.target if isinstance(one, Attribution) else None for one in maps]
     if shared.get("target") is None and None not in explained:
@@ -156,12 +159,16 @@ def _split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, A
     return shared, {name: value for name, value in options.items() if name not in names}
 
 
-def _component(kind: str, given: Any, parameters: dict[str, Any]) -> Any:
+def _entry(kind: str, given: Any, parameters: dict[str, Any]) -> Entry[Any]:
+    if not isinstance(given, type | Component):
+        written = ({"use": given} if isinstance(given, str) else given) | parameters
+        return active_resolver().entry(kind, written)
+    rule = parameters.pop("heat_rule", None) if kind == "explainer" else None
     if isinstance(given, type):
-        return validate(given, parameters, Path.cwd())
-    if isinstance(given, Component):
-        return validate(type(given), dict(given) | parameters, Path.cwd()) if parameters else given
-    return resolve(kind, ({"use": given} if isinstance(given, str) else given) | parameters)
+        given = validate(given, parameters, Path.cwd())
+    elif parameters:
+        given = validate(type(given), dict(given) | parameters, Path.cwd())
+    return Entry(kind, given, heat_rule=heat_rule_for(given, rule))
 
 
 def _cases(

@@ -58,3 +58,25 @@ def seeded(seed: int) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def noticing_draws(tell: Callable[[], None]) -> Iterator[None]:
+    """Call `tell` if the block draws from a global generator, even if it then raises."""
+    before = _generator_states()
+    try:
+        yield
+    finally:
+        if _generator_states() != before:
+            tell()
+
+
+def _generator_states() -> list[object]:
+    states = [torch.get_rng_state()]
+    if torch.cuda.is_initialized():
+        states += torch.cuda.get_rng_state_all()
+    if torch.backends.mps.is_available():
+        states.append(torch.mps.get_rng_state())
+    in_torch = [state.numpy().tobytes() for state in states]
+    _, words, *position = np.random.get_state()
+    return [random.getstate(), np.asarray(words).tobytes(), position, in_torch]

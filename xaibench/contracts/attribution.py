@@ -14,7 +14,7 @@ from torch import Tensor
 from xaibench.contracts.component import Component
 from xaibench.image import pictures, resize
 
-HeatRule = Literal["positive", "absolute"]
+HeatRule = Literal["positive", "absolute", "signed"]
 MapKind = Literal["sensitivity", "relevance"]
 # Variation below this share of the peak is float32 rounding, which scaling would blow up.
 _ROUNDING = 1e-6
@@ -35,7 +35,7 @@ class Attribution:
     seconds: float | None = None
     """How long the explainer alone took, with the device synchronised."""
     photo: Tensor | None = field(default=None, repr=False)
-    """What a notebook shows under the heat."""
+    """The photo as the model saw it, at the map's size."""
     note: str = ""
     """A few words for the map's row and the report, such as the layer that was chosen."""
     centres: tuple[list[float], list[float]] | None = field(default=None, repr=False)
@@ -77,12 +77,13 @@ class Attribution:
     def heat(self) -> Tensor:
         """H×W in [0, 1]: what metrics rank and pictures show."""
         values = self.values.double()
-        absolute = self.heat_rule == "absolute"
-        heat = values.abs().mean(0) if absolute else values.sum(0).clamp(min=0)
+        positive = self.heat_rule == "positive"
+        heat = values.abs().mean(0) if self.heat_rule == "absolute" else values.sum(0)
+        heat = heat.clamp(min=0) if positive else heat
         low, high = heat.min(), heat.max()
-        if high - low <= _ROUNDING * high:
-            return torch.full(heat.shape, float(high > 0 and not absolute))
-        return ((heat - low) / (high - low) if absolute else heat / high).float()
+        if high - low <= _ROUNDING * high.abs():
+            return torch.full(heat.shape, float(high > 0 and positive))
+        return (heat / high if positive else (heat - low) / (high - low)).float()
 
     @property
     def is_flat(self) -> bool:

@@ -33,8 +33,22 @@ class CaseInputs:
     background: Callable[[int], Tensor]
     draws_of: Tensor | None = None
     """The image that seeds the draws, if not the photo itself."""
+    repeat: int | None = None
+    """In a run: which of its repeats this is, from 0."""
     shared: dict[Hashable, Any] = field(default_factory=dict, init=False)
     """See `Case.shared`. A changed copy of the inputs starts with nothing."""
+
+    def seed_for(self, name: str) -> int:
+        """The seed of the component of that name."""
+        seeding = self.photo.image if self.draws_of is None else self.draws_of
+        # Rounded to 8 bits, so that a last-digit difference in resizing gives the same draws.
+        seed = seed_from(self.seed, (seeding * 255).round().to(torch.uint8), name)
+        return seed_from(seed, self.repeat) if self.repeat else seed
+
+    def note_draws(self) -> None:
+        """A result that drew random numbers holds for one repeat. Any other serves them all."""
+        if self.repeat is not None:
+            note_read("repeat")
 
 
 class Case:
@@ -62,10 +76,7 @@ class Case:
         self._mask_reads: tuple[str, ...] = ("masks",)
         self._against = ""
         self._plugin = type(component).__module__.partition(".")[0]
-        # Rounded to 8 bits, so that a last-digit difference in resizing gives the same draws.
-        seeding = self.image if inputs.draws_of is None else inputs.draws_of
-        self._content = (seeding * 255).round().to(torch.uint8)
-        self.seed = seed_from(inputs.seed, self._content, component.name)
+        self._component_name = component.name
 
     def target_score(self, logits: Tensor, scale: Scale = "probability") -> Tensor:
         """The target's score per row of logits, on the CPU and in float64."""
@@ -75,6 +86,12 @@ class Case:
         """A whole image of what stands in for this one's removed pixels."""
         return filled(self.image, fill, self.model.preprocessing.normalised_zero)
 
+    @property
+    def seed(self) -> int:
+        """That of `generator`, for libraries that take a number."""
+        self._inputs.note_draws()
+        return self._inputs.seed_for(self._component_name)
+
     @cached_property
     def generator(self) -> torch.Generator:
         """Seeded from the run's seed, the image's content and the component."""
@@ -82,7 +99,8 @@ class Case:
 
     def generator_for(self, name: str) -> torch.Generator:
         """A new generator with the draws of the component of that name."""
-        return torch.Generator().manual_seed(seed_from(self._inputs.seed, self._content, name))
+        self._inputs.note_draws()
+        return torch.Generator().manual_seed(self._inputs.seed_for(name))
 
     def shared(self, key: Hashable, make: Callable[[], _Shared]) -> _Shared:
         """`make()`, computed once per photo, model and target for all components of this plugin.

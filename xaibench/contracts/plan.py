@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 
+from xaibench.contracts.attribution import HeatRule
 from xaibench.contracts.component import Component, Parameters
 from xaibench.contracts.data import Dataset, Item
 from xaibench.contracts.explanation import Explainer, Mask, Metric
@@ -59,6 +60,8 @@ class Entry(Generic[_Made]):
     """For a metric, the ids of the explainers that it scores; by default all."""
     against: Mask | None = None
     where: Where = ()
+    heat_rule: HeatRule | None = None
+    """For an explainer: the spec's choice, or else its own. It is in no map's key."""
 
     @cached_property
     def key(self) -> str:
@@ -69,6 +72,7 @@ class Entry(Generic[_Made]):
         extras = {
             "for": self.explainers and list(self.explainers),
             "against": self.against and self.against.entry(),
+            "heat_rule": self.heat_rule,
         }
         return {"id": self.id, **self.component.entry(), **{k: v for k, v in extras.items() if v}}
 

@@ -30,6 +30,14 @@ class PredictionRow(TypedDict):
     key: NotRequired[str | None]
 
 
+class Repeat(TypedDict):
+    """A score under one of the run's seeds."""
+
+    repeat: int
+    value: float
+    key: str | None
+
+
 class ResultRow(TypedDict):
     """A map, which has `seconds`; or a score, which has the other optional fields."""
 
@@ -46,6 +54,10 @@ class ResultRow(TypedDict):
     label: NotRequired[str | None]
     predicted: NotRequired[str | None]
     confidence: NotRequired[float]
+    repeat: NotRequired[int]
+    """Only until the repeats are pooled."""
+    repeats: NotRequired[list[Repeat]]
+    """With several seeds: the scores that `value` is the mean of."""
 
 
 class Section(TypedDict):
@@ -83,3 +95,5 @@ class Index(TypedDict):
     thumbnails: dict[str, dict[str, str]]
     pixels: NotRequired[dict[str, str]]
     """A digest of each explained photo."""
+    photos: NotRequired[dict[str, dict[str, str]]]
+    """By model and image: the key of each explained photo, as that model saw it."""

@@ -15,6 +15,7 @@ from xaibench import stats
 from xaibench.contracts.attribution import Attribution
 from xaibench.contracts.records import Index, Section
 from xaibench.errors import nearest
+from xaibench.image import resize
 from xaibench.image.pictures import decoded
 from xaibench.keys import note_read
 
@@ -33,6 +34,10 @@ COLUMNS = {
 }
 # How many of a table's first columns pick a row.
 _PLACES = {"predictions": 2, "maps": 3, "scores": 4}
+
+
+def _repeats(score: dict[str, Any]) -> list[dict[str, Any]]:
+    return list(score.get("repeats") or [score | {"repeat": 0}])
 
 
 class Results:
@@ -64,6 +69,13 @@ class Results:
     @property
     def scores(self) -> pd.DataFrame:
         return self._table("scores").astype({"value": float})
+
+    @property
+    def repeats(self) -> pd.DataFrame:
+        """The values that `scores` holds the means of: one row per score and repeat."""
+        done = (row for row in self._part("scores") if row["status"] == "ok")
+        columns = ["model", "explainer", "metric", "image", "target", "repeat", "value"]
+        return pd.DataFrame([row | one for row in done for one in _repeats(row)], columns=columns)
 
     @property
     def findings(self) -> list[dict[str, Any]]:
@@ -114,15 +126,28 @@ class Results:
         row = self._row("maps", target, model, explainer, image)
         rules = {key: self._part("explainers")[explainer][key] for key in ("heat_rule", "kind")}
         made = Attribution.stored(self._load(row["key"]), target=row["target"], **rules)
-        thumbnail = self._index["thumbnails"].get(model, {}).get(image)
-        return replace(made, photo=decoded(self._load(thumbnail)["photo"])) if thumbnail else made
+        # Earlier releases stored only thumbnails.
+        key = self._index.get("photos", self._index["thumbnails"]).get(model, {}).get(image)
+        if key is None:
+            return made
+        size = (made.values.shape[1], made.values.shape[2])
+        return replace(made, photo=resize(decoded(self._load(key)["photo"]), size))
 
     def details(
-        self, model: str, explainer: str, metric: str, image: str, target: int | None = None
+        self,
+        model: str,
+        explainer: str,
+        metric: str,
+        image: str,
+        target: int | None = None,
+        repeat: int | None = None,
     ) -> dict[str, Any]:
-        """What a metric kept beside its value, such as a curve."""
+        """What a metric kept beside its value, such as a curve; by default in the first repeat."""
         row = self._row("scores", target, model, explainer, metric, image)
-        return dict(self._load(row["key"])["details"])
+        keys = [one["key"] for one in _repeats(row) if repeat in (None, one["repeat"])]
+        if not keys:
+            raise KeyError(f"{model}, {explainer}, {metric}, {image} has no repeat {repeat}")
+        return dict(self._load(keys[0])["details"])
 
     def blocks(self, section: Section) -> list[dict[str, Any]]:
         """An analysis's text, tables, figures and files."""

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -25,7 +25,7 @@ from xaibench.image import Photo
 from xaibench.isolation import seeded
 from xaibench.keys import seed_from
 from xaibench.plot.figures import figure_files, figure_style
-from xaibench.spec.resolver import resolve
+from xaibench.spec.resolver import active_resolver
 
 
 class AnalysisJobs:
@@ -86,7 +86,7 @@ class AnalysisJobs:
             unkeyed = [
                 [getattr(e.component, key) for key in e.component.not_in_key] for e in entries
             ]
-            return [(one.id, one.key, one.aliases, one.explainers) for one in entries], unkeyed
+            return [(e.id, e.key, e.aliases, e.explainers, e.heat_rule) for e in entries], unkeyed
 
         def results(part: str) -> object:
             if part == "images":  # `Evidence` leaves out which photos are explained
@@ -132,7 +132,9 @@ class AnalysisJobs:
         inputs = CaseInputs(
             "", Photo(image), None, target, shared.model, shared.seed, shared.background
         )
-        return explain_case(resolve("explainer", explainer), inputs)
+        entry = active_resolver().entry("explainer", explainer)
+        made = explain_case(entry.component, inputs)
+        return replace(made, heat_rule=entry.heat_rule or made.heat_rule)
 
 
 def _finding(finding: Finding) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from xaibench.contracts.explanation import Explainer, Mask, Metric
 from xaibench.devices import synchronise
 from xaibench.errors import NotApplicable, NotFinite, Undefined
 from xaibench.image import resize_mask
-from xaibench.isolation import plain_torch, seeded
+from xaibench.isolation import noticing_draws, plain_torch, seeded
 from xaibench.keys import note_read, recording
 from xaibench.model.predictor import BatchedPredictor
 from xaibench.spec.resolver import resolve
@@ -34,17 +34,22 @@ class MapToScore:
 
 
 @contextmanager
-def _isolated(batch: Sequence[CaseInputs], seed: int) -> Iterator[None]:
+def _isolated(batch: Sequence[CaseInputs], name: str) -> Iterator[None]:
     first = batch[0]
     assert isinstance(first.model, BatchedPredictor)
-    with plain_torch(), seeded(seed), first.model.working_on(first.photo.image, first.target):
+    with (
+        plain_torch(),
+        seeded(first.seed_for(name)),
+        first.model.working_on(first.photo.image, first.target),
+        noticing_draws(first.note_draws),
+    ):
         yield
 
 
 def call_explainer(explainer: Explainer, batch: Sequence[CaseInputs]) -> list[Attribution]:
     """The maps as the explainer gives them, so that a coarse one is still coarse."""
     cases, model = [Case(inputs, explainer) for inputs in batch], batch[0].model
-    with _isolated(batch, cases[0].seed):
+    with _isolated(batch, explainer.name):
         synchronise(model.device)
         start = time.perf_counter()
         returned = list(explainer.explain_batch(cases))
@@ -100,7 +105,7 @@ def call_metric(
         for made in (one.attribution for one in batch)
     ]
     notes = [""] * len(batch)
-    with _isolated([one.inputs for one in batch], cases[0].seed):
+    with _isolated([one.inputs for one in batch], metric.name):
         for position, (one, case) in enumerate(zip(batch, cases, strict=True)):
             with recording() as reads:
                 other = against.mask(Case(one.inputs, against)) if against else None
@@ -122,7 +127,7 @@ def _case_for(metric: Metric, scored: MapToScore) -> Case:
             raise NotApplicable("this needs the explainer that made the map, which is unknown")
         if not explainer.live:
             raise NotApplicable("this needs to explain again, and the maps were made elsewhere")
-        return explain_case(explainer, inputs)
+        return replace(explain_case(explainer, inputs), heat_rule=scored.attribution.heat_rule)
 
     return Case(scored.inputs, metric, explainer, explain_again, scored.other_score)
 

@@ -66,7 +66,7 @@ def estimate(setup: Setup, folder: Path, tries_all: bool = False) -> pd.DataFram
             model.release()
     for step, count in Counter(job.step for job in jobs if not job.step.model).items():
         seconds = count * step.photos * reading if step.photos else _PER_ANALYSIS
-        rows.append(["", step.name, count, seconds, count * step.photos * _ROW_BYTES])
+        rows.append(["", step.name, count, seconds, count * (step.photos * _ROW_BYTES + step.size)])
     return pd.DataFrame(rows, columns=["model", "step", "jobs", "seconds", "bytes"])
 
 

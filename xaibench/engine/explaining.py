@@ -35,6 +35,7 @@ class CaseFacts:
     masks: str
     label: int | None
     target: Target
+    repeat: int = 0
 
 
 @dataclass
@@ -100,6 +101,7 @@ class CaseJobs:
             "name": lambda _: facts.name,
             "label": lambda _: facts.label,
             "masks": lambda _: facts.masks,
+            "repeat": lambda _: facts.repeat,
             "threshold": lambda _: shared.model.task.given_threshold,
             "background": lambda count: shared.background_pixels(int(count)),
         }
@@ -129,7 +131,7 @@ class CaseJobs:
             self._scores[place] = Job(
                 self.shared.step(metric),
                 Request(self, explainer, metric),
-                self.shared.model.hardware if metric.component.timing else None,
+                (explainer.heat_rule, metric.component.timing and self.shared.model.hardware),
                 self._readable | {"score": stored_score},
                 self.facts.name,
                 map_job=self._maps[explainer.id],
@@ -141,14 +143,15 @@ class CaseJobs:
         if self._inputs is None:
             shared, facts = self.shared, self.facts
             model = (shared.model, shared.seed, shared.background)
-            self._inputs = CaseInputs(facts.name, self._read(), facts.label, facts.target, *model)
+            photo = (facts.name, self._read(), facts.label, facts.target)
+            self._inputs = CaseInputs(*photo, *model, repeat=facts.repeat)
         return self._inputs
 
     def map_to_score(self, explainer: Entry[Explainer]) -> MapToScore:
         job, component = self._maps[explainer.id], explainer.component
         if self._latest_map is None or self._latest_map[0] is not job:
             assert job.outcome is not None
-            declared = {"heat_rule": component.heat_rule, "kind": component.kind}
+            declared = {"heat_rule": explainer.heat_rule, "kind": component.kind}
             fields, target = self._scheduler.load(job.outcome), self.facts.target.index
             made = Attribution.stored(fields, target=target, explainer=component, **declared)
             self._latest_map = job, made
@@ -179,6 +182,7 @@ class CaseJobs:
                 explainer=request.explainer.id,
                 image=self.facts.name,
                 target=self.facts.target.index,
+                repeat=self.facts.repeat,
                 status=outcome.status,
                 note=outcome.note,
                 key=outcome.key,

@@ -34,6 +34,8 @@ class Step:
     """About how many forward passes a job costs."""
     photos: float = 0
     """About how many photos it reads."""
+    size: int = 0
+    """About how many bytes a result's arrays take."""
 
     @cached_property
     def key(self) -> str:

@@ -62,7 +62,10 @@ def empty_index(setup: Setup) -> Index:
     return Index(
         title=setup.settings.title or setup.name,
         synthetic=plan.dataset.is_synthetic(),
-        explainers=declared(plan.explainers, "kind", "heat_rule", "control"),
+        explainers={
+            name: facts | {"heat_rule": plan.explainers[name].heat_rule}
+            for name, facts in declared(plan.explainers, "kind", "control").items()
+        },
         metrics=declared(plan.metrics, "better", "category", "bounds"),
         unasked={name: text for name, text in questions.items() if text and name not in used},
         **{part: {} for part in ("manifest", "models", "thumbnails")},  # type: ignore[typeddict-item]

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -19,9 +20,10 @@ from xaibench.engine.manifest import describe_results, empty_index, image_rows
 from xaibench.engine.models import ModelJobs
 from xaibench.engine.photos import PhotoJobs
 from xaibench.engine.remote import compute_on_workers
+from xaibench.engine.repeats import pooled
 from xaibench.engine.scheduler import Scheduler
 from xaibench.engine.setup import Setup
-from xaibench.engine.thumbnails import store_thumbnails
+from xaibench.engine.thumbnails import store_photos, store_thumbnails
 from xaibench.errors import PLUGIN_ERRORS, InputError, as_input_error, listing, reason
 from xaibench.isolation import plain_torch
 from xaibench.spec.validation import Inside
@@ -48,6 +50,11 @@ class Pipeline:
             self._explain(model, shared[model.name], sample)
         if not scheduler.dry_run:
             self._rescale_scores()
+        index["maps"] = pooled(index["maps"], setup.settings.repeats)
+        index["scores"] = pooled(index["scores"], setup.settings.repeats)
+        index["photos"] = {
+            model.name: store_photos(index, model, self._photos, scheduler) for model in models
+        }
         AnalysisJobs(index, setup, self._photos, self._split, shared, scheduler).run()
         if not scheduler.dry_run:
             for model in models:
@@ -144,7 +151,7 @@ class Pipeline:
         )
 
     def _explain(self, model: ModelJobs, shared: ModelContext, sample: list[str]) -> None:
-        scheduler, cases = self._scheduler, []
+        wanted = []
         for name in sample:
             known, item = self._photos.descriptions[name], self._setup.plan.items[name]
             read = functools.partial(self._photos.read, name, model.model.preprocessing)
@@ -156,10 +163,21 @@ class Pipeline:
                 continue
             for target in targets:
                 facts = CaseFacts(name, known["pixels"], known["masks"], label, target)
-                cases.append(CaseJobs(shared, facts, read, scheduler))
-        if sample and not cases:
+                wanted.append((facts, read))
+        if sample and not wanted:
             failure = f"Nothing was explained, as {model.name} gave no target on any photo."
             self._index["failures"].append(failure)
+        # One repeat after another, so that each finds the results that drew no random numbers.
+        for repeat in range(self._setup.settings.repeats):
+            cases = [
+                CaseJobs(shared, replace(facts, repeat=repeat), read, self._scheduler)
+                for facts, read in wanted
+            ]
+            label = f"{model.name}: explaining" + (f", repeat {repeat + 1}" if repeat else "")
+            self._compute(model, cases, label)
+
+    def _compute(self, model: ModelJobs, cases: list[CaseJobs], label: str) -> None:
+        scheduler = self._scheduler
         unfinished = [case for case in cases if scheduler.list_missing(case.jobs)]
         if unfinished and not scheduler.dry_run:
             if self._workers:
@@ -167,7 +185,7 @@ class Pipeline:
             done = itertools.count()
 
             def report() -> None:
-                scheduler.report(f"{model.name}: explaining", next(done), len(unfinished))
+                scheduler.report(label, next(done), len(unfinished))
 
             report()
             for rows in model.model.batches(len(unfinished)):

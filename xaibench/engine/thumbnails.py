@@ -1,6 +1,7 @@
-"""Choosing the photos that the report shows, and storing them small."""
+"""Storing the explained photos, and thumbnails of those that the report shows."""
 
 import itertools
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -19,6 +20,25 @@ from xaibench.report.gallery import TILE_SIDE, tile_size
 MAX_TILES = 700
 """Photos and maps together."""
 _MOST_WITHOUT_MAPS = 60
+# At this quality a JPEG takes about half a byte per pixel, and shows no blocks under a map.
+_PHOTO_QUALITY = 92
+
+
+def store_photos(
+    index: Index, model: ModelJobs, photos: PhotoJobs, scheduler: Scheduler
+) -> dict[str, str]:
+    """Keys by image, for every photo with a map: what `Attribution.photo` shows."""
+    preprocessing = model.model.preprocessing
+
+    def encode(name: str) -> dict[str, bytes]:
+        picture = pictures.to_picture(photos.read(name, preprocessing).image)
+        return {"photo": pictures.encoded(picture, "JPEG", _PHOTO_QUALITY)}
+
+    step = Step("storing photos", encode, photos=1, size=math.prod(preprocessing.size) // 2)
+    names = dict.fromkeys(row["image"] for row in index["maps"] if row["model"] == model.name)
+    jobs = [Job(step, n, (preprocessing, photos.facts[n].pixels), photo=n) for n in names]
+    scheduler.run("Storing photos", jobs)
+    return {job.photo: str(job.outcome.key) for job in jobs if job.outcome and job.is_ok}
 
 
 def store_thumbnails(

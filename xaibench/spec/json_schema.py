@@ -1,9 +1,10 @@
 """A JSON Schema of specs, so that editors complete names and parameters."""
 
-from typing import Any
+from typing import Any, get_args
 
 from pydantic.json_schema import models_json_schema
 
+from xaibench.contracts.attribution import HeatRule
 from xaibench.spec.registry import KINDS, Kind, Registry, kind_of
 from xaibench.spec.schema import SECTIONS, Settings
 
@@ -53,6 +54,8 @@ def _entry(kind: Kind, members: dict[str, Schema], registry: Registry) -> Schema
     }
     if kind.name == "metric":
         common |= {"for": {"type": ["array", "string"]}, "against": _reference(kind_of("mask"))}
+    if kind.name == "explainer":
+        common |= {"heat_rule": {"enum": list(get_args(HeatRule))}}
     rules = [
         {
             "if": {"properties": {"use": {"const": name}}, "required": ["use"]},

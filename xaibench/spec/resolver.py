@@ -8,17 +8,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
+from xaibench.contracts.attribution import HeatRule
 from xaibench.contracts.component import Component
 from xaibench.contracts.plan import Entry, as_list
-from xaibench.errors import InputError
+from xaibench.errors import InputError, check_among
 from xaibench.keys import digest, note_read
 from xaibench.spec.document import settled
 from xaibench.spec.registry import Kind, Registry, kind_of
 from xaibench.spec.validation import Inside, validate
 
 MAX_ENTRIES = 1000
+_OWN_KEYS = {"metric": ("for", "against"), "explainer": ("heat_rule",)}
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,13 @@ class Resolver:
     _digests: dict[str, str | None] = field(default_factory=dict)
 
     def one(self, kind: str | type[Component], given: Any) -> Any:
+        return self.entry(kind, given).component
+
+    def entry(self, kind: str | type[Component], given: Any) -> Entry[Any]:
         entries = self.entries(kind_of(kind), given)
         if len(entries) != 1:
             raise InputError(f"This takes one {kind_of(kind).name}, but {len(entries)} are given.")
-        return entries[0].component
+        return entries[0]
 
     def section(self, kind: Kind, given: Any) -> dict[str, Entry[Any]]:
         """A list of entries, by id."""
@@ -57,7 +62,7 @@ class Resolver:
 
     def entries(self, kind: Kind, given: Any) -> list[Entry[Any]]:
         if isinstance(given, kind.base):
-            return [Entry(given.name, given)]
+            return [Entry(given.name, given, heat_rule=heat_rule_for(given))]
         if default := self.registry.catalogue.defaults.get(kind.name):
             given = {"use": default} | (given or {}) if isinstance(given, dict | None) else given
         options = _options(kind, given)
@@ -70,14 +75,15 @@ class Resolver:
         if name not in self.registry.components[kind]:
             with Inside("use") if isinstance(given, dict) else Inside():
                 raise self.registry.unknown(kind, name)
-        own_keys = ("id", "sweep", *(("for", "against") if kind.name == "metric" else ()))
+        own_keys = ("id", "sweep", *_OWN_KEYS.get(kind.name, ()))
         own = {key: options.pop(key) for key in own_keys if key in options}
         cls = self.registry.components[kind][name].cls
         component = validate(cls, options, self.base, self.one, own_keys)
         with Inside("against"):
             against = self.one("mask", own["against"]) if own.get("against") else None
         chosen = tuple(map(str, as_list(own["for"]))) if "for" in own else None
-        return [Entry(str(own.get("id") or name), component, frozenset({name}), chosen, against)]
+        entry = Entry(str(own.get("id") or name), component, frozenset({name}), chosen, against)
+        return [replace(entry, heat_rule=heat_rule_for(component, own.get("heat_rule")))]
 
     def digest_of(self, kind_and_name: str) -> str | None:
         """Of the code or preset that a job gets when it resolves `KIND:NAME`."""
@@ -139,6 +145,13 @@ class Resolver:
         except InputError as error:
             raise InputError(f"{error} (In the preset '{name}', {preset.origin}.)") from None
         return [replace(entry, aliases=entry.aliases | {name}) for entry in entries]
+
+
+def heat_rule_for(component: Component, chosen: Any = None) -> HeatRule | None:
+    """The chosen rule, or else the component's own, if it is an explainer."""
+    rule: Any = getattr(component, "heat_rule", None) if chosen is None else str(chosen)
+    check_among([chosen and rule], get_args(HeatRule), "heat rule", "heat_rule")
+    return cast(HeatRule | None, rule)
 
 
 def _options(kind: Kind, given: Any) -> dict[str, Any]:

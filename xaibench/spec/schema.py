@@ -10,6 +10,7 @@ from xaibench.contracts.plan import Sample, as_list
 from xaibench.devices import Precision
 
 SECTIONS = ("dataset", "models", "explainers", "metrics", "analyses")
+MAX_REPEATS = 100
 
 
 class Splitting(Parameters):
@@ -29,6 +30,8 @@ class Settings(Parameters):
     target: str = "predicted"
     """What is explained: predicted, label, or the name of a class."""
     seed: int = 0
+    repeats: int = Field(1, ge=1, le=MAX_REPEATS)
+    """How many seeds explainers and metrics are run with. A photo's score is their mean."""
     precision: Precision = "float32"
     """16 bits are faster on some hardware, and change the results."""
     plugins: Annotated[list[Path], BeforeValidator(as_list)] = []
