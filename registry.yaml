@@ -15,6 +15,16 @@ presets:
     robustness: [{use: avg-sensitivity, samples: 5}]
     complexity: [entropy, hoyer]
     axiomatic: [completeness, input-invariance]
+    # As in the evaluation code of RISE's authors, which changes 224 of 224 x 224 pixels a step.
+    rise-protocol: [rise-deletion, rise-insertion]
+    rise-deletion: {use: deletion, steps: 224, ties: by-position, fill: normalised-zero}
+    rise-insertion:
+      use: insertion
+      steps: 224
+      ties: by-position
+      fill: {blur: 5, window: 11, padding: normalised-zero}
+    confidence: [average-drop, average-increase]
+    least-relevant-first: [deletion-lerf, insertion-lerf]
     # Quantus's names for metrics that go by another here.
     pixel-flipping: deletion
     mprt: model-randomisation

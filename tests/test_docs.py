@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 
 import make_reference
 import xaibench
-from support import cli, photo_folder, save_image
+from support import cli, model_entry, photo_folder, save_image
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -76,6 +76,24 @@ def test_from_a_training_script_to_a_release_gate(tmp_path, monkeypatch):
     assert 'failures="0" errors="0"' in Path("runs/candidate/junit.xml").read_text()
     run = xaibench.open_run("runs/candidate")
     assert run.tables["operating-point"]["origin"].tolist() == ["spec", "validation"]
+
+
+def test_writing_a_paper(tmp_path):
+    photo_folder(tmp_path / "imagenet", ["n01440764", "n01443537"], per_class=1)
+    smaller = [
+        f"models=[{json.dumps(model_entry(2, id='resnet50'))}]",
+        "explainers.rise.samples=16",
+        "explainers.ig.steps=2",
+    ]
+    follow(ROOT / "docs/paper.md", *(f"--set={change}" for change in smaller))
+    written = {file.name for file in Path("runs/paper/paper").iterdir()}
+    assert written == {
+        "scores.tex",
+        "curves-resnet50.pdf",
+        "maps-resnet50.pdf",
+        "maps-resnet50-raster.png",
+    }
+    assert Path("figure-1.png").is_file()
 
 
 def test_writing_a_plugin():

@@ -92,6 +92,11 @@ def xaibench_groups(photos: Photos) -> Iterable[Iterable[str]]:
 
 
 @hookspec
+def xaibench_class_names(classes: list[str]) -> dict[str, str]:
+    """Readable names for those classes that go by a code. The code stays the class's identity."""
+
+
+@hookspec
 def xaibench_photo_summaries() -> Iterable[Callable[[Photo], Any]]:
     """Functions of a photo's pixels that `photos.cached` will be asked for, for all photos.
 

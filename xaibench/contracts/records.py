@@ -95,5 +95,6 @@ class Index(TypedDict):
     thumbnails: dict[str, dict[str, str]]
     pixels: NotRequired[dict[str, str]]
     """A digest of each explained photo."""
+    class_names: NotRequired[dict[str, str]]
     photos: NotRequired[dict[str, dict[str, str]]]
     """By model and image: the key of each explained photo, as that model saw it."""

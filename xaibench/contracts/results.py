@@ -95,6 +95,12 @@ class Results:
         return {block["name"]: block["content"] for block in blocks if block["type"] == "file"}
 
     @property
+    def class_names(self) -> dict[str, str]:
+        """Readable names of the classes that go by a code, such as a WordNet id."""
+        note_read("results:class_names")
+        return dict(self._index.get("class_names", {}))
+
+    @property
     def bounds(self) -> dict[str, stats.Bounds]:
         """Each metric's least and greatest possible score, or None where it declares none."""
         metrics = self._part("metrics")

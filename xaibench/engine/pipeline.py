@@ -42,6 +42,7 @@ class Pipeline:
         self._photos = PhotoJobs(setup, scheduler)
         self._split = divide(self._photos.all.items, setup.settings, setup.trains, self._groups)
         models = list(filter(None, map(self._train_and_predict, setup.plan.models)))
+        self._name_classes()
         sample = self._sample()
         index["images"] = image_rows(setup, self._photos, self._split, sample)
         index["pixels"] = {name: self._photos.facts[name].pixels for name in sample}
@@ -104,6 +105,16 @@ class Pipeline:
         index["failures"] += model.failures
         self._put_aside(model)
         return model
+
+    def _name_classes(self) -> None:
+        plan, hook = self._setup.plan, self._setup.resolver.registry.hook
+        classes = sorted(set(plan.classes).union(*plan.model_classes.values()))
+        names = self._index["class_names"] = {}
+        try:
+            for found in hook.xaibench_class_names(classes=classes):
+                names.update({str(code): str(name) for code, name in found.items()})
+        except PLUGIN_ERRORS as error:
+            self._index["failures"].append(f"Naming the classes failed: {reason(error)}")
 
     def _put_aside(self, model: ModelJobs) -> None:
         if len(self._setup.predictors) > 1 and not self._scheduler.dry_run:

@@ -21,9 +21,13 @@ def output_files(run: Run) -> dict[str, bytes]:
     scores = run.scores
     if not scores.duplicated(["model", "explainer", "metric", "image"]).any():
         scores = scores.drop(columns="target")  # needed only where a photo has several
+    predictions = run.predictions.drop(columns="correct")
+    if names := run.class_names:
+        for column in ("label", "predicted"):
+            predictions[f"{column}_name"] = predictions[column].map(names)
     files = {
         "scores.csv": csv_file(scores),
-        "predictions.csv": csv_file(run.predictions.drop(columns="correct")),
+        "predictions.csv": csv_file(predictions),
         "images.csv": csv_file(run.images),
         "findings.json": strict_json(run.findings),
     }

@@ -11,7 +11,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from xaibench.report.wording import disk_space, duration, interval, number, passed_over
+from xaibench.report.wording import (
+    disk_space,
+    duration,
+    interval,
+    number,
+    passed_over,
+    with_class_names,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,7 +107,8 @@ def show_summary(run: Run) -> None:
         if answers := [block for block in run.blocks(section) if block.get("headline")]:
             say(section.get("question") or section["title"], "bold")
             for block in answers:
-                say(block["text"], "yellow" if block.get("alarm") else "")
+                text = with_class_names(block["text"], run.class_names)
+                say(text, "yellow" if block.get("alarm") else "")
             say("")
     if skipped := run.manifest["skipped"]:
         say(f"Skipped {len(skipped)} photos (all are in images.csv):", "yellow")

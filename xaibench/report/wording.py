@@ -1,10 +1,18 @@
 """Numbers as the terminal and the report show them."""
 
 import math
+import re
 
 from xaibench.errors import listing
 
 _UNITS = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6))
+# A word that is no part of a path.
+_WORD = re.compile(r"(?<![\w/])\w+(?![\w/]|\.\w)")
+
+
+def with_class_names(text: str, names: dict[str, str]) -> str:
+    """Each class that goes by a code gets its name: "goldfish (n01443537)"."""
+    return _WORD.sub(lambda m: f"{names[m[0]]} ({m[0]})" if m[0] in names else m[0], text)
 
 
 def number(value: float) -> str:

@@ -11,14 +11,14 @@ import yaml
 from xaibench.contracts.results import Run
 from xaibench.image import pictures
 from xaibench.report import gallery, tables
-from xaibench.report.wording import duration, number, passed_over
+from xaibench.report.wording import duration, number, passed_over, with_class_names
 
 MAX_FIGURE_BYTES = 7_500_000
 """For all figures together. Those past it are linked instead."""
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def _template(name: str) -> jinja2.Template:
+def _template(name: str, run: Run) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -28,19 +28,21 @@ def _template(name: str) -> jinja2.Template:
     )
     environment.filters |= {"number": number, "duration": duration, "percent": "{:.1%}".format}
     environment.filters["passed_over"] = passed_over
+    names = run.class_names
+    environment.filters["named"] = lambda text: with_class_names(str(text), names)
     return environment.get_template(name)
 
 
 def junit(run: Run) -> bytes:
     """The requirements as JUnit XML, which CI servers show as tests."""
-    return _NOT_IN_XML.sub("?", _template("junit.xml").render(run=run)).encode()
+    return _NOT_IN_XML.sub("?", _template("junit.xml", run).render(run=run)).encode()
 
 
 def render(run: Run, sections: list[dict[str, Any]]) -> str:
     """`sections` are the analyses with their blocks, each with the paths of its files."""
     _embed_figures(sections)
     maps, spec = run.maps, run.manifest["spec"]
-    return _template("report.html").render(
+    return _template("report.html", run).render(
         run=run,
         index=run.index,
         manifest=run.manifest,

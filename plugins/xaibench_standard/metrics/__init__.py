@@ -1,7 +1,13 @@
 import xaibench
 from xaibench_standard.metrics.axioms import Completeness, InputInvariance, NonSensitivity
 from xaibench_standard.metrics.concentration import Entropy, Hoyer
-from xaibench_standard.metrics.curves import Deletion, FaithfulnessGap, Insertion
+from xaibench_standard.metrics.curves import (
+    Deletion,
+    DeletionLerf,
+    FaithfulnessGap,
+    Insertion,
+    InsertionLerf,
+)
 from xaibench_standard.metrics.effects import (
     FaithfulnessCorrelation,
     FaithfulnessEstimate,
@@ -30,6 +36,7 @@ from xaibench_standard.metrics.road import Road
 def xaibench_metrics() -> list[type[xaibench.Metric]]:
     return [
         *(Deletion, Insertion, FaithfulnessGap),
+        *(DeletionLerf, InsertionLerf),
         *(Selectivity, RegionPerturbation, Irof, Road, Monotonicity),
         *(FaithfulnessCorrelation, FaithfulnessEstimate, SensitivityN),
         *(Infidelity, MonotonicityCorrelation),

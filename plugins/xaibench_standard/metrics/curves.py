@@ -1,6 +1,6 @@
 """Deletion and insertion, and the gap between them."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import PositiveInt
@@ -10,19 +10,27 @@ from xaibench.image import Fill
 
 
 class Curve(xaibench.Metric):
-    """Whole pixels change in heat order. Tied pixels change together, so no order wins."""
+    """Whole pixels change in heat order."""
 
     category = "faithfulness"
     needs = ("contrast",)
     restores: ClassVar[bool]
+    hottest_first: ClassVar[bool] = True
     steps: PositiveInt = 50
     """Equal shares of the pixels; a step inside a tie moves to the tie's nearer end."""
     fill: Fill = "black"
     """What a removed pixel becomes: black, white, mean, blur, normalised-zero, a grey level,
     [R, G, B] or {blur: WIDTH}."""
+    ties: Literal["together", "by-position"] = "together"
+    """Tied pixels change together, so that no order wins; or a later pixel counts as hotter, as
+    when the map is sorted."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
-        _, level, sizes = (-attribution.heat).unique(return_inverse=True, return_counts=True)
+        heat = attribution.heat
+        if self.ties == "by-position":
+            heat = heat.flatten().argsort(stable=True).argsort().view(heat.shape)
+        order = -heat if self.hottest_first else heat
+        _, level, sizes = order.unique(return_inverse=True, return_counts=True)
         shares = torch.cat([torch.zeros(1), sizes.cumsum(0).double() / sizes.sum()])
         wanted = torch.arange(self.steps + 1).double() / self.steps
         levels = torch.bucketize(wanted, (shares[1:] + shares[:-1]) / 2).unique()
@@ -60,6 +68,22 @@ class Insertion(Curve):
     better = "higher"
     bounds = (0, 1)
     restores = True
+
+
+class DeletionLerf(Deletion):
+    """The area under the class's probability as the least relevant pixels are removed first."""
+
+    name = "deletion-lerf"
+    better = "higher"
+    hottest_first = False
+
+
+class InsertionLerf(Insertion):
+    """The area under the class's probability as the least relevant pixels are restored first."""
+
+    name = "insertion-lerf"
+    better = "lower"
+    hottest_first = False
 
 
 class FaithfulnessGap(xaibench.Metric):
