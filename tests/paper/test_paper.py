@@ -25,7 +25,12 @@ def run(tmp_path_factory):
     spec = write_spec(
         folder,
         models=[model_entry(id="my/net_1")],
-        explainers=["random", {"use": "gradient", "id": AWKWARD}, {"use": "occlusion", "patch": 8, "stride": 8}, "attention-rollout"],
+        explainers=[
+            "random",
+            {"use": "gradient", "id": AWKWARD},
+            {"use": "occlusion", "patch": 8, "stride": 8},
+            "attention-rollout",
+        ],
         metrics=[{"use": "deletion", "steps": 8}, {"use": "insertion", "steps": 8}, "hoyer"],
         analyses=[{"use": "paper", "images": ["n01443537/1.png", "n01440764/0.png"]}],
         repeats=2,
@@ -67,7 +72,9 @@ def test_large_small_and_missing_values_and_more_metrics_than_fit():
     summary = pd.DataFrame(
         rows, columns=["model", "explainer", "metric", "n", "mean", "low", "high"]
     )
-    source = ScoreTables(dict.fromkeys(means, "lower"), {"y"}, 3, 1, "synthetic photos").source(summary)
+    source = ScoreTables(dict.fromkeys(means, "lower"), {"y"}, 3, 1, "synthetic photos").source(
+        summary
+    )
     assert r"x & $2.50 \cdot 10^{6}$ & $1.00 \cdot 10^{-5}$ & $\mathbf{0.000}$ \\" in source
     assert r"y (control) & $\mathbf{1.000}$ & $2.000$ \\" in source
     assert source.count("$n = 4$") == 5
