@@ -44,7 +44,7 @@ def _letter(letter: str) -> str:
         return " "
     if letter in _GREEK:
         return rf"\ensuremath{{\{unicodedata.name(letter).split()[-1].lower()}}}"
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     return f"U+{ord(letter):04X}"

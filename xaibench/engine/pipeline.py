@@ -184,8 +184,8 @@ class Pipeline:
                 CaseJobs(shared, replace(facts, repeat=repeat), read, self._scheduler)
                 for facts, read in wanted
             ]
-            label = f"{model.name}: explaining" + (f", repeat {repeat + 1}" if repeat else "")
-            self._compute(model, cases, label)
+            step = f"{model.name}: explaining" + (f", repeat {repeat + 1}" if repeat else "")
+            self._compute(model, cases, step)
 
     def _compute(self, model: ModelJobs, cases: list[CaseJobs], label: str) -> None:
         scheduler = self._scheduler

@@ -70,19 +70,23 @@ class Insertion(Curve):
     restores = True
 
 
-class DeletionLerf(Deletion):
+class DeletionLerf(Curve):
     """The area under the class's probability as the least relevant pixels are removed first."""
 
     name = "deletion-lerf"
     better = "higher"
+    bounds = (0, 1)
+    restores = False
     hottest_first = False
 
 
-class InsertionLerf(Insertion):
+class InsertionLerf(Curve):
     """The area under the class's probability as the least relevant pixels are restored first."""
 
     name = "insertion-lerf"
     better = "lower"
+    bounds = (0, 1)
+    restores = True
     hottest_first = False
 
 
