@@ -109,6 +109,11 @@ def test_the_area_under_a_mean_curve_is_the_mean_score(run):
         assert set(curve["n"]) == {6}
 
 
+def test_a_second_run_computes_nothing(run):
+    again = xaibench.run(run.folder.parent / "spec.yaml", out=run.folder)
+    assert (again.manifest["computed"], again.index["sections"]) == (0, run.index["sections"])
+
+
 def test_only_what_draws_varies_over_seeds(run):
     seeds = run.tables["paper-seeds"]
     assert ((seeds["sd"] > 0) == (seeds["explainer"] == "random")).all()

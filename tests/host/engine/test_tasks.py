@@ -6,6 +6,7 @@ import torch
 
 import xaibench
 from support import save_image, write_plugin, write_spec
+from xaibench.image.pictures import decoded
 
 PLUGIN = """
 import torch, xaibench
@@ -66,8 +67,9 @@ def test_each_target_gets_the_map_of_its_own_score(run):
 
 def test_the_task_measures_and_draws(run):
     assert run.quality[["name", "value"]].values.tolist() == [["halves", 2]]
-    photo = run.attribution("net", "gradient", "red-and-blue.png").photo
-    assert np.asarray(photo[1]).mean() > 0.9  # green is dark everywhere, and drawn inverted
+    drawn = decoded(run.load(run.index["thumbnails"]["net"]["red-and-blue.png"])["photo"])
+    assert np.asarray(drawn[1]).mean() > 0.9  # green is dark everywhere, and drawn inverted
+    assert run.attribution("net", "gradient", "red-and-blue.png").photo[1].mean() < 0.1
     assert "halves" in (run.folder / "report.html").read_text()
 
 
