@@ -1,4 +1,4 @@
-"""Checks for anyone's explainer or metric, to call from a test. A failure is an AssertionError.
+"""Checks for an explainer, metric or task, to call from a test. A failure is an AssertionError.
 
 They run on a small synthetic network and images, and take the component as a class, an instance,
 a name or a spec entry.
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -19,10 +19,11 @@ from xaibench.contracts.case import Case, CaseInputs
 from xaibench.contracts.explanation import Explainer, Metric
 from xaibench.contracts.network import Network
 from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.contracts.task import Scale
 from xaibench.engine.calls import explain_case, score_alone
 from xaibench.engine.packing import pack
 from xaibench.errors import PLUGIN_ERRORS, NotApplicable, NotFinite, Undefined, reason
-from xaibench.image import Photo, resize
+from xaibench.image import Photo, resize, to_picture
 from xaibench.isolation import plain_torch, seeded
 from xaibench.spec.resolver import resolve
 
@@ -84,6 +85,36 @@ def check_metric(
         for what, mask in {"no": None, "an empty": spot[0] > 1, "a full": spot[0] < 2}.items():
             with checks.checking(f"{what} mask", may_refuse=True):
                 call(component, replace(inputs, photo=replace(inputs.photo, mask=mask)))
+
+
+def check_task(task: Any, module: nn.Module, size: tuple[int, int] = SIZE) -> None:
+    """Check a task on a network of its kind, which takes RGB images of `size` in [0, 1].
+
+    The network must find something in a smooth image with a bright patch.
+    """
+    component = _component("task", task)
+    with plain_torch():
+        for inputs in _cases(module, size, component):
+            model: Any = inputs.model
+            image, checks = inputs.photo.image, _Checks(component, lambda *_: torch.empty(0), [])
+            with checks.checking("decisions"):
+                outputs, classes = model(image[None])[0], model.classes
+                kept = component.condensed(outputs)
+                said = [component.decide(one, classes) for one in (outputs, kept)]
+                if len({(one.predicted, one.classes) for one in said}) > 1:
+                    raise AssertionError("the condensed outputs give another decision")
+                if component.has_changed(kept, kept.clone(), classes):
+                    raise AssertionError("equal outputs count as a changed decision")
+            with checks.checking("a target's score"), model.working_on(image, inputs.target):
+                logits = model(torch.stack([image, image / 2]))
+                if logits.shape != (2, len(classes)):
+                    raise AssertionError(f"`focus` gives {tuple(logits.shape)}, not N×classes")
+                _assert_same(model(image[None]), logits[:1], "it depends on the rest of the batch")
+                scores = [model.score(logits, inputs.target.index, s) for s in get_args(Scale)]
+                if not all(one.shape == (2,) and one.isfinite().all() for one in scores):
+                    raise AssertionError("each scale needs one finite score per image")
+            with checks.checking("drawing"):
+                component.draw(to_picture(image), kept, classes).convert("RGB")
 
 
 @dataclass(frozen=True)
@@ -160,7 +191,7 @@ def _module_copy(model: Any) -> object:
         return model.module
 
 
-def _cases(module: nn.Module | None, size: tuple[int, int]) -> list[CaseInputs]:
+def _cases(module: nn.Module | None, size: tuple[int, int], task: Any = None) -> list[CaseInputs]:
     """Two smooth images of different brightness, each with a mask on a bright patch."""
     with seeded(0):
         module = _small_network() if module is None else module
@@ -170,12 +201,19 @@ def _cases(module: nn.Module | None, size: tuple[int, int]) -> list[CaseInputs]:
     mask[size[0] // 4 : size[0] // 2, size[1] // 2 : size[1] * 3 // 4] = True
     images = (images + 0.2 * mask) * torch.tensor([1, 0.8]).view(2, 1, 1, 1)
     preprocessing = Preprocessing(size=size, mean=(0.5,), std=(0.25,))
-    model: Any = predictor(Network(module, preprocessing), "cpu", passes=0)
+    if task:
+        preprocessing = Preprocessing(size=size, mean=(0,), std=(1,))
+    model: Any = predictor(Network(module, preprocessing), "cpu", task=task, passes=0)
 
     def background(count: int) -> Tensor:
         return images.flip(3)[torch.arange(count) % 2]
 
-    targets = map(model.first_target, model(images))
+    # A task's own targets may need a finding, and any class of a network without one will do.
+    outputs = model(images)
+    targets = [
+        model.first_target(row, None if decision.classes else 0)
+        for row, decision in zip(outputs, model.decide(outputs), strict=True)
+    ]
     return [
         CaseInputs(f"{n}.png", Photo(images[n], mask=mask), one.index, one, model, 0, background)
         for n, one in enumerate(targets)

@@ -59,12 +59,14 @@ class Planted(xaibench.Dataset):
         by_class = defaultdict(list)
         for item in self.source.items():
             by_class[item.label].append(item)
-        if self.label is not None and self.label not in by_class:
-            hint = nearest(self.label, filter(None, by_class))
+        named = {name for items in by_class.values() for item in items for name in _classes(item)}
+        if self.label is not None and self.label not in named:
+            hint = nearest(self.label, named)
             message = f"The source has no class '{self.label}'. {hint}".strip()
             raise xaibench.InputError(message, ("class",))
-        for label, items in by_class.items():
-            count = round(self.share * len(items)) if self.label in (None, label) else 0
+        for items in by_class.values():
+            is_chosen = self.label is None or self.label in _classes(items[0])
+            count = round(self.share * len(items)) if is_chosen else 0
             items.sort(key=lambda item: seed_from("planted", self.seed, item.name))
             for rank, item in enumerate(items):
                 yield replace(item, recipe=(item.recipe, rank < count))
@@ -86,6 +88,11 @@ class Planted(xaibench.Dataset):
         )
         regions = photo.regions | {"cue": mask | photo.regions["cue"]}
         return replace(photo, image=image.clamp(0, 1), regions=regions)
+
+
+def _classes(item: xaibench.Item) -> set[str]:
+    """Its label, and each class if that joins several."""
+    return {item.label, *map(str.strip, item.label.split(";"))} if item.label else set()
 
 
 class CueMask(xaibench.Mask):

@@ -21,8 +21,11 @@ class RelativeStability(UnderNoise):
         logits = case.shared(
             ("noisy logits", self.samples, self.radius), lambda: case.model(images)
         )
-        clean, *noisy = (decision.classes for decision in case.model.decide(logits))
-        kept = [classes == clean for classes in noisy]
+        if case.target_detail is None:
+            clean, *noisy = (set(decision.classes) for decision in case.model.decide(logits))
+            kept = [classes == clean for classes in noisy]
+        else:
+            kept = (case.target_score(logits[1:], "margin") > 0).tolist()
         if not any(kept):
             raise xaibench.Undefined("the noise changed the prediction in every sample")
         states = self.states(case, images, logits)

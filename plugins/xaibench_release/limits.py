@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from typing import Any, Self, get_args
 
 import pandas as pd
 from pydantic import Field, model_validator
 
-from xaibench import InputError
+from xaibench import InputError, Task
 from xaibench.contracts import Gap, Names, Plan, Requirement, Run, Verdict
 from xaibench.errors import check_among, listing
-from xaibench_release.rates import Rate, RateName, measured_on
+from xaibench_release.rates import Rate, RateName, measured_on, naming, plain_name
 from xaibench_release.slices.columns import Slice, metadata_table, slices_of, stored_slices
 
 _WORST = "worst"
@@ -33,7 +34,9 @@ class Measurement:
 
 
 class Limit(Requirement):
-    """One requirement: a bound on accuracy, recall, precision, a metric's mean, or findings."""
+    """One requirement: a bound on accuracy, recall, precision, a task's own measure of quality, a
+    metric's mean, or findings.
+    """
 
     name = "limit"
     accuracy: float | None = Field(None, ge=0, le=1)
@@ -43,9 +46,11 @@ class Limit(Requirement):
     precision: float | None = Field(None, ge=0, le=1)
     """The least share of a class's predictions that are right."""
     label: str | None = Field(None, alias="class")
-    """The class of a recall or precision. By default every class."""
+    """The class of a recall, a precision or a measure of quality. By default every class."""
     slice: str | None = None
     """`worst` holds every slice with ten photos to the limit; a column's name, those of it."""
+    quality: str | None = None
+    """A measure of the model's task, such as MAE, AUROC, IoU or mAP, to bound by min or max."""
     metric: str | None = None
     findings: str | None = None
     """A kind of finding, whose confirmed and suspected ones are counted."""
@@ -60,15 +65,15 @@ class Limit(Requirement):
 
     @model_validator(mode="after")
     def _one_subject(self) -> Self:
-        subjects = (*get_args(RateName), "metric", "findings")
+        subjects = (*get_args(RateName), "quality", "metric", "findings")
         if sum(getattr(self, subject) is not None for subject in subjects) != 1:
             raise ValueError(f"a limit takes exactly one of {listing(subjects)}")
-        if self.metric and self.min is None and self.max is None:
-            raise ValueError("a limit on a metric needs min or max")
+        if (self.metric or self.quality) and self.min is None and self.max is None:
+            raise ValueError(f"a limit on {self.quality or 'a metric'} needs min or max")
         if self.rate and (self.min, self.max) != (None, None):
             raise ValueError(f"{self.rate} is itself the least value, and takes no min or max")
-        if self.label is not None and self.rate not in ("recall", "precision"):
-            raise ValueError("only a limit on recall or precision takes a class")
+        if self.label is not None and self.rate not in ("recall", "precision") and not self.quality:
+            raise ValueError("only a limit on recall or precision takes a class, or one on quality")
         if self.label in self.skip_classes:
             raise ValueError("a limit can't skip its own class")
         if self.slice and not self.rate:
@@ -83,9 +88,16 @@ class Limit(Requirement):
         return next((name for name in get_args(RateName) if getattr(self, name) is not None), None)
 
     def check(self, plan: Plan) -> None:
-        if self.rate and not plan.classes:
+        is_spatial = any(task.is_spatial for task in plan.tasks.values())
+        if self.rate and not is_spatial and all(one.label is None for one in plan.items.values()):
             raise InputError(f"A limit on {self.rate} needs labels, and the dataset has none.")
-        check_among([self.label], plan.classes, "class of the dataset", "class")
+        # Masks and YOLO's files name no classes, and a regression's outputs are none.
+        own = plan.model_classes.values() if is_spatial or self.quality else ()
+        check_among([self.label], chain(plan.classes, *own), "class of the dataset", "class")
+        if self.quality:
+            measures = {name for task in plan.tasks.values() for name in task.measures}
+            if plain_name(self.quality) not in map(plain_name, measures):
+                check_among([self.quality], measures, "measure of the model's task", "quality")
         if self.slice:
             columns = list(metadata_table(plan.items))
             check_among([self.slice], [_WORST, *columns], "column to slice by", "slice")
@@ -120,32 +132,82 @@ class Limit(Requirement):
 
 
 def _rates(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
+    for model in _models(plan, limit):
+        task = plan.tasks[model]
+        if limit.quality or (task.is_spatial and limit.rate != "accuracy" and not limit.slice):
+            yield from _quality(run, plan, limit, model)
+        else:
+            yield _rate(run, plan, limit, model)
+
+
+def _quality(run: Run, plan: Plan, limit: Limit, model: str) -> Iterator[Measurement]:
+    """One of the task's own measures: overall, for the limit's class, or for every class."""
+    name, rows = str(limit.quality or limit.rate), run.quality
+    rows = rows[(rows["model"] == model) & (rows["name"].map(plain_name) == plain_name(name))]
+    predictions = run.predictions[run.predictions["model"] == model]
+    photos = _evaluation_pool(run.images, plan)
+    losses = {
+        "were skipped": photos["skipped"].notna(),
+        "gave no prediction": predictions["predicted"].isna(),
+    }
+    measured = predictions.dropna(subset="predicted")["label"]
+    gaps = _photo_gaps(limit, losses, _classes(plan, photos["label"]), _classes(plan, measured))
+    if limit.label is not None:
+        rows = rows[rows["label"] == limit.label]
+    elif limit.skip_classes and rows["label"].isna().any():
+        gaps.append(f"{name} is of all classes together, so it can't skip any")
+    if (rows := rows[~rows["label"].isin(limit.skip_classes)]).empty:
+        of_class = "" if limit.label is None else f" for {limit.label}"
+        gaps.append("the run has no such figure. Check the labels, and the model's `threshold`")
+        yield Measurement(f"the {name} of {model}{of_class}", math.nan, gaps)
+    for row in rows.itertuples():
+        label = row.label if isinstance(row.label, str) else None
+        subject = f"the {row.name} of {model}{f' for {label}' if label else ''}"
+        remark = "" if math.isnan(row.low) else f" (95% interval {row.low:.3g} to {row.high:.3g})"
+        details = {"model": model, "class": label, "low": row.low, "high": row.high}
+        yield Measurement(subject, row.value, gaps, remark, details)
+
+
+def _rate(run: Run, plan: Plan, limit: Limit, model: str) -> Measurement:
+    task = plan.tasks[model]
     photos = _in_scope(run.images, limit).dropna(subset="label")
-    predictions = run.grouped(_in_scope(run.predictions, limit).dropna(subset="correct"))
+    rows = run.grouped(_in_scope(run.predictions, limit))
+    rows = rows[rows["model"] == model]
+    if len(rows) and rows["correct"].isna().all() and task.name != "classification":
+        gap = f"in {task.name} this model has no right and wrong photos. Limit its `quality`"
+        return Measurement(f"the {limit.rate} of {model}", math.nan, [gap])
+    rows = rows.dropna(subset="correct")
     classes: list[str | None] = [limit.label]
     if limit.label is None and limit.rate != "accuracy":
         classes = [name for name in plan.classes if name not in limit.skip_classes]
     if limit.label is not None and limit.rate == "recall":
         # Its own lost photos must not hide among those of a larger class.
-        photos = photos[photos["label"] == limit.label]
-        predictions = predictions[predictions["label"] == limit.label]
-    for model in _models(plan, limit):
-        rows = predictions[predictions["model"] == model]
-        predicted = rows.dropna(subset="predicted")
-        losses = {
-            "were skipped": _evaluation_pool(photos, plan)["skipped"].notna(),
-            "gave no prediction": rows["predicted"].isna(),
-        }
-        gaps = _photo_gaps(limit, losses, photos["label"], predicted["label"])
-        slices: list[Slice | None] = [None]
-        if limit.slice:
-            slices = list(_slices(run, plan, model, limit.slice))
-            gaps += _failed_slicing(run, plan) if limit.slice == _WORST else []
-        yield _lowest_rate(rows, limit, model, classes, slices, gaps)
+        photos = photos[naming(photos["label"], limit.label, task)]
+        rows = rows[naming(rows["label"], limit.label, task)]
+    losses = {
+        "were skipped": _evaluation_pool(photos, plan)["skipped"].notna(),
+        "gave no prediction": rows["predicted"].isna(),
+    }
+    measured = rows.dropna(subset="predicted")["label"]
+    expected = _classes(plan, photos["label"])
+    if limit.label is not None and limit.rate == "recall":
+        expected = expected[expected == limit.label]
+    gaps = _photo_gaps(limit, losses, expected, _classes(plan, measured))
+    slices: list[Slice | None] = [None]
+    if limit.slice:
+        slices = list(_slices(run, plan, model, limit.slice))
+        gaps += _failed_slicing(run, plan) if limit.slice == _WORST else []
+    return _lowest_rate(rows, task, limit, model, classes, slices, gaps)
+
+
+def _classes(plan: Plan, labels: pd.Series) -> pd.Series:
+    """Each class that these labels name."""
+    return pd.Series([name for label in labels for name in plan.classes_in(label)], dtype=object)
 
 
 def _lowest_rate(
     rows: pd.DataFrame,
+    task: Task,
     limit: Limit,
     model: str,
     classes: list[str | None],
@@ -164,7 +226,7 @@ def _lowest_rate(
     for one in slices:
         inside = rows if one is None else rows[rows["image"].isin(one.images)]
         for label in classes:
-            if len(measured := measured_on(inside, limit.rate, label)) >= least:
+            if len(measured := measured_on(inside, limit.rate, label, task)) >= least:
                 rates[one, label] = Rate.of(measured)
             elif one and one.origin == "column":
                 too_small.append(str(one))
@@ -223,7 +285,7 @@ def _means(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
         gap = "only controls are scored. Name one with `explainer`"
         yield Measurement(f"the mean {limit.metric}", math.nan, [gap])
     pool = _evaluation_pool(_in_scope(run.images, limit), plan)
-    pool = pool[pool["label"].map(plan.sample.takes_class).astype(bool)]
+    pool = pool.loc[[plan.sample.takes_class(*plan.classes_in(name)) for name in pool["label"]]]
     sample = pool[pool["explained"].astype(bool)]
     # A class that the sample leaves out was left out on purpose, unless its photos were skipped.
     readable = pool.loc[pool["skipped"].isna(), "label"]
@@ -238,14 +300,17 @@ def _means(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
                 "gave no score": ~sample["image"].isin(rows["image"]),
             }
             subject = f"the mean {limit.metric} of {explainer} on {model}"
-            gaps = _photo_gaps(limit, losses, expected, rows["label"])
+            gaps = _photo_gaps(
+                limit, losses, _classes(plan, expected), _classes(plan, rows["label"])
+            )
             yield Measurement(subject, rows["value"].mean(), gaps)
 
 
 def _findings(run: Run, plan: Plan, limit: Limit) -> Iterator[Measurement]:
     photos, models = _in_scope(run.images, limit), _models(plan, limit)
     skipped = photos["skipped"].notna()
-    gaps = _photo_gaps(limit, {"were skipped": skipped}, photos["label"], photos["label"][~skipped])
+    expected, read = _classes(plan, photos["label"]), _classes(plan, photos["label"][~skipped])
+    gaps = _photo_gaps(limit, {"were skipped": skipped}, expected, read)
     gaps += [f"the model {name} failed" for name in models if name not in run.index["models"]]
     counted: list[str] = []
     is_complete = True
@@ -299,7 +364,7 @@ def _photo_gaps(
 ) -> list[str]:
     """`losses` marks the photos lost at each step in turn. The last two hold photos' classes."""
     gaps = []
-    if absent := sorted(set(expected.dropna()) - set(measured)):
+    if absent := sorted(set(expected) - {*measured, *limit.skip_classes}):
         gaps.append(f"no photo of {listing(absent)} was measured. {_skipping(absent, limit)}")
     losses = {cause: lost for cause, lost in losses.items() if lost.any()}
     # Rounded, so that exactly the allowed share passes.

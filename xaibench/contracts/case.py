@@ -68,6 +68,8 @@ class Case:
     ) -> None:
         self.image = inputs.photo.image.clone()
         self.target = inputs.target.index
+        self.target_detail = copy.deepcopy(inputs.target.detail)
+        """The region or box that is explained, for a task that has one."""
         self.model = inputs.model
         self.explainer = explainer
         """For metrics: what made the map."""

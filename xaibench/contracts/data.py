@@ -18,6 +18,7 @@ class Item:
     name: str
     """Unique; for files, the path below the dataset's root with forward slashes."""
     label: str | None = None
+    """None if it is unknown. Several classes or values are joined by `;`, and no class is ""."""
     path: Path | None = None
     mask: Path | None = None
     split: Literal["train", "val", "test"] | None = None
@@ -27,11 +28,22 @@ class Item:
     """Anything else that `read` needs. Its `repr` is part of the photo's key."""
     metadata: dict[str, str] = field(default_factory=dict, hash=False)
     """What else is known of the photo, such as a table's other columns, by name."""
+    marked: tuple[str, ...] | None = None
+    """The classes that its annotation marks, if it has one."""
+    listed: tuple[str, ...] = ()
+    """All that its label columns or its annotation file can name, in their own order."""
+    stratum: str | None = None
+    """What splits and samples draw evenly from, if not the label. The task sets it."""
 
     def __post_init__(self) -> None:
         for attribute in ("name", "label", "group"):
             if (value := getattr(self, attribute)) is not None:
                 object.__setattr__(self, attribute, composed(str(value)))
+
+    @property
+    def drawn_as(self) -> str | None:
+        """Its stratum, or else its label."""
+        return self.label if self.stratum is None else self.stratum
 
 
 class Dataset(Component):

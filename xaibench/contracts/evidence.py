@@ -1,6 +1,7 @@
 """What an analysis is handed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,7 @@ from xaibench.contracts.plan import Plan, Split
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.records import Index
 from xaibench.contracts.results import Results
+from xaibench.contracts.task import Prediction
 from xaibench.image import Photo
 from xaibench.keys import note_read
 
@@ -68,6 +70,19 @@ class Evidence(Results):
     def models(self) -> dict[str, Predictor]:
         note_read("models")
         return dict(self._models)
+
+    def predictions_of(self, model: str) -> list[Prediction]:
+        """A model's predictions in the form that its task takes."""
+        rows = self.grouped(self.predictions).dropna(subset="predicted")
+        known, items = self.models[model], self.photos.items
+        return [
+            Prediction(
+                *(items[row.image], row.group, known.classes, known.preprocessing),
+                partial(self.outputs, model, row.image),
+                partial(self.photos.read, row.image),
+            )
+            for row in rows[rows["model"] == model].itertuples()
+        ]
 
     def view(self, model: str, image: str) -> Photo:
         """A photo as this model sees it."""

@@ -25,7 +25,7 @@ class TrainingData:
     photos: Photos
     """With their masks."""
     labels: dict[str, Any]
-    """By image name, as the task gives them: for a classifier, class indices."""
+    """By image name, as the task's `training_target` gives them: for a classifier, indices."""
     training: list[str]
     validation: list[str]
     """Kept apart to choose the stopping point; empty if there are too few photos."""

@@ -1,7 +1,7 @@
 """Taking one tensor from whatever a network returns: a tuple, list, dict or object, also nested."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -30,6 +30,8 @@ class Reader:
     """Turns what a network returns into its outputs: one tensor, with a row per image."""
 
     place: Place = None
+    classes: tuple[str, ...] = field(default=(), kw_only=True)
+    """The outputs' classes, where they differ from the network's, as by an added background."""
 
     @property
     def watches_network(self) -> bool:

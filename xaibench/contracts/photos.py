@@ -44,7 +44,7 @@ class _RecordingPhoto(Photo):
     """A photo whose masks enter a job's key only if the job looks at them."""
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("mask", "regions"):
+        if name in ("mask", "regions", "numbers", "boxes"):
             note_read("masks")
         return super().__getattribute__(name)
 

@@ -11,6 +11,7 @@ from xaibench.contracts.component import Component, Parameters
 from xaibench.contracts.data import Dataset, Item
 from xaibench.contracts.explanation import Explainer, Mask, Metric
 from xaibench.contracts.model import Model
+from xaibench.contracts.task import Task
 from xaibench.errors import Where
 from xaibench.keys import digest
 from xaibench.names import sorted_classes
@@ -40,12 +41,12 @@ class Sample(Parameters):
     only: Literal["wrong", "correct"] | None = None
     """Photos that any model gets wrong, or that all models get right."""
 
-    def takes_class(self, label: str | None) -> bool:
-        """Whether photos of this class may be explained."""
+    def takes_class(self, *classes: str | None) -> bool:
+        """Whether photos of this class, or of these classes at once, may be explained."""
         skipped = {name.casefold() for name in self.skip_classes}
-        if isinstance(label, str) and label.casefold() in skipped:
+        if any(isinstance(name, str) and name.casefold() in skipped for name in classes):
             return False
-        return not self.classes or label in self.classes
+        return not self.classes or any(name in self.classes for name in classes)
 
 
 @dataclass(frozen=True)
@@ -106,13 +107,22 @@ class Plan:
     sample: Sample
     split: Split
     """As far as it can be told without reading a photo."""
+    tasks: dict[str, Task] = field(default_factory=dict)
+    """By model."""
     model_classes: dict[str, list[str]] = field(default_factory=dict)
     model_sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     @property
     def classes(self) -> list[str]:
-        """The dataset's labels, sorted; empty if it has none."""
-        return sorted_classes({item.label for item in self.items.values() if item.label})
+        """The classes that the dataset's labels name, sorted; empty if it has none."""
+        labels = {item.label for item in self.items.values()}
+        return sorted_classes({name for label in labels for name in self.classes_in(label)})
+
+    def classes_in(self, label: str | None) -> tuple[str, ...]:
+        """The classes that a photo's label names, as the first model's task reads it."""
+        if not isinstance(label, str):
+            return ()
+        return next((task.classes_in(label) for task in self.tasks.values()), (label,))
 
     def scored(self, metric: str, explainer: str | None = None) -> list[tuple[str, str]]:
         """The (explainer id, metric id) pairs in the run, by their components' names."""

@@ -94,6 +94,8 @@ class Preprocessing(Parameters):
             image=fitted,
             mask=None if photo.mask is None else self._fit_mask(photo.mask),
             regions={name: self._fit_mask(mask) for name, mask in photo.regions.items()},
+            numbers=None,
+            boxes=None,
         )
 
     def fit_map(self, values: Tensor) -> Tensor:
@@ -104,6 +106,12 @@ class Preprocessing(Parameters):
         """A map at the network's size, laid over the whole of `image`; 0 where a crop hid it."""
         undone = [-margin for margin in self._margins(self.scaled_size(image))]
         return resize(pad(values, undone), (image.shape[-2], image.shape[-1]))
+
+    def unfit_boxes(self, edges: Tensor, image: Tensor) -> Tensor:
+        """Left, top, right and bottom in fractions of the network's input, as those of `image`."""
+        left, _, top, _ = self._margins(scaled := self.scaled_size(image))
+        pixels = edges * edges.new_tensor(self.size[::-1] * 2) - edges.new_tensor([left, top] * 2)
+        return pixels / edges.new_tensor(scaled[::-1] * 2)
 
     def _fit_mask(self, mask: Tensor) -> Tensor:
         return self._centred(resize_mask(mask, self.scaled_size(mask)))

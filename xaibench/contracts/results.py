@@ -25,7 +25,7 @@ COLUMNS = {
         *("has_mask", "explained", "skipped"),
     ],
     "predictions": ["model", "image", "label", "predicted", "confidence", "correct"],
-    "quality": ["model", "name", "value", "low", "high"],
+    "quality": ["model", "name", "value", "low", "high", "label"],
     "maps": ["model", "explainer", "image", "target", "seconds", "status", "note"],
     "scores": [
         *("model", "explainer", "metric", "image", "label", "predicted", "confidence"),
@@ -58,7 +58,7 @@ class Results:
 
     @property
     def quality(self) -> pd.DataFrame:
-        """Each model's figures besides accuracy, as its task measures them."""
+        """Each model's figures besides accuracy, as its task measures them; `label` is a class."""
         return self._table("quality")
 
     @property
@@ -121,7 +121,7 @@ class Results:
         return stats.summarise(self.grouped(self.scores), by, bounds=self.bounds)
 
     def outputs(self, model: str, image: str) -> Tensor:
-        """All that the model gave for an evaluated photo: for a classifier, its logits."""
+        """What the model gave for an evaluated photo: for a classifier, its logits."""
         outputs: Tensor = self._load(self._row("predictions", None, model, image)["key"])["outputs"]
         return outputs
 

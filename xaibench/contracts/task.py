@@ -4,9 +4,8 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-import pandas as pd
 from PIL.Image import Image
 from pydantic import Field
 from torch import Tensor
@@ -15,6 +14,8 @@ from xaibench.contracts.component import Component
 from xaibench.contracts.data import Item
 from xaibench.contracts.network import Network
 from xaibench.contracts.outputs import FirstPass, Reader, chosen_place
+from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.errors import InputError, listing, nearest
 from xaibench.image import Photo
 from xaibench.keys import note_read
 from xaibench.names import sorted_classes
@@ -58,6 +59,22 @@ class Measure:
     value: float
     low: float = math.nan
     high: float = math.nan
+    label: str | None = None
+    """The class that it is about, if any."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A model's answer for one photo, beside all that is known to be true of the photo."""
+
+    item: Item
+    group: str
+    """Photos of one group count as one draw in an interval."""
+    classes: Sequence[str]
+    preprocessing: Preprocessing
+    outputs: Callable[[], Tensor]
+    photo: Callable[[], Photo]
+    """Reads it at its own size."""
 
 
 class Task(Component):
@@ -70,6 +87,13 @@ class Task(Component):
     not_in_key = ("given_threshold",)
     has_probabilities: ClassVar[bool] = True
     """If not, as in a regression, the logit also stands in for the probability."""
+    is_spatial: ClassVar[bool] = False
+    """Whether its outputs say where things are, and so move with the photo."""
+    controls: ClassVar[tuple[str, ...]] = ()
+    """Explainers that join a spec's controls."""
+    measures: ClassVar[tuple[str, ...]] = ()
+    """The names that `quality` can give, on which a spec may set limits."""
+    error_name: ClassVar[str] = "error"
     given_threshold: float | None = Field(None, alias="threshold")
     """Where the model decides. A model's own `threshold` sets it."""
 
@@ -79,13 +103,36 @@ class Task(Component):
         note_read("threshold")
         return self.given_threshold
 
+    def labelled(self, items: Sequence[Item]) -> Sequence[Item]:
+        """A dataset's items, each with its label and stratum as this task reads them."""
+        return items
+
+    def classes_in(self, label: str) -> tuple[str, ...]:
+        """The classes that a label, or a decision's `predicted`, names."""
+        return (label,)
+
     def classes(self, items: Iterable[Item]) -> list[str]:
         """The classes that a dataset's labels name, in the order that a model has by default."""
-        return sorted_classes({item.label for item in items if item.label is not None})
+        labels = {item.label for item in items if item.label is not None}
+        return sorted_classes({name for label in labels for name in self.classes_in(label)})
+
+    def true_classes(self, item: Item, classes: Sequence[str]) -> tuple[int, ...]:
+        """The indices of a photo's classes."""
+        names = () if item.label is None else self.classes_in(item.label)
+        return tuple(classes.index(name) for name in names if name in classes)
 
     def label(self, item: Item, classes: Sequence[str]) -> int | None:
         """The index of a photo's class, if it has just one."""
-        return classes.index(item.label) if item.label in classes else None
+        indices = self.true_classes(item, classes)
+        return indices[0] if len(indices) == 1 else None
+
+    def training_target(self, item: Item, classes: Sequence[str]) -> Any:
+        """What the outputs should be for a labelled photo: a number, or a list of numbers."""
+        raise InputError(f"A model for {self.name} can't be trained here. Give its `weights`.")
+
+    def loss(self, outputs: Tensor, targets: Tensor, balance: Tensor | None = None) -> Tensor:
+        """The mean over a batch. `balance` holds all targets, if classes are to weigh equally."""
+        raise NotImplementedError
 
     def reader(self, network: Network, first_pass: FirstPass) -> Reader:
         """How to take the outputs from what the network returns. May raise `InputError`."""
@@ -95,6 +142,23 @@ class Task(Component):
     def check(self, classes: Sequence[str]) -> None:
         """Raise `InputError` if the settings don't suit a model with these classes."""
 
+    def check_labels(self, labels: Sequence[str], classes: Sequence[str]) -> None:
+        """Raise `InputError` if a model with these classes can't be judged by the dataset's."""
+        if unknown := [name for name in labels if name not in classes]:
+            hint = nearest(unknown[0], classes)
+            # A near name helps only where the other classes match.
+            if not hint.endswith("?") or len(classes) >= 2 * len(labels):
+                hint = "Set `classes`, or train it with `train: head`."
+            raise InputError(
+                f"The dataset's classes ({listing(labels)}) are not all among the model's "
+                f"({listing(classes)}): it lacks {listing(unknown)}. {hint}",
+                ("classes",),
+            )
+
+    def condensed(self, outputs: Tensor) -> Tensor:
+        """What is stored of one photo's outputs. All methods that take those must take this too."""
+        return outputs
+
     @abstractmethod
     def decide(self, outputs: Tensor, classes: Sequence[str]) -> Decision:
         """From one photo's outputs."""
@@ -102,6 +166,18 @@ class Task(Component):
     def is_correct(self, decision: Decision, item: Item) -> bool | None:
         """None where that has no answer. Accuracy is the share of the others that is true."""
         return None if item.label is None else decision.predicted == item.label
+
+    def scaled_to(self, predictions: Sequence[Prediction]) -> Self:
+        """The task on which to call `error` and `has_changed`, if those need the usual spread."""
+        return self
+
+    def error(self, prediction: Prediction) -> float | None:
+        """Where `is_correct` has no answer: 0 for a perfect one, and about 1 for a useless one."""
+        return None
+
+    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str]) -> bool:
+        """Whether these outputs, for two versions of one photo, are different decisions."""
+        return self.decide(before, classes).predicted != self.decide(after, classes).predicted
 
     def targets(self, outputs: Tensor, classes: Sequence[int]) -> list[Target]:
         """What is explained on one photo, for these classes."""
@@ -128,13 +204,8 @@ class Task(Component):
         odds = self.log_odds(logits, index)
         return odds.sigmoid() if scale == "probability" and self.has_probabilities else odds
 
-    def quality(
-        self,
-        predictions: pd.DataFrame,
-        outputs: Callable[[str], Tensor],
-        photo: Callable[[str], Photo],
-    ) -> Iterable[Measure]:
-        """Figures besides accuracy. The functions take the names in the column `image`."""
+    def quality(self, predictions: Sequence[Prediction]) -> Iterable[Measure]:
+        """Figures besides accuracy, from the evaluated photos."""
         return ()
 
     def draw(self, picture: Image, outputs: Tensor, classes: Sequence[str]) -> Image:

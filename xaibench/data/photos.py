@@ -61,7 +61,7 @@ def describe(photo: Photo) -> dict[str, Any]:
     return {
         "deep_range": photo.deep_range and list(photo.deep_range),
         "pixels": digest(image),
-        "masks": digest(photo.mask, photo.regions),
+        "masks": digest(photo.mask, photo.regions, photo.numbers, photo.boxes),
         "width": image.shape[2],
         "height": image.shape[1],
         "format": photo.format,

@@ -44,7 +44,7 @@ def divide(
     def held_out(names: list[str], share: float, purpose: str) -> list[str]:
         together = groups if settings.split.keep_groups else {}
         return _stratified(
-            {n: items[n].label for n in names}, together, share, purpose, settings.seed
+            {n: items[n].drawn_as for n in names}, together, share, purpose, settings.seed
         )
 
     method = f"the dataset's own {'test' if own['test'] else 'val'} split"
@@ -59,7 +59,7 @@ def divide(
     if trains and not validation:
         validation = held_out(training, VALIDATION_SHARE, "validation")
         training = without(training, validation)
-    if trains and not (evaluation and len({items[name].label for name in training}) > 1):
+    if trains and not (evaluation and len({items[name].drawn_as for name in training}) > 1):
         raise InputError(
             f"Training needs two classes and a held-out set, but {len(items)} photos split into "
             f"{len(training)} to train on and {len(evaluation)} to evaluate. Add photos."
@@ -117,9 +117,13 @@ def _stratified(
 
 
 def choose_sample(
-    labels: dict[str, str | None], wrong: set[str], sample: Sample, seed: int
+    labels: dict[str, str | None],
+    wrong: set[str],
+    sample: Sample,
+    seed: int,
+    classes: dict[str, tuple[str, ...]] | None = None,
 ) -> list[str]:
-    """From the evaluation photos, by name with their labels."""
+    """From the evaluation photos, by name with their strata, and their classes if those differ."""
     named = set(sample.images)
     taken: Counter[str | None] = Counter()
     ranks = {}
@@ -127,7 +131,7 @@ def choose_sample(
         label = labels[name]
         if (
             (not named or name in named)
-            and sample.takes_class(label)
+            and sample.takes_class(*(classes[name] if classes else [label]))
             and (sample.only is None or (name in wrong) == (sample.only == "wrong"))
             and (sample.per_class is None or taken[label] < sample.per_class)
         ):

@@ -17,7 +17,7 @@ from xaibench.contracts.records import Index, Section
 from xaibench.engine.calls import explain_case
 from xaibench.engine.explaining import ModelContext
 from xaibench.engine.jobs import Job, Outcome, Readable, Step
-from xaibench.engine.photos import PhotoJobs
+from xaibench.engine.photos import PhotoJobs, labelling
 from xaibench.engine.scheduler import Scheduler, unknown
 from xaibench.engine.setup import Setup
 from xaibench.errors import PLUGIN_ERRORS
@@ -76,9 +76,7 @@ class AnalysisJobs:
 
         def part_of_plan(name: str) -> object:
             if name == "items":
-                return [
-                    (i.name, i.label, i.group, i.split, i.metadata) for i in plan.items.values()
-                ]
+                return list(map(labelling, plan.items.values()))
             if name not in ("models", "explainers", "metrics", "analyses"):
                 return getattr(plan, name)
             entries = getattr(plan, name).values()

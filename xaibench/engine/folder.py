@@ -84,6 +84,7 @@ def open_run(folder: str | Path) -> Run:
         logging.getLogger("xaibench").warning(message, folder)
     if "quality" not in index:
         _upgrade_format_1(index)
+    index["quality"] = [{"label": None} | measure for measure in index["quality"]]
     return stored_run(folder, index)
 
 

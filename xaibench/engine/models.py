@@ -6,14 +6,13 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-import pandas as pd
 import torch
 from torch import Tensor
 
 from xaibench.contracts.model import Trainer, TrainingData
 from xaibench.contracts.plan import Split
 from xaibench.contracts.records import PredictionRow
-from xaibench.contracts.task import Decision, Measure, Target
+from xaibench.contracts.task import Decision, Measure, Prediction, Target
 from xaibench.engine.fingerprint import model_key
 from xaibench.engine.jobs import Job, Readable, Step
 from xaibench.engine.photos import PhotoJobs
@@ -51,7 +50,7 @@ class ModelJobs:
         training, validation = self._split.training, self._split.validation
         names, seed = training + validation, self._setup.settings.seed
         items, task = self._setup.plan.items, self.model.task
-        labels = {name: task.label(items[name], self.model.classes) for name in names}
+        labels = {name: task.training_target(items[name], self.model.classes) for name in names}
 
         def report(step: str, done: int, total: int) -> None:
             self._scheduler.report(f"{self.name}: {step}", done, total)
@@ -92,8 +91,9 @@ class ModelJobs:
         step = Step(
             "predictions", self._outputs_of, model=self.name, batched=True, passes=1, photos=1
         )
+        readable = self.readable([])
         self._predictions = {
-            name: Job(step, name, (self.key, self._photos.facts[name].pixels), photo=name)
+            name: Job(step, name, (self.key, self._photos.facts[name].pixels), readable, name)
             for name in self._split.evaluation
         }
         batch = next(self.model.batches(len(self._predictions))).stop
@@ -113,7 +113,7 @@ class ModelJobs:
         # A logit of minus infinity rules its class out, and harms nothing.
         if not outputs.flatten(1).amax(1).isfinite().all():
             raise NotFinite("it gave NaN or infinite outputs")
-        return [{"outputs": row} for row in outputs]
+        return [{"outputs": self.model.task.condensed(row)} for row in outputs]
 
     def outputs(self, name: str) -> Tensor:
         outcome = self._predictions[name].outcome
@@ -123,7 +123,8 @@ class ModelJobs:
 
     def _row(self, name: str) -> PredictionRow:
         job, item, task = self._predictions[name], self._setup.plan.items[name], self.model.task
-        decision, correct = None, None if item.label is None else False
+        # No prediction is a wrong one, wherever one could be right.
+        decision, correct = None, None if task.is_correct(Decision(""), item) is None else False
         if job.is_ok:
             decision = self._decisions[name] = task.decide(self.outputs(name), self.model.classes)
             correct = task.is_correct(decision, item)
@@ -146,18 +147,17 @@ class ModelJobs:
         wanted, classes, task = self._setup.settings.target, self.model.classes, self.model.task
         chosen = self._decisions[name].classes
         if wanted == "label":
-            label = task.label(self._setup.plan.items[name], classes)
-            chosen = chosen if label is None else (label,)
+            chosen = task.true_classes(self._setup.plan.items[name], classes) or chosen
         elif wanted != "predicted":
-            chosen = (classes.index(wanted),)
+            chosen = (classes.index(wanted) if wanted in classes else int(wanted),)
         return task.targets(self.outputs(name), chosen)
 
-    def quality(self, predictions: pd.DataFrame) -> list[dict[str, Any]]:
-        """The task's measures, from this model's predictions with their groups."""
+    def quality(self) -> list[dict[str, Any]]:
+        """The task's measures of this model."""
         step = Step("quality", self._measure, model=self.name)
+        groups = {name: self._split.groups.get(name, name) for name in self._decisions}
         outputs = [job.outcome and job.outcome.key for job in self._predictions.values()]
-        given = (self.key, predictions.to_dict("list"), outputs)
-        job = Job(step, predictions, given, self.readable(self._split.evaluation))
+        job = Job(step, groups, (self.key, groups, outputs), self.readable(self._split.evaluation))
         if self._scheduler.dry_run:
             return []
         if (outcome := self._scheduler.outcome(job)).status == "failed":
@@ -165,13 +165,18 @@ class ModelJobs:
         measures = self._scheduler.load(outcome)["measures"] if job.is_ok else []
         return [{"model": self.name, **measure} for measure in measures]
 
-    def _measure(self, predictions: pd.DataFrame) -> dict[str, Any]:
-        photo = partial(self._photos.all.read, preprocessing=self.model.preprocessing)
-        measures = self.model.task.quality(
-            predictions.dropna(subset="predicted"), self.outputs, photo
-        )
-        return {"measures": [_plain(measure) for measure in measures]}
+    def _measure(self, groups: dict[str, str]) -> dict[str, Any]:
+        photos, model = self._photos.all, self.model
+        predictions = [
+            Prediction(
+                *(photos.items[name], group, model.classes, model.preprocessing),
+                partial(self.outputs, name),
+                partial(photos.read, name),
+            )
+            for name, group in groups.items()
+        ]
+        return {"measures": list(map(_plain, model.task.quality(predictions)))}
 
 
 def _plain(measure: Measure) -> dict[str, Any]:
-    return {key: value if key == "name" else float(value) for key, value in asdict(measure).items()}
+    return asdict(measure) | {key: float(getattr(measure, key)) for key in ("value", "low", "high")}

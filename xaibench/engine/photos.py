@@ -103,7 +103,7 @@ class PhotoJobs:
             "names": lambda _: names,
             "pixels": lambda _: [self.facts[name] for name in names],
             "masks": lambda _: [self.descriptions[name]["masks"] for name in names],
-            "items": lambda _: [_labelling(self._items[name]) for name in names],
+            "items": lambda _: [labelling(self._items[name]) for name in names],
             "dataset": lambda _: self.dataset.fingerprint(folders=False),
         }
 
@@ -195,5 +195,5 @@ def _by_content(item: Item) -> Item:
     return replace(item, path=path, mask=mask)  # type: ignore[arg-type]
 
 
-def _labelling(item: Item) -> object:
-    return item.name, item.label, item.group, item.split, item.metadata
+def labelling(item: Item) -> object:
+    return item.name, item.label, item.group, item.split, item.metadata, item.marked

@@ -98,9 +98,10 @@ class Pipeline:
             guard = as_input_error("The model can't be checked")
             with self._setup.document.locating_errors(), Inside(*entry.where), guard:
                 self._verified[name] = list(entry.component.verify(table, model.model.classes))
-            index["quality"] += model.quality(table)
+            index["quality"] += model.quality()
         index["models"][name] = {"classes": model.model.classes, "task": model.model.task.name}
         index["models"][name]["preprocessing"] = model.model.preprocessing.model_dump(mode="json")
+        index["models"][name]["has_probabilities"] = model.model.task.has_probabilities
         index["predictions"] += rows
         index["failures"] += model.failures
         self._put_aside(model)
@@ -124,7 +125,8 @@ class Pipeline:
         plan, seed = self._setup.plan, self._setup.settings.seed
         if not plan.explainers:
             return []
-        labels = {name: plan.items[name].label for name in self._split.evaluation}
+        labels = {name: plan.items[name].drawn_as for name in self._split.evaluation}
+        classes = {name: plan.classes_in(plan.items[name].label) for name in labels}
         wrong = {row["image"] for row in self._index["predictions"] if row["correct"] is False}
         if absent := [name for name in plan.sample.images if name not in labels]:
             failure = f"Not explained, as skipped or not evaluated: {listing(absent)}"
@@ -132,7 +134,7 @@ class Pipeline:
         sample = plan.sample
         if self._scheduler.missing:  # which photos are wrong isn't known yet
             sample = sample.model_copy(update={"only": None})
-        return choose_sample(labels, wrong, sample, seed)
+        return choose_sample(labels, wrong, sample, seed, classes)
 
     def _explaining(self, model: ModelJobs) -> ModelContext:
         plan, seed, photos = self._setup.plan, self._setup.settings.seed, self._photos

@@ -17,6 +17,7 @@ from xaibench.contracts.explanation import Explainer, Metric
 from xaibench.contracts.model import Model
 from xaibench.contracts.plan import Entry, Plan, as_list
 from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.contracts.task import Task
 from xaibench.data.split import divide, shuffled
 from xaibench.devices import choose_device
 from xaibench.errors import (
@@ -34,7 +35,7 @@ from xaibench.keys import digest, recording, seed_from
 from xaibench.model.copies import plain_attributes
 from xaibench.model.predictor import BatchedPredictor, Runtime
 from xaibench.model.probing import photos_to_try
-from xaibench.names import existing
+from xaibench.names import existing, sorted_classes
 from xaibench.sources import code_digest
 from xaibench.spec.document import Document
 from xaibench.spec.overrides import apply_override
@@ -132,6 +133,13 @@ def _plan(given: dict[str, Any], settings: Settings, resolver: Resolver) -> Plan
     for key in _LISTS:
         with Inside(key):
             sections[key] = resolver.section(kind_of(key), given.get(key))
+    tasks = {name: _task(entry.component, resolver) for name, entry in sections["models"].items()}
+    with Inside("dataset"):
+        items = _labelled(items, tasks.values())
+    if any(entry.component.control for entry in sections["explainers"].values()):
+        controls = [name for task in tasks.values() for name in task.controls]
+        for name, entry in resolver.section(kind_of("explainer"), controls).items():
+            sections["explainers"].setdefault(name, entry)
     for metric in sections["metrics"].values():
         with Inside(*metric.where, "for"):
             scored = _explainers_for(metric, sections["explainers"])
@@ -146,7 +154,7 @@ def _plan(given: dict[str, Any], settings: Settings, resolver: Resolver) -> Plan
         if asked and all(item.label is None for item in items.values()):
             raise InputError(f"{what} needs labels, and the dataset has none.", ("dataset",))
     split = divide(items, settings, trains)
-    plan = Plan(dataset, items, **sections, sample=settings.sample, split=split)
+    plan = Plan(dataset, items, **sections, sample=settings.sample, split=split, tasks=tasks)
     # Where near-duplicates can still move photos between the parts, any photo may end up evaluated.
     is_settled = not trains or any(item.split for item in items.values())
     evaluated = split.evaluation if is_settled else items
@@ -157,6 +165,21 @@ def _plan(given: dict[str, Any], settings: Settings, resolver: Resolver) -> Plan
 
 def _trains(models: dict[str, Entry[Model]]) -> bool:
     return any(entry.component.train for entry in models.values())
+
+
+def _task(model: Model, resolver: Resolver) -> Task:
+    task = model.task or resolver.one("task", None)
+    if model.threshold is None:
+        return task
+    return task.model_copy(update={"given_threshold": model.threshold})
+
+
+def _labelled(items: dict[str, Item], tasks: Iterable[Task]) -> dict[str, Item]:
+    with as_input_error("The task can't read the labels"):
+        first, *others = (list(task.labelled(list(items.values()))) for task in tasks)
+    if any(other != first for other in others):
+        raise InputError("The models' tasks read the labels differently. Give each its own spec.")
+    return {item.name: item for item in first}
 
 
 def _listed(dataset: Dataset) -> dict[str, Item]:
@@ -191,17 +214,19 @@ def _explainers_for(
 
 def _complete(setup: Setup, requirements: Any) -> None:
     plan = setup.plan
+    for name, model in plan.models.items():
+        with Inside(*model.where):
+            built = setup.predictors[name] = _build(model.component, plan.tasks[name], setup)
+        plan.model_classes[name], plan.model_sizes[name] = built.classes, built.preprocessing.size
+        if setup.settings.target not in ("predicted", "label"):
+            choices = [*built.classes, "predicted", "label"]
+            if not built.task.has_probabilities:  # Its outputs go by their positions too.
+                choices += map(str, range(len(built.classes)))
+            check_among([setup.settings.target], choices, f"class of {name}", "target")
     for position, given in enumerate(as_list(requirements)):
         with Inside("require", position):
             setup.requirements.append(setup.resolver.one("requirement", given))
             setup.requirements[-1].check(plan)
-    for name, model in plan.models.items():
-        with Inside(*model.where):
-            built = setup.predictors[name] = _build(model.component, setup)
-        plan.model_classes[name], plan.model_sizes[name] = built.classes, built.preprocessing.size
-        if setup.settings.target not in ("predicted", "label"):
-            choices = [*built.classes, "predicted", "label"]
-            check_among([setup.settings.target], choices, f"class of {name}", "target")
     for analysis in plan.analyses.values():
         with Inside(*analysis.where):
             try:
@@ -219,10 +244,7 @@ def _check_tasks(analysis: Analysis, setup: Setup) -> None:
             )
 
 
-def _build(model: Model, setup: Setup) -> BatchedPredictor:
-    task = model.task or setup.resolver.one("task", None)
-    if model.threshold is not None:
-        task = task.model_copy(update={"given_threshold": model.threshold})
+def _build(model: Model, task: Task, setup: Setup) -> BatchedPredictor:
     hook = setup.resolver.registry.hook
     with as_input_error("The task can't read the labels"):
         classes = task.classes(setup.plan.items.values())
@@ -241,11 +263,17 @@ def _build(model: Model, setup: Setup) -> BatchedPredictor:
         photos = None if model.train else _some_photos(setup.plan, network.preprocessing)
         predictor = BatchedPredictor(network, runtime, photos)
     predictor.fast_path.expect(math.inf)
-    _check_classes(classes, predictor.classes)
+    if twice := [name for name, count in Counter(predictor.classes).items() if count > 1]:
+        raise InputError(f"The model lists a class twice: {listing(twice)}.", ("classes",))
     with as_input_error("The task doesn't suit the model"):
+        labels = {item.label for item in setup.plan.items.values() if item.label is not None}
+        named = sorted_classes({name for label in labels for name in task.classes_in(label)})
+        task.check_labels(named, predictor.classes)
         task.check(predictor.classes)
     if model.train:
         with Inside("train"), plain_torch(), predictor.working_on():
+            labelled = next(item for item in setup.plan.items.values() if item.label is not None)
+            task.training_target(labelled, predictor.classes)
             model.train.check(predictor)
     return predictor
 
@@ -258,18 +286,3 @@ def _some_photos(plan: Plan, preprocessing: Preprocessing) -> torch.Tensor | Non
             image = preprocessing.fit(plan.dataset.read(plan.items[name])).image
             images.append(image.float().expand(3, -1, -1))
     return torch.stack(images) if images else None
-
-
-def _check_classes(labels: list[str], outputs: list[str]) -> None:
-    if twice := [name for name, count in Counter(outputs).items() if count > 1]:
-        raise InputError(f"The model lists a class twice: {listing(twice)}.", ("classes",))
-    if unknown := [name for name in labels if name not in outputs]:
-        hint = nearest(unknown[0], outputs)
-        # A near name helps only where the other classes match.
-        if not hint.endswith("?") or len(outputs) >= 2 * len(labels):
-            hint = "Set `classes`, or train it with `train: head`."
-        raise InputError(
-            f"The dataset's classes ({listing(labels)}) are not all among the model's "
-            f"({listing(outputs)}): it lacks {listing(unknown)}. {hint}",
-            ("classes",),
-        )

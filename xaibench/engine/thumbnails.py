@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL import Image
 
+from xaibench.contracts.data import Item
 from xaibench.contracts.records import Index, PredictionRow
 from xaibench.contracts.task import Task
 from xaibench.data.split import shuffled
@@ -73,7 +74,7 @@ def store_thumbnails(
     shown = model.key if draws_predictions else model.model.preprocessing
     jobs = [
         Job(step, row, (shown, photos.facts[name].pixels), model.readable([name]), name)
-        for name, row in _spread(rows, count).items()
+        for name, row in _spread(rows, photos.all.items, count).items()
     ]
     scheduler.run("Writing the report", jobs)
     # A photo that has gone bad since it was first read isn't shown.
@@ -83,12 +84,15 @@ def store_thumbnails(
     return {job.photo: str(job.outcome.key) for job in jobs if job.outcome and job.is_ok}
 
 
-def _spread(rows: list[PredictionRow], count: int) -> dict[str, PredictionRow]:
+def _spread(
+    rows: list[PredictionRow], items: dict[str, Item], count: int
+) -> dict[str, PredictionRow]:
     """Take turns between the classes, and within each between right and wrong predictions."""
     by_name = {row["image"]: row for row in rows}
     piles = defaultdict(list)
     for name in shuffled(by_name, "gallery"):
         row = by_name[name]
-        piles[row["label"] or row["predicted"], row["correct"]].append(name)
+        stratum = items[name].drawn_as
+        piles[row["predicted"] if stratum is None else stratum, row["correct"]].append(name)
     turns = filter(None, itertools.chain(*itertools.zip_longest(*piles.values())))
     return {name: by_name[name] for name in itertools.islice(turns, count)}

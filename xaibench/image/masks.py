@@ -34,6 +34,16 @@ def marked(mask: Decoded) -> np.ndarray:
     return _marked_values(values)
 
 
+def class_numbers(mask: Decoded) -> Image.Image | None:
+    """Its values or palette indices, unless it has colours or is a plain mask of 0 and 255."""
+    values = np.atleast_3d(np.asarray(mask.pixels))[..., :3]
+    is_grey = values.shape[2] == 1 or (values == values[..., :1]).all()
+    if not is_grey or values.dtype.kind not in "iu" or values.max() > _IGNORE:
+        return None
+    has_numbers = ((values > 0) & (values < _IGNORE)).any()
+    return Image.fromarray(values[..., 0].astype(np.uint8)) if has_numbers else None
+
+
 def _opacity(picture: Image.Image) -> np.ndarray:
     alpha = np.array(picture.convert("RGBA").getchannel("A"))
     return np.asarray(alpha - alpha.min())

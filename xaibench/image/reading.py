@@ -1,6 +1,6 @@
 """Reading photos and masks from files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,12 +11,23 @@ from torch import Tensor
 
 from xaibench.errors import Unreadable
 from xaibench.image.decoding import Decoded, decode, on_black, page_index
-from xaibench.image.masks import marked
+from xaibench.image.masks import class_numbers, marked
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
     | {".pbm", ".pgm", ".ppm", ".heic", ".heif"}
 )
+
+
+@dataclass(frozen=True)
+class Box:
+    """One annotated object."""
+
+    label: str
+    edges: tuple[float, float, float, float]
+    """Left, top, right and bottom, in fractions of the photo."""
+    is_crowd: bool = False
+    """COCO's crowds and VOC's difficult objects, which count neither as found nor as missed."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +45,17 @@ class Photo:
     deep_range: tuple[float, float, float] | None = None
     """If the file has over 8 bits and no setting gave its scale: its lowest and highest value,
     and the value that was taken for white."""
+    numbers: Tensor | None = None
+    """H×W: its mask's values, if those are class numbers. Not on a photo fitted to a model."""
+    boxes: tuple[Box, ...] | None = None
+    """Its annotation's objects. Not on a photo fitted to a model."""
 
 
 def read_photo(
     path: Path | str,
     mask: Path | Image.Image | None = None,
     *,
+    regions: Mapping[str, Path | Image.Image] | None = None,
     bits: int | None = None,
     window: tuple[float, float] | None = None,
     page: int | None = None,
@@ -69,8 +85,9 @@ def read_photo(
             low, high = (float(value * declared_white) for value in image.aminmax())
             deep_range = (low, high, declared_white)
     size = (image.shape[2], image.shape[1])
-    fault = None if mask is None else _read_mask(mask, size, decoded.turn)
-    return Photo(image, fault, format=decoded.format, deep_range=deep_range)
+    fault, numbers = (None, None) if mask is None else _read_mask(mask, size, decoded.turn)
+    others = {name: _read_mask(one, size, decoded.turn)[0] for name, one in (regions or {}).items()}
+    return Photo(image, fault, others, decoded.format, deep_range, numbers)
 
 
 def _scaled(
@@ -94,20 +111,24 @@ def _scaled(
 
 def _read_mask(
     source: Path | Image.Image, size: tuple[int, int], photo_turn: Image.Transpose | None
-) -> Tensor:
+) -> tuple[Tensor, Tensor | None]:
+    """Which pixels are marked, and any class numbers."""
     try:
         decoded = Decoded(source) if isinstance(source, Image.Image) else decode(source)
     except Unreadable as error:
         # A dataset's `page` is about its photos, so that advice is cut off.
         raise Unreadable(f"its mask {str(error).partition('. Choose')[0]}") from error
-    picture = Image.fromarray(marked(decoded))
+    picture, numbers = Image.fromarray(marked(decoded)), class_numbers(decoded)
     # An untagged mask is taken as drawn on the upright photo, unless its shape says otherwise.
     if decoded.turn is None and photo_turn is not None and not _same_shape(picture.size, size):
-        picture = picture.transpose(photo_turn)
+        picture, numbers = picture.transpose(photo_turn), numbers and numbers.transpose(photo_turn)
     if not _same_shape(picture.size, size):
         shapes = "its mask is {}×{} and the photo {}×{}".format(*picture.size, *size)
         raise Unreadable(f"{shapes}, so they can't be aligned")
-    return resize_mask(torch.from_numpy(np.array(picture, np.uint8) > 0), (size[1], size[0]))
+    fault = resize_mask(torch.from_numpy(np.array(picture, np.uint8) > 0), (size[1], size[0]))
+    if numbers is None:
+        return fault, None
+    return fault, torch.from_numpy(np.array(numbers.resize(size, Image.Resampling.NEAREST)))
 
 
 def _same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:

@@ -82,7 +82,7 @@ class BatchedPredictor(Predictor):
             self.traits = probe_network(plain, network, choose_reader or self.task.reader, photos)
         self.reader = plain.reader
         numbered = map(str, range(self.traits.outputs.shape[1]))
-        self.classes = list(map(composed, network.classes or numbered))
+        self.classes = list(map(composed, self.reader.classes or network.classes or numbered))
         if self.traits.outputs.shape[1:] != (len(self.classes),) and self.traits.outputs.ndim == 2:
             raise InputError(
                 f"The network has {self.traits.outputs.shape[1]} outputs, but the classes are "

@@ -31,6 +31,8 @@ def output_files(run: Run) -> dict[str, bytes]:
         "images.csv": csv_file(run.images),
         "findings.json": strict_json(run.findings),
     }
+    if len(run.quality):
+        files["quality.csv"] = csv_file(run.quality.rename(columns={"label": "class"}))
     if requirements := run.index["requirements"]:
         files |= {"requirements.json": strict_json(requirements), "junit.xml": junit(run)}
     sections: list[Any] = [{**one, "blocks": run.blocks(one)} for one in run.index["sections"]]

@@ -44,6 +44,17 @@ def _text(value: Any) -> str:
     return {True: "yes", False: "no"}[value] if isinstance(value, bool) else str(value)
 
 
+def by_class(quality: pd.DataFrame) -> list[Column]:
+    """A row for each model and class, and a column for each measure."""
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for one in quality.dropna(subset="label").itertuples():
+        text = f"{number(one.value)} ({interval(one.low, one.high)})".removesuffix(" (–)")
+        rows.setdefault((one.model, one.label), {})[one.name] = text
+    names = list(dict.fromkeys(name for row in rows.values() for name in row))
+    cells = [[*place, *(row.get(name, "–") for name in names)] for place, row in rows.items()]
+    return columns(["model", "class", *names], cells)
+
+
 def means(summary: pd.DataFrame) -> list[Column]:
     """With the intervals drawn, on an axis that just holds them all."""
     made = columns(list(summary), summary.to_numpy(object).tolist())

@@ -84,6 +84,9 @@ def progress_display(enabled: bool) -> Iterator[Progress]:
 
 
 def show_summary(run: Run) -> None:
+    def of_class(label: object) -> str:
+        return f" of {label}" if isinstance(label, str) else ""
+
     if len(accuracy := run.accuracy()):
         rows: list[tuple[object, ...]] = [
             (r.model, f"{r.accuracy:.1%}", f"{r.low:.1%} to {r.high:.1%}", r.n)
@@ -93,7 +96,7 @@ def show_summary(run: Run) -> None:
         show_table(title, ["model", "accuracy", "95% interval", "n"], rows)
     if len(quality := run.quality):
         rows = [
-            (r.model, r.name, number(r.value), interval(r.low, r.high))
+            (r.model, r.name + of_class(r.label), number(r.value), interval(r.low, r.high))
             for r in quality.itertuples()
         ]
         show_table("Quality", ["model", "measure", "value", "95% interval"], rows)

@@ -49,6 +49,8 @@ def render(run: Run, sections: list[dict[str, Any]]) -> str:
         sections=[section | {"unsaid": _unsaid(section)} for section in sections],
         accuracy=run.accuracy(),
         class_shares=run.predictions["label"].value_counts(normalize=True),
+        guessable=all(one.get("has_probabilities", True) for one in run.index["models"].values()),
+        by_class=tables.by_class(run.quality),
         counts=Counter(row["split"] for row in run.index["images"]),
         explained=maps["image"].nunique(),
         seconds=maps.groupby(["model", "explainer"], sort=False)["seconds"].median().dropna(),

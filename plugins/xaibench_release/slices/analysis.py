@@ -20,10 +20,12 @@ from xaibench_release.slices.columns import (
     metadata_table,
     slices_of,
 )
+from xaibench_release.slices.judging import outcomes_of, strata
 from xaibench_release.slices.looks import Property
 from xaibench_release.slices.weakness import Contrast, Outcomes, contrasts_of, weak_among
 
 _MOST_HEADLINES = 3
+_UNJUDGED = "no prediction is right or wrong without masks, boxes or a `threshold`"
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,6 @@ class Slices(xaibench.Analysis):
 
     name = "slices"
     title = "Slices"
-    tasks = ("classification",)
     question = "Does it work on every kind of photo?"
     findings = ("weak-slice", "confounder")
     columns: Names | None = None
@@ -61,7 +62,8 @@ class Slices(xaibench.Analysis):
     """Columns that rightly go with the label, and are no confounders."""
 
     def check(self, plan: Plan) -> None:
-        if not plan.classes:
+        is_spatial = any(task.is_spatial for task in plan.tasks.values())
+        if not is_spatial and all(item.label is None for item in plan.items.values()):
             raise xaibench.NotApplicable("the dataset has no labels")
         known = {column for item in plan.items.values() for column in item.metadata}
         for key, names in (("columns", self.columns or []), ("accepted", self.accepted)):
@@ -74,18 +76,23 @@ class Slices(xaibench.Analysis):
         return len(plan.split.evaluation) if self.search else 0
 
     def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
-        judged = evidence.grouped(evidence.predictions.dropna(subset="correct"))
-        if judged.empty:
-            raise xaibench.NotApplicable("no evaluation photo has a label")
+        judged = {model: outcomes_of(evidence, model) for model in evidence.models}
+        if not any(judged.values()):
+            if evidence.predictions["label"].isna().all():
+                raise xaibench.NotApplicable("no evaluation photo has a label")
+            raise xaibench.NotApplicable(_UNJUDGED)
         metadata = metadata_table(evidence.photos.items)
         if self.columns is not None:
             metadata = metadata.filter(self.columns)
         searches = {
-            model: self._search(evidence, model, Outcomes(rows), metadata)
-            for model, rows in judged.groupby("model", sort=False)
+            model: self._search(evidence, model, outcomes, metadata)
+            for model, outcomes in judged.items()
+            if outcomes
         }
         outputs = list(self._confounders(evidence, metadata, searches))
         outputs += [one for model, search in searches.items() for one in _verdicts(model, search)]
+        for model in [model for model in judged if model not in searches]:
+            outputs.append(Gap("weak-slice", _UNJUDGED, "Give it those", model))
         yield from sorted(outputs, key=lambda one: not getattr(one, "headline", False))
         yield from _evidence(evidence, searches)
 
@@ -117,7 +124,7 @@ class Slices(xaibench.Analysis):
     ) -> Iterator[Output]:
         photos = evidence.grouped(evidence.images.dropna(subset=["label", "split"]))
         photos = photos.assign(part=photos["split"].replace("validation", "training"))
-        photos = photos.set_index("image")
+        photos = photos.assign(label=strata(evidence, photos)).set_index("image")
         metadata = metadata.loc[photos.index]
         restating = [
             name
@@ -191,7 +198,9 @@ def _evidence(evidence: xaibench.Evidence, searches: dict[str, Search]) -> Itera
         caption = f"{model} by slice, with 95% intervals. Weak slices are in bold."
         if len(searches[model].listed) > figures.MOST_ROWS:
             caption += " The table has the others."
-        yield xaibench.Figure(f"slices/{model}", figures.chart(rows), caption)
+        if (outcomes := searches[model].outcomes).criterion:
+            caption += f" Here {outcomes.criterion}."
+        yield xaibench.Figure(f"slices/{model}", figures.chart(rows, outcomes.are_classes), caption)
         if weak := searches[model].weak:
             caption = f"Photos of the slices on which {model} is weak, its mistakes first."
             grid = figures.pictures(evidence, model, weak)

@@ -16,10 +16,10 @@ _MOST_PICTURED, _PICTURES, _WRONG_PICTURES = 4, 6, 4
 _LONGEST_NAME = 44
 
 
-def chart(table: pd.DataFrame) -> Any:
+def chart(table: pd.DataFrame, are_classes: bool) -> Any:
     """From one model's rows of the table `slices`: each class's recall, or else the accuracy."""
     by_class = table.dropna(subset="class")
-    is_by_class = by_class["class"].nunique() <= _MOST_CLASSES
+    is_by_class = are_classes and by_class["class"].nunique() <= _MOST_CLASSES
     shown = by_class if is_by_class else table[table["class"].isna()].assign(**{"class": "all"})
     shown = shown.assign(name=shown["column"] + " = " + shown["value"])
     weak = set((table["column"] + " = " + table["value"])[table["weak"]])
@@ -83,4 +83,7 @@ def pictures(evidence: xaibench.Evidence, model: str, weak: list[Contrast]) -> A
 
 
 def _outcome(row: Any) -> str:
-    return str(row.label) if row.correct else f"{row.label}, taken for {row.predicted}"
+    if hasattr(row, "error"):
+        return f"error {row.error:.2g}"
+    truth = row.truth or "nothing"
+    return str(truth) if row.correct else f"{truth}, taken for {row.said or 'nothing'}"

@@ -43,7 +43,7 @@ def _measure(photo: xaibench.Photo) -> dict[str, float]:
 def embeddings(photos: Photos, model: Predictor, encoder: Encoder | None) -> list[np.ndarray]:
     """The model's own features or an encoder's; and colour and texture, which those may ignore."""
     plain = xaibench.resolve("encoder", "colour-texture")
-    features = None if encoder else _own_features(photos, model)
+    features = None if encoder or model.task.is_spatial else _own_features(photos, model)
     if features is None:
         chosen = (encoder or xaibench.resolve("encoder", None)).available()
         features = None if chosen == plain else _encoded(photos, model, chosen)

@@ -23,8 +23,10 @@ _STILL_WEAK = 0.01
 class Outcomes:
     """One model's judged predictions, with the columns image, label, predicted, correct, group."""
 
-    def __init__(self, rows: pd.DataFrame) -> None:
-        self.rows = rows
+    def __init__(self, rows: pd.DataFrame, are_classes: bool = True, criterion: str = "") -> None:
+        self.rows, self.are_classes = rows, are_classes
+        self.criterion = criterion
+        """What counts as right, where the task itself doesn't say."""
         self.wrong = ~rows["correct"].to_numpy(bool)
         self.labels, self.predicted, self.groups = (
             pd.factorize(rows[column], use_na_sentinel=False)[0]
@@ -35,7 +37,7 @@ class Outcomes:
         return np.asarray(self.rows["image"].isin(images))
 
     def only(self, kept: np.ndarray) -> "Outcomes":
-        return Outcomes(self.rows[kept])
+        return Outcomes(self.rows[kept], self.are_classes, self.criterion)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import asdict
 import xaibench
 from xaibench_release.rates import Rate
 from xaibench_release.slices.confounders import Association, Reliance
+from xaibench_release.slices.judging import ALL
 from xaibench_release.slices.weakness import Contrast
 
 _RELIES_ON_IT = 0.05
@@ -13,7 +14,11 @@ _RELIES_ON_IT = 0.05
 
 
 def rate_of(contrast: Contrast) -> str:
-    return "accuracy" if contrast.label is None else f"recall of {contrast.label}"
+    if contrast.label is None or contrast.label == ALL:
+        return "accuracy"
+    if contrast.outcomes.are_classes:
+        return f"recall of {contrast.label}"
+    return f"accuracy on “{contrast.label}” photos"
 
 
 def weak_slice(model: str, contrast: Contrast) -> xaibench.Finding:
@@ -25,6 +30,8 @@ def weak_slice(model: str, contrast: Contrast) -> xaibench.Finding:
     if one.origin == "likeness":
         where = f"a group of alike photos (pictured as {one.value})"
         checked = " That is measured on photos that had no part in choosing the group."
+    if contrast.outcomes.criterion:
+        checked += f" Here {contrast.outcomes.criterion}."
     summary = (
         f"On {where}, {model}'s {rate_of(contrast)} is {own}, against {rest:.0%} on {others}."
         f"{checked} Check their labels, and train on more such photos."

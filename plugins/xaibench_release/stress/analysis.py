@@ -10,6 +10,7 @@ import xaibench
 from xaibench.contracts import Gap, Output, Plan
 from xaibench.errors import listing
 from xaibench.stats import in_turns
+from xaibench_release.slices.judging import strata
 from xaibench_release.stress import reporting
 from xaibench_release.stress.conditions import CONDITIONS, ConditionName
 from xaibench_release.stress.judging import LEAST_PHOTOS, class_losses, judged_levels
@@ -27,7 +28,6 @@ class Stress(xaibench.Analysis):
 
     name = "stress"
     title = "Stress"
-    tasks = ("classification",)
     question = "Do the decisions hold when conditions change?"
     findings = (KIND,)
     conditions: list[ConditionName] = Field(list(get_args(ConditionName)), min_length=1)
@@ -58,9 +58,9 @@ class Stress(xaibench.Analysis):
 
     def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         tables: dict[str, list[pd.DataFrame]] = {"stress": [], "stress-by-class": []}
-        for name, model in evidence.models.items():
+        for name in evidence.models:
             photos = _evaluated_photos(evidence, name)
-            if photos.empty or not model.task.has_probabilities:
+            if photos.empty:
                 yield Gap(KIND, "it makes no decisions to compare", "Limit another model", name)
                 continue
             decisions = self._decisions(Trial(evidence, name, self.full_size), photos)
@@ -125,7 +125,7 @@ class Stress(xaibench.Analysis):
             f"{100 * self.max_loss:g} points. Dotted lines mark what is mild, which `mild` sets."
         )
         if not decisions["is_labelled"].all():
-            caption += " Without a label, an error is a changed decision."
+            caption += " Where a photo is neither right nor wrong, an error is a changed decision."
         if set(self.conditions) - set(levels["condition"]):
             caption += " The photos are grey, and so have no white balance."
         chart = reporting.chart(levels, losses, self._mild(), self.max_loss)
@@ -137,7 +137,9 @@ def _evaluated_photos(evidence: xaibench.Evidence, model: str) -> pd.DataFrame:
     """A model's evaluated photos from each class in turn, with a group's second photo late."""
     rows = evidence.grouped(evidence.predictions).dropna(subset="predicted")
     rows = rows[rows["model"] == model]
-    rows = rows.assign(**{"class": rows["label"].fillna(rows["predicted"])})
+    is_classifier = evidence.models[model].task.name == "classification"
+    classes = strata(evidence, rows).fillna(rows["predicted"] if is_classifier else "unlabelled")
+    rows = rows.assign(**{"class": classes})
     return in_turns(rows, "class", evidence.seed)
 
 

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 import xaibench
 from xaibench import Preprocessing
-from xaibench.contracts import Predictor
+from xaibench.contracts import Decision, Predictor
 from xaibench.image import resize
 from xaibench.keys import seed_from
 from xaibench_release.stress.conditions import CONDITIONS, Shot
@@ -20,6 +21,8 @@ Level = tuple[str, float]
 _KEPT_SIDE, _OVERSAMPLING = 512, 2
 """A large photo is first reduced, but not below this longer side or this multiple of the scale at
 which the model sees it. At full size the changes would take far longer than the model."""
+_MOVING = ("shift", "rotation", "scale")
+"""Under these, regions and boxes rightly move, so only the classes that are found must stay."""
 
 
 class Trial:
@@ -28,27 +31,32 @@ class Trial:
     def __init__(self, evidence: xaibench.Evidence, model: str, full_size: bool) -> None:
         self._photos, self._name, self._model = evidence.photos, model, evidence.models[model]
         self._seed, self._full_size = evidence.seed, full_size
+        self._task = self._model.task
+        if not self._task.has_probabilities:
+            self._task = self._task.scaled_to(evidence.predictions_of(model))
 
     def decisions(self, photos: pd.DataFrame, levels: Sequence[Level]) -> pd.DataFrame:
         """A row per photo and level. `photos` has image, group and class.
 
-        Without a label, a photo counts as right while its decision stays as it was.
+        A photo that can't be judged counts as right while its decision stays as it was.
         """
-        rows, task = [], self._model.task
+        rows, task = [], self._task
         for done, photo in enumerate(photos[["image", "group", "class"]].to_dict("records"), 1):
             name, item = photo["image"], self._photos.items[photo["image"]]
             seed = seed_from(self._seed, self._photos.facts[name].pixels)
             work = functools.partial(_outputs, self._model, tuple(levels), self._full_size, seed)
             stored = self._photos.cached(name, work)
-            before, *after = self._model.decide(stored["outputs"])
-            was_right = task.is_correct(before, item)
-            is_finite = stored["outputs"][1:].flatten(1).amax(1).isfinite().tolist()
-            for (condition, level), decision, finite in zip(levels, after, is_finite, strict=True):
-                is_same = finite and decision.predicted == before.predicted
-                is_right = is_same if was_right is None else task.is_correct(decision, item)
+            before, *after = stored.get("judged") or _judged(
+                task, self._model.classes, [None, *levels], stored["outputs"]
+            )
+            was_right = task.is_correct(Decision(before["predicted"]), item)
+            for (condition, level), result in zip(levels, after, strict=True):
+                is_same, is_right = result["is_same"], result["is_same"]
+                if was_right is not None:
+                    is_right = task.is_correct(Decision(result["predicted"]), item)
                 outcome = {
                     "was_right": was_right is not False,
-                    "is_right": bool(is_right and finite),
+                    "is_right": bool(is_right and result["is_finite"]),
                     "changed": not is_same,
                     "is_labelled": was_right is not None,
                     "is_grey": stored["is_grey"],
@@ -74,8 +82,32 @@ def _outputs(
         return preprocessing.fit(xaibench.Photo(_rounded(image) if is_eight_bit else image)).image
 
     wanted = [None, *levels]
-    outputs = model.predict(len(wanted), lambda rows: torch.stack([*map(seen, wanted[rows])]))
-    return {"outputs": outputs, "is_grey": shot.is_grey, "side": max(shot.image.shape[1:])}
+    facts = {"is_grey": shot.is_grey, "side": max(shot.image.shape[1:])}
+    batches = (torch.stack([*map(seen, wanted[rows])]) for rows in model.batches(len(wanted)))
+    if model.task.is_spatial:  # Its outputs for all levels would fill the disk.
+        outputs = (row for batch in batches for row in model(batch))
+        return facts | {"judged": list(_judged(model.task, model.classes, wanted, outputs))}
+    logits = model.predict(len(wanted), lambda rows: torch.stack([*map(seen, wanted[rows])]))
+    return facts | {"outputs": logits}
+
+
+def _judged(
+    task: xaibench.Task,
+    classes: Sequence[str],
+    levels: Sequence[Level | None],
+    outputs: Iterable[Tensor],
+) -> Iterator[dict[str, Any]]:
+    """Each level's decision, and whether it is that of the first."""
+    first = None
+    for level, row in zip(levels, outputs, strict=True):
+        is_finite, kept = bool(row.amax().isfinite()), task.condensed(row)
+        predicted = task.decide(kept, classes).predicted
+        first = first or (kept, predicted)
+        if task.is_spatial and level and level[0] in _MOVING:
+            is_same = predicted == first[1]
+        else:
+            is_same = not task.has_changed(first[0], kept, classes)
+        yield {"predicted": predicted, "is_same": is_same and is_finite, "is_finite": is_finite}
 
 
 def _shot(image: Tensor, preprocessing: Preprocessing, full_size: bool, seed: int) -> Shot:

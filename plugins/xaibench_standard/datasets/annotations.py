@@ -6,7 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 from xml.etree import ElementTree
@@ -16,9 +16,14 @@ from PIL import Image, ImageDraw
 
 import xaibench
 from xaibench.errors import Unreadable
+from xaibench.image import Box
+from xaibench.names import composed, sorted_classes
 
 ANNOTATION_SUFFIXES = {".json", ".xml", ".txt"}
 _CIRCLE_CORNERS = 64
+_UNNAMED = "object"
+# A larger id is a database's key, and no position among a network's outputs.
+_LARGEST_ID = 2000
 # Tools let a shape reach a little over the edge; a value past this is in pixels.
 _LARGEST_FRACTION = 1.5
 
@@ -30,12 +35,15 @@ class Shape:
     kind: Literal["box", "polygon", "line"]
     points: tuple[float, ...]
     """x and y in turn; for a box, two opposite corners."""
+    label: str = ""
+    is_crowd: bool = False
 
     def __post_init__(self) -> None:
         points = tuple(map(float, self.points))
         if not points or len(points) % 2 or (self.kind == "box" and len(points) != 4):
             raise ValueError(f"a {self.kind} has {len(points)} coordinates")
         object.__setattr__(self, "points", points)
+        object.__setattr__(self, "label", composed(self.label.strip()) or _UNNAMED)
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,28 @@ class Annotation:
     """Mask images to join, where a photo has several."""
     mask_digests: tuple[str, ...] = ()
     """Of those files, so that the key follows their content."""
+    objects: tuple[Shape, ...] | None = None
+    """A box for each object, where the shapes aren't one for each."""
+    categories: tuple[str, ...] = ()
+    """A COCO file's classes, each at the position of its id."""
+
+    @property
+    def marked(self) -> tuple[str, ...] | None:
+        """The classes on the photo. Mask images name none."""
+        labels = {shape.label for shape in self.objects or self.shapes}
+        return None if self.mask_files else tuple(sorted_classes(labels))
+
+    def of_class(self, label: str) -> "Annotation":
+        shapes = tuple(shape for shape in self.shapes if shape.label == label)
+        regions = tuple(region for region in self.run_lengths if region["label"] == label)
+        return replace(self, shapes=shapes, run_lengths=regions)
+
+    def boxes(self, size: tuple[int, int]) -> Iterator[Box]:
+        """Its objects, if it was drawn at this width and height."""
+        for shape in self.objects or self.shapes:
+            points = np.reshape(shape.points, (-1, 2)) / (1 if self.in_fractions else size)
+            (left, top), (right, bottom) = points.min(0).tolist(), points.max(0).tolist()
+            yield Box(shape.label, (left, top, right, bottom), shape.is_crowd)
 
     def drawn(self, size: tuple[int, int]) -> Image.Image:
         """The shapes and run lengths as a mask image of this width and height."""
@@ -107,7 +137,7 @@ def read_annotation(file: Path) -> Annotation:
     with _reading(file, "LabelMe"):
         content = json.loads(file.read_bytes())
         size = _size(content.get("imageWidth"), content.get("imageHeight"))
-        return Annotation(tuple(map(_labelme_shape, content["shapes"])), size)
+        return Annotation(tuple(map(_named_labelme_shape, content["shapes"])), size)
 
 
 def read_coco(file: Path) -> list[tuple[str, Annotation]] | None:
@@ -119,10 +149,24 @@ def read_coco(file: Path) -> list[tuple[str, Annotation]] | None:
         by_image = defaultdict(list)
         for entry in content["annotations"]:
             by_image[str(entry["image_id"])].append(entry)
+        names = {
+            str(one["id"]): composed(str(one["name"])) for one in content.get("categories", ())
+        }
+        categories = _by_position(names)
         return [
-            (image["file_name"].replace("\\", "/"), _coco(image, by_image[str(image["id"])]))
+            (
+                image["file_name"].replace("\\", "/"),
+                replace(_coco(image, by_image[str(image["id"])], names), categories=categories),
+            )
             for image in content["images"]
         ]
+
+
+def _by_position(names: dict[str, str]) -> tuple[str, ...]:
+    """Ids that the file skips are named by their number."""
+    if not names or not all(key.isdigit() and int(key) <= _LARGEST_ID for key in names):
+        return ()
+    return tuple(names.get(str(n), str(n)) for n in range(max(map(int, names)) + 1))
 
 
 @contextmanager
@@ -139,20 +183,38 @@ def _size(width: Any, height: Any) -> tuple[int, int] | None:
     return size if all(size) else None
 
 
-def _coco(image: dict[str, Any], entries: list[dict[str, Any]]) -> Annotation:
-    shapes, run_lengths = [], []
+def _coco(
+    image: dict[str, Any], entries: list[dict[str, Any]], names: dict[str, str]
+) -> Annotation:
+    shapes, run_lengths, objects = [], [], []
     for entry in entries:
-        outline = entry.get("segmentation")
+        outline, number = entry.get("segmentation"), str(entry.get("category_id", ""))
+        box = Shape("box", _coco_box(entry), names.get(number, number), bool(entry.get("iscrowd")))
+        objects.append(box)
         if outline and isinstance(outline, dict):
-            run_lengths.append({"size": outline["size"], "counts": outline["counts"]})
+            run_lengths.append(
+                {"size": outline["size"], "counts": outline["counts"], "label": box.label}
+            )
         elif outline and any(outline):
             polygons = outline if isinstance(outline[0], list) else [outline]
-            shapes += [Shape("polygon", polygon) for polygon in polygons if polygon]
+            shapes += [Shape("polygon", polygon, box.label) for polygon in polygons if polygon]
         else:
-            left, top, width, height = map(float, entry["bbox"])
-            shapes.append(Shape("box", (left, top, left + width, top + height)))
+            shapes.append(box)
     size = _size(image.get("width"), image.get("height"))
-    return Annotation(tuple(shapes), size, run_lengths=tuple(run_lengths))
+    return Annotation(tuple(shapes), size, run_lengths=tuple(run_lengths), objects=tuple(objects))
+
+
+def _coco_box(entry: dict[str, Any]) -> tuple[float, ...]:
+    """Its corners; without a `bbox`, those of its outline."""
+    outline = entry.get("segmentation")
+    if entry.get("bbox") or not (outline and any(outline)):
+        left, top, width, height = map(float, entry["bbox"])
+        return left, top, left + width, top + height
+    if isinstance(outline, dict):
+        places = np.argwhere(_coco_region(outline, outline["size"]))[:, ::-1]
+        return (*places.min(0), *places.max(0) + 1) if len(places) else (0, 0, 0, 0)
+    points = np.hstack(outline).reshape(-1, 2)
+    return (*points.min(0), *points.max(0))
 
 
 def _voc(root: ElementTree.Element) -> Annotation:
@@ -162,8 +224,9 @@ def _voc(root: ElementTree.Element) -> Annotation:
     for thing in root.findall("object"):
         box = {side.tag: side.text or "" for side in thing.findall("bndbox/*")}
         left, top, right, bottom = (float(box[side]) for side in ("xmin", "ymin", "xmax", "ymax"))
+        name, is_difficult = thing.findtext("name") or "", thing.findtext("difficult") == "1"
         # VOC counts pixels from 1, and includes both ends.
-        shapes.append(Shape("box", (left - 1, top - 1, right, bottom)))
+        shapes.append(Shape("box", (left - 1, top - 1, right, bottom), name, is_difficult))
     size = _size(root.findtext("size/width"), root.findtext("size/height"))
     return Annotation(tuple(shapes), size)
 
@@ -172,16 +235,22 @@ def _yolo_shapes(lines: Iterable[str]) -> Iterator[Shape]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        values = [float(word) for word in line.split()[1:]]
+        label, *words = line.split()
+        label, values = label.removesuffix(".0"), list(map(float, words))
         if len(values) < 4 or max(values) > _LARGEST_FRACTION:
             raise ValueError(f"line {number} is no class with a box or polygon in fractions")
         if len(values) % 2:
             values.pop()  # a detector's confidence
         if len(values) > 4:
-            yield Shape("polygon", tuple(values))
+            yield Shape("polygon", tuple(values), label)
         else:
             x, y, width, height = values
-            yield Shape("box", (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+            corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+            yield Shape("box", corners, label)
+
+
+def _named_labelme_shape(shape: dict[str, Any]) -> Shape:
+    return replace(_labelme_shape(shape), label=str(shape.get("label") or ""))
 
 
 def _labelme_shape(shape: dict[str, Any]) -> Shape:

@@ -1,6 +1,6 @@
 """What the datasets of photo files share: finding the files, and reading one with its mask."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +11,10 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 
 import xaibench
+from xaibench.image import Box
 from xaibench.names import is_run_folder
 from xaibench_standard.datasets import formats
-from xaibench_standard.datasets.annotations import Annotation
+from xaibench_standard.datasets.annotations import Annotation, Shape
 
 _SYSTEM_NAMES = {
     *("__macosx", "@eadir", "$recycle.bin", "system volume information"),
@@ -50,16 +51,44 @@ class PhotoFiles(xaibench.Dataset):
         annotation = item.recipe
         if not isinstance(annotation, Annotation):
             return read(item.mask)
-        if annotation.size:
-            # Like a mask image, it may have been drawn on a scaled or unturned copy.
-            return read(annotation.drawn(annotation.size))
+        if annotation.mask_files:
+            first, *others = map(read, annotation.mask_files)
+            masks = [photo.mask for photo in (first, *others) if photo.mask is not None]
+            return replace(first, mask=torch.stack(masks).any(0), numbers=None)
+        return _annotated(read, annotation)
+
+
+def _annotated(read: Callable[..., xaibench.Photo], annotation: Annotation) -> xaibench.Photo:
+    """With the mask, the boxes and, where it marks several classes, a region for each."""
+    labels = annotation.marked or ()
+    parts = {label: annotation.of_class(label) for label in labels if len(labels) > 1}
+    if not (size := annotation.size):
         photo = read(None)
-        _, height, width = photo.image.shape
-        mask = torch.from_numpy(np.array(annotation.drawn((width, height))) > 0)
-        for file in annotation.mask_files:
-            if (part := read(file).mask) is not None:
-                mask |= part
-        return replace(photo, mask=mask)
+        size = (photo.image.shape[2], photo.image.shape[1])
+        mask, *regions = (
+            torch.from_numpy(np.array(one.drawn(size)) > 0) for one in (annotation, *parts.values())
+        )
+        photo = replace(photo, mask=mask, regions=dict(zip(parts, regions, strict=True)))
+        return replace(photo, boxes=tuple(annotation.boxes(size)))
+    # Like a mask image, it may have been drawn on a scaled or unturned copy.
+    photo = read(annotation.drawn(size), regions={k: one.drawn(size) for k, one in parts.items()})
+    boxes = tuple(annotation.boxes(size))
+    if (size[0] - size[1]) * (photo.image.shape[2] - photo.image.shape[1]) < 0:
+        boxes = tuple(_turned(read, boxes, size))
+    return replace(photo, boxes=boxes)
+
+
+def _turned(
+    read: Callable[..., xaibench.Photo], boxes: tuple[Box, ...], size: tuple[int, int]
+) -> Iterator[Box]:
+    """Boxes from an unturned copy, after a look at where its top left corner has gone."""
+    corner = Annotation((Shape("box", (0, 0, 0.5, 0.5)),), in_fractions=True).drawn(size)
+    mask = np.asarray(read(corner).mask)
+    for box in boxes:
+        down, across = np.array(box.edges[::2]), np.array(box.edges[1::2])
+        top, bottom = sorted((down if mask[0].any() else 1 - down).tolist())
+        left, right = sorted((across if mask[:, 0].any() else 1 - across).tolist())
+        yield replace(box, edges=(left, top, right, bottom))
 
 
 def files_below(folder: Path, skipped: frozenset[Path] = frozenset()) -> Iterator[Path]:

@@ -32,9 +32,7 @@ class Folder(PhotoFiles):
             folders = list(name.parts[:-1])
             split = parts[folders.pop(0)] if parts and folders else None
             label = folders[0] if folders else None
-            yield xaibench.Item(
-                str(name), label, self.root / name, marking.mask, split, recipe=marking.annotation
-            )
+            yield marking.item(str(name), label, self.root / name, split=split)
 
     def passed_over(self) -> dict[str, int]:
         _, unused = self._contents()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from PIL import Image
 
@@ -47,6 +48,13 @@ class Marking:
     mask: Path | None = None
     annotation: Annotation | None = None
     files: tuple[Path, ...] = ()
+
+    def item(self, name: str, label: str | None, path: Path, **fields: Any) -> xaibench.Item:
+        """The item of the photo that it marks."""
+        if annotation := self.annotation:
+            fields["listed"] = fields.get("listed") or annotation.categories
+            fields |= {"recipe": annotation, "marked": annotation.marked}
+        return xaibench.Item(name, label, path, self.mask, **fields)
 
     @classmethod
     def from_file(cls, file: Path) -> "Marking":

@@ -37,7 +37,7 @@ _UNLABELLED = "unlabeled"
 class Sheet:
     """A table's rows by line number, and the names of the columns that have a role."""
 
-    def __init__(self, file: Path, given: Columns) -> None:
+    def __init__(self, file: Path, given: Columns, has_masks: bool = False) -> None:
         self.file, self._given = file, given
         (self._header_line, self._header), *lines = self._from_header_on()
         self.rows: dict[int, Row] = {}
@@ -48,23 +48,29 @@ class Sheet:
                 self.rows[line] = dict(itertools.zip_longest(self._header, cells, fillvalue=""))
         self.roles = {role: name for role in _OTHER_NAMES if (name := self._column_for(role))}
         self.others = [name for name in self._header if name and name not in self.roles.values()]
-        self._one_hot = [] if "label" in self.roles else self._one_hot_columns()
-        self.others = [name for name in self.others if name not in self._one_hot]
+        has_only_masks = (has_masks or "mask" in self.roles) and not self.others
+        self._several = [] if "label" in self.roles or has_only_masks else self._label_columns()
+        self._are_values = not any(
+            all(_is_binary(row[name]) for row in self.rows.values()) for name in self._several
+        )
+        self.others = [name for name in self.others if name not in self._several]
+        self.listed = tuple(name for name in self._several if name.lower() != _UNLABELLED)
+        """The label's columns, where it has one for each class or value."""
 
     def cell(self, line: int, role: str) -> str:
-        row = self.rows[line]
-        if role != "label" or not self._one_hot:
-            return row[self.roles[role]] if role in self.roles else ""
-        if odd := [name for name in self._one_hot if not _is_binary(row[name])]:
-            raise self.error(line, f"'{odd[0]}' is {row[odd[0]]!r}, and neither 0 nor 1")
-        hot = [name for name in self._one_hot if _ON.fullmatch(row[name])]
-        if len(hot) > 1:
-            problem = f"it has the labels {listing(hot)}; multi-label data isn't supported"
-            raise self.error(line, f"{problem}. For one column, set `columns: {{label: NAME}}`")
-        if not hot and any(row[name] for name in self._one_hot):
-            problem = "no class is marked, as in multi-label data. Give such photos a class of "
-            raise self.error(line, problem + "their own, or empty cells if they are unlabelled")
-        return hot[0] if hot and hot[0].lower() != _UNLABELLED else ""
+        return self.rows[line][self.roles[role]] if role in self.roles else ""
+
+    def label(self, line: int) -> str | None:
+        """As an `Item` takes it."""
+        cells = {name: self.rows[line][name] for name in self._several}
+        if not any(cells.values()):
+            return self.cell(line, "label") or None
+        if self._are_values:
+            return ";".join(cells.values())
+        if odd := [name for name, cell in cells.items() if not _is_binary(cell)]:
+            raise self.error(line, f"'{odd[0]}' is {cells[odd[0]]!r}, and neither 0 nor 1")
+        hot = ";".join(name for name, cell in cells.items() if _ON.fullmatch(cell))
+        return None if hot.lower() == _UNLABELLED else hot
 
     def error(self, line: int, problem: str) -> xaibench.InputError:
         return xaibench.InputError(f"{self.file}, line {line}: {problem}.", ("file",))
@@ -123,8 +129,8 @@ class Sheet:
             raise self.error(self._header_line, f"the column '{given}' is given twice")
         return found[0]
 
-    def _one_hot_columns(self) -> list[str]:
-        if given := self._given.get("label"):
+    def _label_columns(self) -> list[str]:
+        if (given := self._given.get("label")) is not None:
             return [self._named(name) for name in given]
         rows = self.rows.values()
         filled = [name for name in self.others if any(row[name] for row in rows)]
@@ -132,7 +138,7 @@ class Sheet:
         # Beside other columns, one of which may be the label, a few flags prove nothing.
         is_one_hot = all(sum(bool(_ON.fullmatch(row[n])) for n in binary) == 1 for row in rows)
         if len(binary) < 2 or not (binary == filled or is_one_hot):
-            raise self._undecided("label", self.others)
+            raise self._undecided("label", [*self.others, "[] for none"])
         return [self._named(name) for name in binary]
 
     def _undecided(self, role: str, choices: list[str]) -> xaibench.InputError:

@@ -32,10 +32,12 @@ class LabelTable(PhotoFiles):
     root: Path | None = None
     """The folder that its paths are relative to; by default the file's own."""
     columns: dict[Literal["image", "label", "mask", "split", "group"], str | list[str]] = {}
-    """The columns' names where they differ, as in `{label: choice}`; a list for one-hot labels."""
+    """The columns' names where they differ, as in `{label: choice}`. The label takes a list for
+    one-hot columns or a regression's several values, and an empty one for none."""
 
     def items(self) -> Iterator[xaibench.Item]:
-        sheet = Sheet(self.file, {str(role): name for role, name in self.columns.items()})
+        columns = {str(role): name for role, name in self.columns.items()}
+        sheet = Sheet(self.file, columns, has_masks=self.masks is not None)
         finder = _Finder(self.root or self.file.parent, sheet)
         paths = {line: finder.find(line, "image") for line in sheet.rows}
         names = {
@@ -55,14 +57,13 @@ class LabelTable(PhotoFiles):
                 marking = Marking.from_file(finder.find(line, "mask"))
             else:
                 marking = markings.get(names[line], Marking())
-            yield xaibench.Item(
+            yield marking.item(
                 str(names[line]),
-                sheet.cell(line, "label") or None,
+                sheet.label(line),
                 paths[line],
-                marking.mask,
-                parts.get(split),
-                sheet.cell(line, "group") or None,
-                recipe=marking.annotation,
+                split=parts.get(split),
+                group=sheet.cell(line, "group") or None,
+                listed=sheet.listed,
                 metadata={column: row[column] for column in sheet.others},
             )
 

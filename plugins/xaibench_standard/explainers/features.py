@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 import xaibench
-from xaibench.contracts import require_gradient
+from xaibench.contracts import ACTIVATIONS, require_gradient
 from xaibench.errors import nearest
 from xaibench_standard.explainers.feature_maps import Recording, Value
 
@@ -68,9 +68,12 @@ def find_features(case: xaibench.Case, layer: str | None) -> Features:
     graph = _Graph(images, logit, recording)
     if layer is None:
         names = {id(output.tensor): output.name for output in outputs}
-        return graph.last_features(
-            [replace(end, name=names.get(id(end.tensor), end.name)) for end in recording.endings]
-        )
+        ends = [replace(end, name=names.get(id(end.tensor), end.name)) for end in recording.endings]
+        if case.model.task.is_spatial:
+            steps = [end.name.partition(" ")[0] for end in recording.endings]
+            activated = [end for end, step in zip(ends, steps, strict=True) if step in ACTIVATIONS]
+            return graph.last_used([*ends, *activated])
+        return graph.last_features(ends)
     for output in reversed(outputs):
         if found := graph.features(output):
             return found
@@ -117,6 +120,18 @@ class _Graph:
                 "the network ends in several feature maps: choose a `layer`"
             )
         raise xaibench.NotApplicable("the network has no feature map that the logits depend on")
+
+    def last_used(self, values: list[Value]) -> Features:
+        """The last convolutional map with a gradient, as a detector has branches for each size."""
+        unused = None
+        for value in reversed(values):
+            found = self.features(value) if value.channel_axis == 1 else None
+            if found and found.gradient.any():
+                return found
+            unused = unused or found
+        if unused is None:
+            raise xaibench.NotApplicable("the network has no feature map that the logits depend on")
+        return unused  # Nothing is detected, so the map is blank.
 
     def _refuse_unreadable(self, value: Value) -> None:
         """Passing over the network's main path would explain an earlier layer than the last."""

@@ -33,6 +33,8 @@ class RandomLogit(Randomisation):
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         others = [index for index in range(len(case.model.classes)) if index != case.target]
+        if not others:
+            raise xaibench.NotApplicable("the model has only one output")
         other = others[int(torch.randint(len(others), (), generator=case.generator))]
         values = case.explain(target=other).values
         try:

@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 _SHUFFLES = 999
 # A gain counts from this many standard errors: luck gives it once in a hundred times.
 _CLEAR = 2.33
+# Labels that go together can be exchanged for a small gain.
+_LEAST_CORRELATION_GAIN = 0.3
 
 
 class Confusion:
@@ -69,6 +72,25 @@ class Confusion:
         cells = labels[self._draws] * self._classes + self._predicted
         counts = np.bincount(cells, self._weights, self._classes**2).reshape(self._classes, -1)
         return np.asarray(counts / np.maximum(self._sizes, 1)[:, None])
+
+
+def better_label_order(labels: ArrayLike, predicted: ArrayLike) -> list[int] | None:
+    """For photos × labels of yes and no: the label of each output, if it is clearly another."""
+    truth, said = np.asarray(labels, float), np.asarray(predicted, float)
+    if not len(truth):
+        return None
+    truth, said = ((one - one.mean(0)) / (one.std(0) + 1e-12) for one in (truth, said))
+    correlations = truth.T @ said / len(truth)
+    best, order = _best_order(correlations), np.arange(len(correlations))
+    for outputs in _cycles(best):
+        new, old = (
+            correlations[best[outputs], outputs].mean(),
+            correlations[outputs, outputs].mean(),
+        )
+        # A correlation's standard error is at most one over the root of the number of photos.
+        if new - old > max(_LEAST_CORRELATION_GAIN, _CLEAR / len(truth) ** 0.5) and new > 0.5:
+            order[outputs] = best[outputs]
+    return None if (order == np.arange(len(order))).all() else order.tolist()
 
 
 def _best_order(shares: np.ndarray) -> np.ndarray:

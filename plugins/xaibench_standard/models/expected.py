@@ -1,5 +1,6 @@
 """`expect`: comparing our predictions with those of the user's own pipeline."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
@@ -14,15 +15,20 @@ from xaibench_standard.datasets.sheet import Sheet
 _TOLERANCE = 0.01
 
 
-def compare_with_expected(file: Path, ours: pd.DataFrame, classes: Sequence[str]) -> str:
+def compare_with_expected(
+    file: Path, ours: pd.DataFrame, classes: Sequence[str], task: xaibench.Task | None = None
+) -> str:
     """Say on how many photos they agree, or raise `InputError` with the likely cause."""
-    theirs = _read(file, ours["image"], classes)
+    is_classifier = task is None or task.name == "classification"
+    theirs = _read(file, ours["image"], classes if is_classifier else None)
     both = ours.dropna(subset="predicted").merge(theirs, on="image", suffixes=("", "_expected"))
     if both.empty:
         raise _error(f"{file} names none of the evaluated photos, such as {ours['image'].iloc[0]}.")
     other_class = both["predicted"] != both["predicted_expected"]
+    if not is_classifier:
+        other_class = ~both["predicted"].combine(both["predicted_expected"], _agree).astype(bool)
     gaps = (both["confidence"] - both["confidence_expected"]).abs()
-    if len(classes) == 2:
+    if is_classifier and len(classes) == 2:
         # With one logit, people often write down one class's probability, whichever is predicted.
         second = both["confidence"].where(both["predicted"] == classes[1], 1 - both["confidence"])
         readings = [gaps, *((p - both["confidence_expected"]).abs() for p in (second, 1 - second))]
@@ -43,6 +49,18 @@ def compare_with_expected(file: Path, ours: pd.DataFrame, classes: Sequence[str]
     )
 
 
+def _agree(ours: str, theirs: str) -> bool:
+    """The same classes in any order, or the same numbers."""
+    first, second = ([part.strip() for part in cell.split(";")] for cell in (ours, theirs))
+    try:
+        pairs = zip(map(float, first), map(float, second), strict=True)
+        if all(math.isclose(*pair, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE**2) for pair in pairs):
+            return True
+    except ValueError:
+        pass
+    return set(first) == set(second)
+
+
 def _likely_cause(both: pd.DataFrame) -> str:
     pairs = both[["predicted", "predicted_expected"]].drop_duplicates()
     renamed = (pairs["predicted"] != pairs["predicted_expected"]).any()
@@ -54,15 +72,16 @@ def _likely_cause(both: pd.DataFrame) -> str:
     )
 
 
-def _read(file: Path, images: Iterable[str], classes: Sequence[str]) -> pd.DataFrame:
+def _read(file: Path, images: Iterable[str], classes: Sequence[str] | None) -> pd.DataFrame:
+    """Without `classes`, a prediction may be any text."""
     by_ending = defaultdict(list)
     for image in images:
         parts = PurePosixPath(image).parts
         for start in range(len(parts)):
             by_ending[parts[start:]].append(image)
     # An output's number stands for its class, unless a class has that name.
-    names = {str(position): name for position, name in enumerate(classes)}
-    names |= {name: name for name in classes}
+    names = {str(position): name for position, name in enumerate(classes or ())}
+    names |= {name: name for name in classes or ()}
     found: dict[str, tuple[str, float]] = {}
     try:
         sheet = Sheet(file, {"label": "predicted"})
@@ -74,14 +93,14 @@ def _read(file: Path, images: Iterable[str], classes: Sequence[str]) -> pd.DataF
             f"{file}, line {line}",
             *(sheet.cell(line, r) for r in ("image", "label")),
         )
-        if predicted not in names:
+        if classes and predicted not in names:
             hint = nearest(predicted, classes)
             raise _error(f"{place}: '{predicted}' is no class of the model. {hint}")
         confidence = _share(row.get(column, "") if column else "", place)
         matches = _photos_named(image, by_ending)
         if len(matches) > 1:
             raise _error(f"{place}: {image} could be {listing(matches, 3)}.")
-        found |= dict.fromkeys(matches, (names[predicted], confidence))
+        found |= dict.fromkeys(matches, (names.get(predicted, predicted), confidence))
     rows = [(image, *values) for image, values in found.items()]
     return pd.DataFrame(rows, columns=["image", "predicted", "confidence"])
 

@@ -1,4 +1,4 @@
-"""Image classifiers from Hugging Face transformers."""
+"""Vision models from Hugging Face transformers."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -16,9 +17,12 @@ from xaibench_standard.models.processor import read_colours, read_geometry
 from xaibench_standard.models.published import PublishedModel, last_layer, published_classes
 from xaibench_standard.models.weights import State, load_weights
 
+_HEADS = {"detection": "ForObjectDetection", "segmentation": "ForSemanticSegmentation"}
+_PROBLEMS = {"multi_label_classification": "multi-label", "regression": "regression"}
+
 
 class HuggingFaceModel(PublishedModel):
-    """A transformers image classifier, by its name on the Hub or from a folder.
+    """A transformers classifier, segmenter or detector, by its name on the Hub or from a folder.
 
     Its image processor gives the preprocessing. Code in a repository is never run.
     """
@@ -44,22 +48,48 @@ class HuggingFaceModel(PublishedModel):
 
         with _quietly():
             config = self._load(AutoConfig)
+            self._check_task(config)
             if self.weights:
                 module, names = self._with_own_weights(config, Checkpoint(self.weights), classes)
             else:
                 module, names = self._as_saved(config, classes)
-            return xaibench.Network(module, self._preprocessing(), names)
+            return xaibench.Network(module, self._preprocessing(), names or None)
+
+    def verify(self, predictions: pd.DataFrame, classes: Sequence[str]) -> Iterator[str]:
+        yield from super().verify(predictions, classes)
+        if self.task_name in _HEADS and not (self.resize or self.short_side):
+            with _quietly():
+                processor = self._processor()
+                if processor and read_geometry(processor, read_colours(processor)) is None:
+                    yield (
+                        "Its processor keeps each photo's proportions, but a run needs one size, "
+                        "so photos are stretched. Give `size` the proportions of yours."
+                    )
+
+    def _check_task(self, config: Any) -> None:
+        saved_as = " ".join(config.architectures or ())
+        tasks = [task for task, head in _HEADS.items() if head in saved_as]
+        if config.problem_type in _PROBLEMS:
+            tasks.append(_PROBLEMS[config.problem_type])
+        if tasks and not (self.task or self.train):
+            raise xaibench.InputError(f"This is a model for {tasks[0]}. Set `task: {tasks[0]}`.")
+
+    def _auto_class(self) -> Any:
+        import transformers
+
+        head = _HEADS.get(self.task_name, "ForImageClassification")
+        return getattr(transformers, f"AutoModel{head}")
 
     def _as_saved(self, config: Any, classes: Sequence[str]) -> tuple[nn.Module, Sequence[str]]:
-        from transformers import AutoModelForImageClassification
-
         if self.train:
             names = self.own_classes(classes)
             config.num_labels = len(names)
         else:
-            names = self.classes or _named_classes(config, classes) or self.own_classes(classes)
+            names = self.classes or _named_classes(config, classes)
+            if not names:  # Only a classifier can't do with numbers.
+                names = classes if self.task else self.own_classes(classes)
         module, report = self._load(
-            AutoModelForImageClassification,
+            self._auto_class(),
             config=config,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
@@ -70,10 +100,12 @@ class HuggingFaceModel(PublishedModel):
     def _with_own_weights(
         self, config: Any, checkpoint: Checkpoint, classes: Sequence[str]
     ) -> tuple[nn.Module, Sequence[str]]:
-        from transformers import AutoModelForImageClassification
-
-        create = partial(AutoModelForImageClassification.from_config, trust_remote_code=False)
+        create = partial(self._auto_class().from_config, trust_remote_code=False)
         module = create(config)
+        if self.task_name in _HEADS:
+            load_weights(module, checkpoint, self.weights_key, rename=partial(_renamed, module))
+            own = self.saved_classes(checkpoint, classes) or _named_classes(config, classes)
+            return module, own or classes
         head = last_layer(module)
         outputs = checkpoint.outputs(head)
         names: Sequence[str] = self.saved_classes(checkpoint, classes)
@@ -112,20 +144,24 @@ class HuggingFaceModel(PublishedModel):
                 f"{listing(in_backbone or lacking, 4)}.{advice}"
             )
 
-    def _preprocessing(self) -> xaibench.Preprocessing:
+    def _processor(self) -> Any:
         from transformers import AutoImageProcessor
 
         if self.folder and not any(self.folder.glob("*processor_config.json")):
+            return None
+        return self._load(AutoImageProcessor)
+
+    def _preprocessing(self) -> xaibench.Preprocessing:
+        if (processor := self._processor()) is None:
             if self.size and self.mean and self.std:
                 return self.preprocessing(self.size, self.mean, self.std)
             raise xaibench.InputError(
                 f"{self.folder} has no image processor: save it there, or give size, mean and std."
             )
-        processor = self._load(AutoImageProcessor)
         found = read_colours(processor)
         # Training starts anew, and a crop would hide faults near the edges from it.
         geometry = {} if self.train else read_geometry(processor, found)
-        if geometry is None and not (self.resize or self.short_side):
+        if geometry is None and not (self.resize or self.short_side or self.task_name in _HEADS):
             raise xaibench.InputError(
                 f"{type(processor).__name__} resizes photos in a way that can't be reproduced "
                 "exactly. Choose the nearest with `size`, `resize` and `short_side`."

@@ -119,8 +119,14 @@ class OnnxModule(nn.Module):
         runtime = self._session.runtime
         results = runtime.run(None, {self._input: np.ascontiguousarray(full, self._type)})
         return {
-            output.name: torch.from_numpy(result).reshape(len(full), -1)[: len(pixels)]
+            output.name: _by_image(torch.from_numpy(result), len(full))[: len(pixels)]
             for output, result in zip(runtime.get_outputs(), results, strict=True)
             if isinstance(result, np.ndarray) and (result.dtype.kind == "f" or result.itemsize == 1)
             if result.size % len(full) == 0
         }
+
+
+def _by_image(result: Tensor, count: int) -> Tensor:
+    """With a row per image. Maps and lists of boxes keep their shape."""
+    has_axes = result.shape[:1] == (count,) and sum(side > 1 for side in result.shape[1:]) > 1
+    return result if has_axes else result.reshape(count, -1)

@@ -37,6 +37,8 @@ class OnnxGraph:
         uses.update(output.name for output in graph.output)
         for output in graph.output:
             node = makers.get(output.name)
+            if sum(side.dim_value != 1 for side in output.type.tensor_type.shape.dim[1:]) > 1:
+                continue  # a map or a list of boxes, whose softmax may run along any axis
             while node is not None and node.op_type in _RESHAPES and uses[node.output[0]] == 1:
                 node = makers.get(node.input[0])
             if node is not None and node.op_type in _SQUASHES and uses[node.output[0]] == 1:

@@ -12,10 +12,14 @@ from xaibench_standard.models.published import PublishedModel, last_layer, publi
 from xaibench_standard.models.weights import load_weights
 
 _AUXILIARY_HEADS = {"inception_v3": ("AuxLogits.",), "googlenet": ("aux1.", "aux2.")}
+_FAMILIES = ("segmentation", "detection")
+"""The tasks for which torchvision.models has a submodule of that name."""
 
 
 class TorchvisionModel(PublishedModel):
-    """A torchvision classifier by name. With `train` or `weights`, it is for your classes."""
+    """A torchvision classifier, segmenter or detector by name. With `train` or `weights`, it is
+    for your classes.
+    """
 
     name = "torchvision"
     arch: str
@@ -34,6 +38,8 @@ class TorchvisionModel(PublishedModel):
         from torchvision.models import get_model
 
         published = self._published()
+        if self.task_name in _FAMILIES:
+            return self._spatial_network(published, classes)
         transform = published.transforms()
         geometry = {
             "resize": "crop",
@@ -74,11 +80,35 @@ class TorchvisionModel(PublishedModel):
             )
         return xaibench.Network(module, preprocessing, names)
 
+    def _spatial_network(self, published: Any, classes: Sequence[str]) -> xaibench.Network:
+        from torchvision.models import get_model
+
+        checkpoint = Checkpoint(self.weights) if self.weights else None
+        if self.pretrained and not checkpoint:
+            module = get_model(self.arch, weights=published, **self.args)
+            names = self.classes or published_classes(published.meta["categories"], classes)
+        else:
+            names = self.saved_classes(checkpoint, classes) or self.own_classes(classes)
+            args = {"num_classes": len(names), "weights_backbone": None}
+            module = get_model(self.arch, **args | self.args)
+        if checkpoint:
+            load_weights(module, checkpoint, self.weights_key, unused=("aux_classifier.",))
+        if self.task_name == "detection":  # It resizes and normalises by itself.
+            size = module.transform.fixed_size or (module.transform.min_size[-1],) * 2
+            return xaibench.Network(module, self.preprocessing(size, (0,), (1,)), names)
+        transform = published.transforms()
+        preprocessing = self.preprocessing(transform.resize_size * 2, transform.mean, transform.std)
+        return xaibench.Network(module, preprocessing, names)
+
     def _published(self) -> Any:
         from torchvision import models
 
-        if self.arch not in (known := models.list_models(models)):
+        family = getattr(models, self.task_name) if self.task_name in _FAMILIES else models
+        if self.arch not in (known := models.list_models(family)):
             hint = nearest(self.arch, known)
+            for task in _FAMILIES:
+                if self.arch in models.list_models(getattr(models, task)):
+                    raise xaibench.InputError(f"{self.arch} needs `task: {task}`.", ("arch",))
             raise xaibench.InputError(f"torchvision has no '{self.arch}'. {hint}", ("arch",))
         versions = models.get_model_weights(self.arch).__members__
         if self.version not in versions:

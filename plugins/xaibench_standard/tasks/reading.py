@@ -29,6 +29,7 @@ _TOTALS = (1, 100, 255)
 # Beyond this logit, a probability is within 0.00005 of 0 or 1.
 _SATURATED = 10
 _CHOOSE = "Set `returns: probabilities` or `returns: logits` on the model."
+_ONE_VALUE = "For a measurement, set `task: regression`; for an anomaly score, `task: anomaly`."
 
 
 class _LastSquash(TorchFunctionMode):
@@ -150,7 +151,9 @@ def _fitting(
         (width,) = widths.values()
         advice = "List the network's own classes, in output order, under `classes`."
         if width == 1:
-            advice += " If it is a regression, it can't be audited yet."
+            advice += f" {_ONE_VALUE}"
+        elif any(";" in name for name in classes):
+            advice = "If a photo can have several classes, set `task: multi-label` on the model."
         raise InputError(
             f"The network has {width} outputs, but the classes are {listing(classes)} "
             f"({len(classes)} in all). {advice}"
@@ -158,7 +161,8 @@ def _fitting(
     wanted = "class scores" if classes is None else f"scores of the {len(classes)} classes"
     raise InputError(
         f"None of the network's outputs holds the {wanted}. "
-        f"For {count} images it returned {describe_outputs(outputs)}."
+        f"For {count} images it returned {describe_outputs(outputs)}. If it is no classifier, set "
+        "`task: segmentation`, `task: detection` or `task: anomaly` on the model."
     )
 
 
@@ -185,7 +189,7 @@ def _scale(rows: Tensor, ending: Ending, declared: str | None) -> str:
     if several and are_shares:
         raise InputError(
             "The network's outputs lie between 0 and 1 but don't sum to 1, as a multi-label "
-            "model's sigmoids do. Multi-label models can't be audited yet. If each photo has "
+            "model's sigmoids do. For such a model, set `task: multi-label`. If each photo has "
             "exactly one class, set `returns: probabilities` to have them scaled to sum to 1, or "
             "`returns: logits` if that is what they are.",
             ("returns",),
@@ -195,8 +199,8 @@ def _scale(rows: Tensor, ending: Ending, declared: str | None) -> str:
         raise InputError(f"{message} {_CHOOSE}", ("returns",))
     raise InputError(
         f"The network rescales a softmax or sigmoid: its outputs run {span}, as a regression's "
-        "may. Have it return the probabilities themselves, or set `returns: logits` if these are "
-        "its logits.",
+        "may. For a measurement, set `task: regression`. Otherwise have it return the "
+        "probabilities themselves, or set `returns: logits` if these are its logits.",
         ("returns",),
     )
 
@@ -214,7 +218,7 @@ def _refuse_regression(rows: Tensor) -> None:
     if len(rows) and (rows.min() > _SATURATED or rows.max() < -_SATURATED):
         raise InputError(
             f"The network's outputs run from {rows.min():.3g} to {rows.max():.3g}, and it has no "
-            "classes. It looks like a regression, which can't be audited yet. If these are "
-            "saturated logits, name the `classes` or set `returns: logits`.",
+            f"classes. {_ONE_VALUE} If these are saturated logits, name the `classes` or set "
+            "`returns: logits`.",
             ("returns",),
         )

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ Inputs = Callable[[list[str]], Tensor]
 
 
 class Descent(xaibench.Trainer):
-    """AdamW on cross-entropy, keeping the epoch with the lowest validation loss."""
+    """AdamW on the task's loss, keeping the epoch with the lowest validation loss."""
 
     epochs: PositiveInt
     """The most passes over the training photos."""
@@ -44,7 +45,24 @@ class Descent(xaibench.Trainer):
         step: str = "training",
     ) -> dict[str, Any]:
         """Train in place. Without validation photos, the last epoch is kept."""
-        epochs, names = epochs or self.epochs, data.training
+        last = None if data.model.task.has_probabilities else _last_step(module, inputs, data)
+        if last is None:
+            return self._descend(module, inputs, data, epochs or self.epochs, step)
+        # Standardised values train well at one learning rate, whatever their unit.
+        values = torch.tensor([data.labels[name] for name in data.training])
+        centre, spread = values.mean(0), values.std(0, correction=0)
+        spread = spread.where(spread > 0, 1)
+        labels = {n: ((torch.tensor(v) - centre) / spread).tolist() for n, v in data.labels.items()}
+        data = replace(data, labels=labels)
+        facts = self._descend(module, inputs, data, epochs or self.epochs, step)
+        last.weight.data *= spread.to(last.weight)[:, None]
+        last.bias.data = last.bias.data * spread.to(last.bias) + centre.to(last.bias)
+        return facts
+
+    def _descend(
+        self, module: nn.Module, inputs: Inputs, data: TrainingData, epochs: int, step: str
+    ) -> dict[str, Any]:
+        names = data.training
         optimiser = torch.optim.AdamW(
             module.requires_grad_().parameters(), self.learning_rate, weight_decay=self.weight_decay
         )
@@ -87,18 +105,25 @@ class Descent(xaibench.Trainer):
             logits = torch.cat(
                 [module(inputs(names[start : start + self.batch])) for start in starts]
             )
-        right = logits.argmax(1).cpu() == torch.tensor([data.labels[name] for name in names])
-        return {
-            "validation_loss": float(self._loss(logits, names, data)),
-            "validation_accuracy": float(right.double().mean()),
-        }
+        facts = {"validation_loss": float(self._loss(logits, names, data))}
+        labels = torch.tensor([data.labels[name] for name in names])
+        if not labels.is_floating_point():
+            facts["validation_accuracy"] = float((logits.argmax(1).cpu() == labels).double().mean())
+        return facts
 
     def _loss(self, logits: Tensor, names: list[str], data: TrainingData) -> Tensor:
-        if logits.shape[1] == 1:
-            logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
-        weight = None
-        if self.balance:
-            sizes = torch.tensor(list(data.labels.values())).bincount(minlength=logits.shape[1])
-            weight = (1 / sizes.clamp(min=1)).to(logits)
         labels = torch.tensor([data.labels[name] for name in names], device=logits.device)
-        return nn.functional.cross_entropy(logits, labels, weight)
+        balance = torch.tensor(list(data.labels.values())) if self.balance else None
+        return data.model.task.loss(logits, labels, balance)
+
+
+@torch.no_grad()
+def _last_step(module: nn.Module, inputs: Inputs, data: TrainingData) -> nn.Linear | None:
+    """The linear layer that gives the outputs, into which a change of unit can be folded."""
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+    if not layers or layers[-1].bias is None:
+        return None
+    given: list[Tensor] = []
+    with layers[-1].register_forward_hook(lambda _, __, output: given.append(output.clone())):
+        outputs = module.eval()(inputs(data.training[:2]))
+    return layers[-1] if len(given) == 1 and given[0].equal(outputs) else None

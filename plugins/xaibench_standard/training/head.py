@@ -41,7 +41,7 @@ class Head(Descent):
                 f"'{layer}' doesn't take pooled features. {advice}"
             ) from error
         expected = model.module(image).detach()
-        expected = expected.diff() if found.shape[1] == 1 else expected
+        expected = expected.diff() if found.shape[1] == 1 < expected.shape[1] else expected
         if found.shape != expected.shape or not torch.allclose(found, expected, 1e-3, 1e-4):
             raise xaibench.InputError(f"'{layer}' isn't the network's last step. {advice}")
 

@@ -26,8 +26,8 @@ class BrightHalves(xaibench.Task):
         return [Target(c, half) for c in classes for half in range(2) if outputs[c, half] > 0]
     def focus(self, outputs, target):
         return outputs[:, :, target.detail]
-    def quality(self, predictions, outputs, photo):
-        yield Measure("halves", sum(int((outputs(n) > 0).sum()) for n in predictions["image"]))
+    def quality(self, predictions):
+        yield Measure("halves", sum(int((one.outputs() > 0).sum()) for one in predictions))
     def draw(self, picture, outputs, classes):
         return picture.point(lambda level: 255 - level)
 

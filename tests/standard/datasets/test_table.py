@@ -109,12 +109,12 @@ def test_other_columns_and_one_hot_labels(tmp_path, text, columns, metadata):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("image,rust,dent\na/0,1,0\na/1,1,1\n", "line 3: .* rust, dent; multi-label"),
-        ("image,rust,dent\na/0,1,0\na/1,0,0\n", "line 3: no class is marked"),
+        ("image,rust,dent\na/0,1,0\na/1,1,1\n", "a/1.png .* rust, dent. Set `task: multi-label`"),
+        ("image,rust,dent\na/0,1,0\na/1,0,0\n", "No class is marked for a/1.png"),
         ("image,grade,wet,old\na/0,B,1,1\na/1,A,0,1\n", "`columns: {label: NAME}`.* grade"),
         ("image,class,category\na/0,x,y\n", "which column holds the label"),
     ],
 )
 def test_labels_are_never_guessed(tmp_path, text, message):
     with pytest.raises(xaibench.InputError, match=message):
-        list(table(tmp_path, text).items())
+        xaibench.resolve("task", "classification").labelled(list(table(tmp_path, text).items()))

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import xaibench
-from support import small_net, smooth_images
+from support import model_entry, save_image, small_net, smooth_images, write_spec
 
 
 class Ending(nn.Module):
@@ -143,7 +143,6 @@ def test_a_logit_between_0_and_1_stays_one(end):
         (nn.Sigmoid(), "abc", "multi-label.*`returns: probabilities`"),
         (lambda z: 1 / (1 + (-z[:, 0]).exp()), "ab", "a probability or a logit.*`returns"),
         (lambda z: 90 * z[:, 0].sigmoid(), "ab", "regression"),
-        (lambda z: z[:, 0].abs() + 35, None, "regression"),
         (lambda z: z[:, 0], "abc", "regression"),
         (lambda z: z + torch.randn_like(z), "abc", "dropout"),
     ],
@@ -151,6 +150,13 @@ def test_a_logit_between_0_and_1_stays_one(end):
 def test_what_cannot_be_read_is_refused_by_name(end, classes, message):
     with pytest.raises(xaibench.InputError, match=message):
         classifier(Ending(small_net(), end), classes)
+
+
+def test_a_run_refuses_values_that_look_like_measurements(tmp_path):
+    save_image(tmp_path / "photos/0.png", smooth_images(1)[0])
+    (tmp_path / "mine.py").write_text("def far(logits): return logits[:, 0].abs() + 35")
+    with pytest.raises(xaibench.InputError, match="`task: regression`"):
+        xaibench.run(write_spec(tmp_path, models=[model_entry(postprocess="mine.py:far")]))
 
 
 def test_returns_decides():

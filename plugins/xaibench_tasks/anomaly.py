@@ -1,0 +1,165 @@
+"""A score for how unlike the good parts a photo is."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import xaibench
+from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader, named_outputs
+from xaibench.errors import listing
+from xaibench.image import resize
+from xaibench_tasks import measures
+from xaibench_tasks.scores import ScoreReader, only_place
+from xaibench_tasks.values import ValueTask, as_text
+
+GOOD, ANOMALY = "good", "anomaly"
+_GOOD_NAMES = {
+    *("good", "ok", "okay", "normal", "free", "defect-free", "defect_free", "no_defect"),
+    *("no-defect", "pass", "clean", "healthy", "nominal", "intact", "negative", "0", "false"),
+}
+
+
+@dataclass(frozen=True)
+class PeakReader(ScoreReader):
+    """The score of a network that returns only a map: its highest value."""
+
+    def shaped(self, values: Tensor, count: int) -> Tensor:
+        return values.reshape(count, -1).amax(1, keepdim=True)
+
+
+class Anomaly(ValueTask):
+    """One score per photo, which is higher for a fault. Maps explain it on every photo.
+
+    From `threshold` on, a photo is an anomaly. Without one, the model makes no decisions.
+    """
+
+    name = "anomaly"
+    measures = ("AUROC", "escapes", "false rejects", "recall")
+    good: str | None = None
+    """The label of the good parts. By default it is told from names such as good, ok and normal."""
+
+    def is_good(self, label: str) -> bool:
+        return label == self.good if self.good else label.casefold() in _GOOD_NAMES
+
+    def labelled(self, items: Sequence[xaibench.Item]) -> Sequence[xaibench.Item]:
+        names = sorted({item.label for item in items if item.label is not None})
+        if names and not any(map(self.is_good, names)):
+            raise xaibench.InputError(
+                f"Which of {listing(names)} are the good parts? Say so on the model, as in "
+                f"`task: {{use: anomaly, good: {names[0]}}}`."
+            )
+        return items
+
+    def classes_in(self, label: str) -> tuple[str, ...]:
+        kind = GOOD if label == GOOD or self.is_good(label) else ANOMALY
+        return tuple(dict.fromkeys([label, kind]))
+
+    def classes(self, items: Iterable[xaibench.Item]) -> list[str]:
+        return [ANOMALY]
+
+    def check_labels(self, labels: Sequence[str], classes: Sequence[str]) -> None:
+        """Any label that isn't good is an anomaly."""
+
+    def reader(self, network: xaibench.Network, first_pass: FirstPass) -> Reader:
+        def is_score(output: Tensor) -> bool:
+            return output[0].numel() == 1
+
+        floats = (
+            one for one in first_pass.outputs.values() if one.is_floating_point() and one.ndim
+        )
+        has_score = network.output is None and any(map(is_score, floats))
+        place = only_place(
+            network,
+            first_pass,
+            lambda output: is_score(output) or (is_map(output) and not has_score),
+            "one score or one map per image",
+            ("pred_score", "score", "anomaly_score", "anomaly_map"),
+        )
+        kind = ScoreReader if is_score(first_pass.outputs[place]) else PeakReader
+        return kind(place, classes=(ANOMALY,))
+
+    def decide(self, outputs: Tensor, classes: Sequence[str]) -> Decision:
+        """Its confidence is the score."""
+        score = float(outputs[0])
+        if self.threshold is None:
+            return Decision(as_text(outputs), score, (0,))
+        return Decision(ANOMALY if score >= self.threshold else GOOD, score, (0,))
+
+    def is_correct(self, decision: Decision, item: xaibench.Item) -> bool | None:
+        if item.label is None or self.threshold is None:
+            return None
+        return decision.predicted == (GOOD if self.is_good(item.label) else ANOMALY)
+
+    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str]) -> bool:
+        if self.threshold is None:
+            return super().has_changed(before, after, classes)
+        return self.decide(before, classes).predicted != self.decide(after, classes).predicted
+
+    def margin(self, logits: Tensor, index: int) -> Tensor:
+        return logits[:, index] - (self.threshold or 0)
+
+    def quality(self, predictions: Sequence[Prediction]) -> Iterator[Measure]:
+        from sklearn.metrics import roc_auc_score
+
+        if not (known := [one for one in predictions if one.item.label is not None]):
+            return
+        labels = np.array([one.item.label for one in known])
+        groups = np.array([one.group for one in known])
+        scores = np.array([float(one.outputs()[0]) for one in known])
+        is_good = np.array(list(map(self.is_good, labels)))
+
+        def area(counts: np.ndarray) -> float:
+            has_both = counts[is_good].any() and counts[~is_good].any()
+            return roc_auc_score(~is_good, scores, sample_weight=counts) if has_both else math.nan
+
+        yield measures.resampled("AUROC", area, groups)
+        if self.threshold is None:
+            return
+        rejected = scores >= self.threshold
+        yield measures.share("escapes", ~rejected[~is_good], groups[~is_good])
+        yield measures.share("false rejects", rejected[is_good], groups[is_good])
+        yield Measure("threshold", self.threshold)
+        for name in sorted(set(labels.tolist())):
+            own = labels == name
+            yield measures.share("recall", (rejected != is_good)[own], groups[own], name)
+
+
+class AnomalyMap(xaibench.Explainer):
+    """The map that an anomaly model returns beside its score, less its lowest value."""
+
+    name = "anomaly-map"
+    output: int | str | None = None
+    """Its position or key, where the network returns several maps."""
+
+    def explain(self, case: xaibench.Case) -> Tensor:
+        if not isinstance(case.model.task, Anomaly):
+            raise xaibench.NotApplicable("it is for `task: anomaly`")
+        module, image = case.model.module, case.image[None]
+        with torch.no_grad():
+            given = module.normalise(image.repeat(1 + module.needs_pairs, 1, 1, 1))
+            outputs = named_outputs(module.network(given))
+        maps = {
+            str(place): output
+            for place, output in outputs.items()
+            if output.is_floating_point() and is_map(output)
+        }
+        wanted = "anomaly_map" if self.output is None else str(self.output)
+        if wanted not in maps and (self.output is not None or len(maps) != 1):
+            choice = f"several maps: choose its `output` from {listing(maps)}"
+            raise xaibench.NotApplicable(f"the network returns {choice if maps else 'no map'}")
+        values = maps.get(wanted, next(iter(maps.values())))[0].squeeze().float()
+        values = resize(values, case.model.preprocessing.size)
+        return values - values.min()
+
+    def passes(self, size: tuple[int, int]) -> float:
+        return 1
+
+
+def is_map(output: Tensor) -> bool:
+    """N×H×W or N×1×H×W."""
+    has_one_plane = output.ndim == 3 or (output.ndim == 4 and output.shape[1] == 1)
+    return has_one_plane and min(output.shape[-2:]) > 1

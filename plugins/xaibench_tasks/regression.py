@@ -1,0 +1,151 @@
+"""One or more measurements per photo."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+
+import xaibench
+from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader
+from xaibench.stats import mean_interval
+from xaibench_tasks import measures
+from xaibench_tasks.scores import ScoreReader, is_row, only_place
+from xaibench_tasks.values import ValueTask, as_text
+
+_STRATA = 4
+
+
+class Regression(ValueTask):
+    """Each output is a measurement, and gets its own maps."""
+
+    name = "regression"
+    measures = ("MAE", "RMSE", "R²", "mean residual")
+    error_name = "error, in standard deviations of the labels,"
+    tolerance: PositiveFloat | None = None
+    """How far off a value may be, in the labels' unit. Without it there is no accuracy."""
+
+    def labelled(self, items: Sequence[xaibench.Item]) -> Sequence[xaibench.Item]:
+        values = {item.name: _numbers(item) for item in items if item.label is not None}
+        if len({len(numbers) for numbers in values.values()}) > 1:
+            raise xaibench.InputError("Some labels hold more numbers than others.")
+        first = np.sort([numbers[0] for numbers in values.values()])
+        # Equal values get one rank, and so one stratum.
+        parts = np.searchsorted(first, first) * _STRATA // max(1, len(first))
+        ranges = {
+            part: f"{first[parts == part][0]:g} to {first[parts == part][-1]:g}"
+            for part in {*parts}
+        }
+        strata = dict(zip(first.tolist(), map(ranges.get, parts), strict=True))
+        return [
+            replace(item, label=";".join(map(repr, own)), stratum=strata[own[0]])
+            if (own := values.get(item.name))
+            else item
+            for item in items
+        ]
+
+    def classes_in(self, label: str) -> tuple[str, ...]:
+        return ()
+
+    def classes(self, items: Iterable[xaibench.Item]) -> list[str]:
+        """A name for each value of a label."""
+        if (item := next((item for item in items if item.label is not None), None)) is None:
+            return []
+        if len(item.listed) == (count := len(_numbers(item))):
+            return list(item.listed)
+        return ["value"] if count == 1 else list(map(str, range(count)))
+
+    def training_target(self, item: xaibench.Item, classes: Sequence[str]) -> list[float]:
+        return _numbers(item)
+
+    def loss(self, outputs: Tensor, targets: Tensor, balance: Tensor | None = None) -> Tensor:
+        return torch.nn.functional.mse_loss(outputs, targets.to(outputs))
+
+    def reader(self, network: xaibench.Network, first_pass: FirstPass) -> Reader:
+        place = only_place(network, first_pass, is_row, "a few values per image")
+        width = first_pass.outputs[place][0].numel()
+        if network.classes and width != len(network.classes):
+            raise xaibench.InputError(
+                f"The network gives {width} value(s) per photo, and its labels or `classes` have "
+                f"{len(network.classes)}. Give each a column: `columns: {{label: [a, b]}}`."
+            )
+        return ScoreReader(place)
+
+    def check(self, classes: Sequence[str]) -> None:
+        if self.threshold is not None:
+            advice = "For the error that is allowed, set `task: {use: regression, tolerance: 1}`."
+            raise xaibench.InputError(f"A regression has no threshold. {advice}", ("threshold",))
+
+    def decide(self, outputs: Tensor, classes: Sequence[str]) -> Decision:
+        return Decision(as_text(outputs), classes=tuple(range(len(outputs))))
+
+    def is_correct(self, decision: Decision, item: xaibench.Item) -> bool | None:
+        if item.label is None or self.tolerance is None:
+            return None
+        said = np.array((decision.predicted or "nan").split(";"), float)
+        return bool((np.abs(said - _numbers(item)) <= self.tolerance).all())
+
+    def usual_values(self, predictions: Sequence[Prediction]) -> Tensor:
+        truths = [_numbers(one.item) for one in predictions if one.item.label is not None]
+        is_varied = len(set(map(tuple, truths))) > 1
+        return torch.tensor(truths) if is_varied else super().usual_values(predictions)
+
+    def error(self, prediction: Prediction) -> float | None:
+        if prediction.item.label is None or not all(self._spread):
+            return None
+        residuals = prediction.outputs() - torch.tensor(_numbers(prediction.item))
+        return float((residuals.abs() / torch.tensor(self._spread)).mean())
+
+    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str]) -> bool:
+        if self.tolerance is None:
+            return super().has_changed(before, after, classes)
+        return bool((after - before).abs().max() > self.tolerance)
+
+    def quality(self, predictions: Sequence[Prediction]) -> Iterator[Measure]:
+        if known := [one for one in predictions if one.item.label is not None]:
+            names, groups = known[0].classes, [one.group for one in known]
+            for name, truth, said in zip(names, *labels_and_values(known), strict=True):
+                yield from _measures(truth, said - truth, groups, name if len(names) > 1 else None)
+
+
+def labels_and_values(labelled: Sequence[Prediction]) -> tuple[np.ndarray, np.ndarray]:
+    """Both as outputs × photos."""
+    truths = np.array([_numbers(one.item) for one in labelled]).T
+    said = torch.stack([one.outputs() for one in labelled]).double().numpy().T
+    if truths.shape != said.shape:
+        raise xaibench.InputError(f"it gives {len(said)} values, and a label has {len(truths)}")
+    return truths, said
+
+
+def _measures(
+    truth: np.ndarray, residuals: np.ndarray, groups: list[str], label: str | None
+) -> Iterator[Measure]:
+    def root_mean_square(counts: np.ndarray) -> float:
+        return math.sqrt(np.average(residuals**2, weights=counts))
+
+    def explained(counts: np.ndarray) -> float:
+        deviations = truth - np.average(truth, weights=counts)
+        is_varied = np.ptp(truth[counts > 0]) > 0
+        return 1 - measures.ratio(counts @ residuals**2, is_varied * counts @ deviations**2)
+
+    errors = np.abs(residuals)
+    yield Measure("MAE", errors.mean(), *mean_interval(errors, groups, (0, None)), label)
+    yield measures.resampled("RMSE", root_mean_square, groups, label)
+    yield measures.resampled("R²", explained, groups, label)
+    yield Measure("mean residual", residuals.mean(), *mean_interval(residuals, groups), label)
+
+
+def _numbers(item: xaibench.Item) -> list[float]:
+    try:
+        numbers = [float(part.replace(",", ".")) for part in str(item.label).split(";")]
+        if all(map(math.isfinite, numbers)):
+            return numbers
+    except ValueError:
+        pass
+    raise xaibench.InputError(
+        f"A regression's labels are numbers, and that of {item.name} is {item.label!r}. In a "
+        "`table`, choose the column with `columns: {label: NAME}`, and leave unknown values empty."
+    )

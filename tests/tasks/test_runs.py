@@ -1,0 +1,107 @@
+"""Whole runs: analyses, training, and what is said where the task is wrong."""
+
+import pytest
+import torch
+
+import xaibench
+from squares import CLASSES, NETWORKS, spec, write_squares
+from support import model_entry
+
+
+@pytest.mark.parametrize("task", NETWORKS)
+def test_an_ordinary_spec_runs(folder, task):
+    run = xaibench.run(
+        spec(
+            folder,
+            task,
+            explainers=["grad-cam", "random"],
+            metrics=[{"use": "deletion", "steps": 4}, "pointing-game", "random-logit"],
+            analyses=["classification"],
+            sample={"images": ["photos/03.png"]},
+        )
+    )
+    assert not run.failures
+    assert run.index["sections"][0]["status"] == "not-applicable"
+    own = {"segmentation": {"own-region"}, "detection": {"own-box"}}.get(task, set())
+    assert set(run.maps["explainer"]) == {"grad-cam", "random", *own}
+    assert run.maps["target"].nunique() == (2 if task in ("multi-label", "segmentation") else 1)
+    scores = run.scores[run.scores["explainer"] == "grad-cam"]
+    lacking = set(scores["metric"][scores["status"] != "ok"])
+    assert lacking == ({"random-logit"} if task in ("regression", "anomaly") else set())
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    write_squares(folder := tmp_path_factory.mktemp("many"), count=60)
+    return folder
+
+
+@pytest.mark.parametrize("task", NETWORKS)
+def test_slices_and_stress_find_what_the_network_lacks(many, task, monkeypatch):
+    """The second camera's squares are faint, and a darker photo hides all of them."""
+    monkeypatch.setattr("xaibench_release.slices.figures.chart", lambda *_: _blank())
+    monkeypatch.setattr("xaibench_release.slices.figures.pictures", lambda *_: _blank())
+    monkeypatch.setattr("xaibench_release.stress.reporting.chart", lambda *_: _blank())
+    slices = {"use": "slices", "columns": ["camera"], "properties": [], "search": False}
+    stress = {"use": "stress", "conditions": ["exposure", "shift"], "photos": 16}
+    run = xaibench.run(spec(many, task, analyses=[slices, stress | {"mild": {"exposure": 2}}]))
+    assert not run.failures
+    found = {
+        (one["kind"], one["details"].get("value") or one["details"].get("condition"))
+        for one in run.findings
+        if one["verdict"] in ("confirmed", "suspected") and one["kind"] != "confounder"
+    }
+    assert found == {("weak-slice", "b"), ("fragile", "exposure")}
+
+
+def _blank():
+    return xaibench.overlay(torch.zeros(3, 2, 2))
+
+
+def colour_net(outputs):
+    """Pooled features that hold the squares' areas, and an untrained head."""
+    colours = NETWORKS["regression"]()
+    layers = [colours.conv, colours.relu, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()]
+    return torch.nn.Sequential(*layers, torch.nn.Linear(2, outputs))
+
+
+@pytest.mark.parametrize(
+    ("task", "outputs", "measure"), [("multi-label", 2, "mean AP"), ("regression", 1, "R²")]
+)
+def test_a_head_is_trained(many, task, outputs, measure):
+    model = {"factory": f"{__file__}:colour_net", "args": {"outputs": outputs}}
+    model["train"] = {"use": "head", "learning_rate": 0.05, "epochs": 30}
+    run = xaibench.run(spec(many, task, model=model, split={"keep_groups": False}))
+    assert not run.failures
+    assert len(run.predictions) == 12
+    assert run.quality.set_index("name")["value"][measure] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "message"),
+    [
+        ("multi-label", {"task": None}, "`task: multi-label`"),
+        ("segmentation", {"task": None}, "`task: segmentation`"),
+        ("detection", {"task": None}, "`task: detection`"),
+        ("anomaly", {"task": {"use": "anomaly", "good": "fine"}}, "Which of ok, stain"),
+        ("anomaly", {"task": "regression"}, "labels are numbers"),
+        ("regression", {"threshold": 3}, "tolerance"),
+        ("detection", {"classes": CLASSES}, "gives the label 2"),
+        ("anomaly", {"train": "head"}, "can't be trained"),
+    ],
+)
+def test_a_wrong_setting_is_named(folder, task, model, message):
+    with pytest.raises(xaibench.InputError, match=message):
+        xaibench.run(spec(folder, task, model=model))
+
+
+def test_exchanged_labels_are_noticed(many):
+    with pytest.raises(xaibench.InputError, match=r'classes: \["red", "green"\]'):
+        xaibench.run(spec(many, "multi-label", {"columns": {"label": "tags"}}))
+
+
+def test_a_function_brings_other_outputs_into_shape(folder, tmp_path):
+    (tmp_path / "mine.py").write_text("def first(outputs): return 100 * outputs[:, 0]")
+    model = model_entry(task="regression", postprocess="mine.py:first")
+    run = xaibench.run(spec(folder, "regression") | {"models": [model]})
+    assert run.outputs("net", "photos/00.png").shape == (1,)
