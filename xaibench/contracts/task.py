@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Any, ClassVar, Literal, Self
 
 from PIL.Image import Image
@@ -59,8 +59,11 @@ class Measure:
     value: float
     low: float = math.nan
     high: float = math.nan
-    label: str | None = None
+    label: InitVar[str | None] = None
     """The class that it is about, if any."""
+
+    def __post_init__(self, label: str | None) -> None:
+        object.__setattr__(self, "label", label)
 
 
 @dataclass(frozen=True)

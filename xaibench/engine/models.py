@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -179,4 +178,4 @@ class ModelJobs:
 
 
 def _plain(measure: Measure) -> dict[str, Any]:
-    return asdict(measure) | {key: float(getattr(measure, key)) for key in ("value", "low", "high")}
+    return vars(measure) | {key: float(getattr(measure, key)) for key in ("value", "low", "high")}
