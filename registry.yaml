@@ -7,9 +7,9 @@ defaults:
 
 presets:
   explainers:
-    controls: [random, edges]
+    controls: [random, edges, centre, blurred-edges]
   metrics:
-    faithfulness: [deletion, insertion, faithfulness-gap]
+    faithfulness: [removal-gap, deletion, insertion, faithfulness-gap]
     localisation: [pointing-game, relevance-mass, relevance-rank]
     randomisation: [model-randomisation, random-logit]
     robustness: [{use: avg-sensitivity, samples: 5}]

@@ -109,6 +109,9 @@ def summarise(
         numbers = kept[value].astype(float)
         own = bounds[part["metric"].iloc[0]] if isinstance(bounds, Mapping) else bounds
         interval = mean_interval(numbers, kept.get("group"), own)
+        if tuple(own) == (0, 1) and len(kept) > 1 and set(numbers) in ({0}, {1}):
+            # Twenty misses have no spread, and yet leave room for hits.
+            interval = grouped_share_interval(numbers, kept.get("group"))
         counts = [len(kept), len(part) - len(kept)]
         lines.append([*labels, *counts, numbers.mean(), numbers.std(), *interval])
     return pd.DataFrame(lines, columns=[*by, *SUMMARY_COLUMNS])

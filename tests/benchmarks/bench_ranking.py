@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pandas as pd
 
-from xaibench_standard.analyses.ranking.contest import by_metric, together
+from xaibench_standard.analyses.ranking.contest import Contest
 
 EXPLAINERS = list("abcdefgh")
 # How a standard normal draw becomes a score, and the true mean of that score.
@@ -21,13 +21,19 @@ SHAPES = {
 
 
 def equal_explainers(random, shape, groups, most_photos):
-    """Scores that share a photo's difficulty, and each explainer's luck with a whole group."""
+    """Scores that share a photo's difficulty, and each explainer's luck with a whole group.
+
+    The one control is as good as the explainers, which is the worst case for recommending one.
+    """
+    names = [*EXPLAINERS, "control"]
     group = np.repeat(np.arange(groups), random.integers(1, most_photos + 1, groups))
     difficulty = random.normal(size=(groups, 1))[group]
-    luck = random.normal(size=(groups, len(EXPLAINERS)))[group]
+    luck = random.normal(size=(groups, len(names)))[group]
     draws = (difficulty + luck + random.normal(size=luck.shape)) / np.sqrt(3)
-    values = pd.DataFrame(SHAPES[shape][0](draws), columns=EXPLAINERS)
-    return by_metric(shape, values, True, group, 0.05, int(random.integers(2**31)))
+    values = pd.DataFrame(SHAPES[shape][0](draws), columns=names)
+    bounds = (0, 1) if shape == "hit or miss" else (None, None)
+    seed = int(random.integers(2**31))
+    return Contest(shape, values, group, ("control",), bounds=bounds, seed=seed)
 
 
 def simulate(shape, groups, most_photos, runs):
@@ -38,13 +44,14 @@ def simulate(shape, groups, most_photos, runs):
         standings, pairs = contest.standings, contest.pairs
         rows.append(
             {
-                "mean covered": standings.eval(f"low <= {truth} <= high").mean(),
-                "lead covered": pairs.eval("low <= 0 <= high").mean(),
-                "any false difference": bool(contest.wins),
-                "overall": bool(together("overall", [[contest]], EXPLAINERS).wins),
+                "mean covered": ((standings["low"] <= truth) & (truth <= standings["high"])).mean(),
+                "lead covered": ((pairs["low"] <= 0) & (pairs["high"] >= 0)).mean(),
+                "false difference": any("control" not in pair for pair in contest.wins),
+                "beats the control": any(loser == "control" for _, loser in contest.wins),
             }
         )
-    return pd.DataFrame(rows).mean()
+    table = pd.DataFrame(rows)
+    return table.assign(either=table["false difference"] | table["beats the control"]).mean()
 
 
 def timings():
@@ -52,7 +59,7 @@ def timings():
     for photos, explainers in ((24, 7), (10_000, 8), (10_000, 20)):
         values = pd.DataFrame(random.normal(size=(photos, explainers))).rename(columns=str)
         start = time.process_time()
-        ranked = by_metric("normal", values, True, np.arange(photos), 0.05, 0).standings
+        ranked = Contest("normal", values, np.arange(photos)).standings
         print(f"{photos} photos, {len(ranked)} explainers: {time.process_time() - start:.2f} s")
 
 
@@ -60,6 +67,6 @@ if sys.argv[1:] == ["time"]:
     timings()
 elif __name__ == "__main__":
     runs = int(sys.argv[1]) if len(sys.argv) > 1 else 500
-    designs = [(shape, *size) for shape in SHAPES for size in ((15, 1), (15, 6), (50, 1))]
+    designs = [(shape, *size) for shape in SHAPES for size in ((15, 6), (24, 1))]
     table = pd.DataFrame({design: simulate(*design, runs) for design in designs}).T
     print(table.rename_axis(["scores", "groups", "photos per group, at most"]).round(3).to_string())

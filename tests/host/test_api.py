@@ -162,5 +162,5 @@ def test_shared_work_is_done_once_per_photo_and_kept_apart_between_plugins(tmp_p
     """
     names = ["first", "second"]
     plugins = [write_plugin(tmp_path / f"{n}.py", source.format(n), "", "Counter") for n in names]
-    spec = write_spec(tmp_path, explainers=["controls"], metrics=names, plugins=plugins)
+    spec = write_spec(tmp_path, explainers=["random", "edges"], metrics=names, plugins=plugins)
     assert xaibench.run(spec).scores["value"].tolist() == [1, 1, 2, 2] * 6

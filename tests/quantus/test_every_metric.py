@@ -44,9 +44,8 @@ def masks(count):
 def scored(name, net, images, maps, **options):
     fields = METRICS[name].model_fields
     fewer = {key: n for key, n in FEWER.items() if key in fields and (fields[key].default or 0) > n}
-    return xaibench.score(
-        net, images, maps, name, **{"masks": masks(len(images))} | fewer | options
-    )
+    given = {"masks": masks(len(images)), "background": smooth_images(3, SIZE, seed=1)}
+    return xaibench.score(net, images, maps, name, **given | fewer | options)
 
 
 def gradients(net, images, **options):
@@ -153,7 +152,7 @@ def shown_to_the_model(name, image, values, **options):
 def test_removal_changes_all_three_channels_and_black_is_black(name):
     image = 0.3 + smooth_images(1, SIZE) / 3
     fill = {"fill": "black"} if "fill" in METRICS[name].model_fields else {}
-    shown = shown_to_the_model(name, image, torch.randn(1, 3, *SIZE), **fill)
+    shown = shown_to_the_model(name, image, torch.rand(1, 3, *SIZE), **fill)
     changed = shown != image
     assert changed.any()
     assert torch.equal(changed.any(1), changed.all(1))

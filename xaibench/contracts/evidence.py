@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from xaibench.contracts.attribution import Attribution
+from xaibench.contracts.attribution import Attribution, Score
 from xaibench.contracts.photos import Photos
 from xaibench.contracts.plan import Plan, Split
 from xaibench.contracts.predictor import Predictor
@@ -46,10 +46,11 @@ class Evidence(Results):
         models: dict[str, Predictor],
         explain: Callable[[str, Any, Tensor, int], Attribution],
         seed: int,
+        score: Callable[[str, str, Any, int, int], Score],
     ) -> None:
         super().__init__(index, load)
         self._plan, self._split, self._models, self._explain = plan, split, models, explain
-        self.photos, self.seed = photos, seed
+        self.photos, self.seed, self._score = photos, seed, score
         self.generator = torch.Generator().manual_seed(seed)
 
     @property
@@ -92,3 +93,14 @@ class Evidence(Results):
         """Explain any 3×H×W image at the model's size with any spec entry. Nothing is stored."""
         note_read("models")
         return self._explain(model, explainer, image, target)
+
+    def score(
+        self, model: str, explainer: str, metric: Any, case: int, map_of: int | None = None
+    ) -> Score:
+        """Score one of the run's maps with any spec entry or metric's id, and store the result.
+
+        `case` counts that model's and explainer's rows in `maps`, from 0. With `map_of`, that
+        case's map is scored in its place. A score without a value is NaN, and has a `status`.
+        """
+        note_read("models", "plan:metrics", "results:maps")
+        return self._score(model, explainer, metric, case, case if map_of is None else map_of)

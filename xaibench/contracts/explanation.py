@@ -51,6 +51,8 @@ class Metric(Component):
     bounds: ClassVar[Bounds] = (None, None)
     """The least and the greatest possible score, or None. Intervals stay within them."""
     category: ClassVar[str | None] = None
+    pass_mark: ClassVar[float | None] = None
+    """For a test to pass: an explainer fails it with a mean that is this bad or worse."""
     needs: ClassVar[tuple[Need, ...]] = ()
     """Checked before `score`: a mask that isn't empty, heat that isn't flat, a sensitivity map."""
     timing: ClassVar[bool] = False

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from xaibench.contracts.analysis import Analysis, Figure, File, Finding, Gap, Table, Text
-from xaibench.contracts.attribution import Attribution
+from xaibench.contracts.attribution import Attribution, Score
 from xaibench.contracts.case import CaseInputs
 from xaibench.contracts.evidence import Evidence
 from xaibench.contracts.plan import Entry, Split
@@ -101,14 +101,14 @@ class AnalysisJobs:
             "background": lambda count: [one.background_pixels(int(count)) for _, one in models],
             "plan": part_of_plan,
             # `Evidence.explain` has none of these to give.
-            **dict.fromkeys(["name", "label"], lambda _: None),
+            **dict.fromkeys(["name", "label", "repeat"], lambda _: None),
         }
 
     def _analyse(self, entry: Entry[Analysis]) -> dict[str, Any]:
         seed = seed_from(self._setup.settings.seed, entry.component.name)
         models = {name: one.model for name, one in self._models.items()}
         parts = (self._setup.plan, self._photos.all, self._split, models, self._explain, seed)
-        evidence = Evidence(self._index, self._scheduler.store.load, *parts)  # type: ignore[arg-type]
+        evidence = Evidence(self._index, self._scheduler.store.load, *parts, self._score)  # type: ignore[arg-type]
         stored: dict[str, list[Any]] = {"blocks": [], "findings": [], "gaps": []}
         # Names of a second entry of one analysis must not collide with the first's.
         prefix = "" if entry.id == entry.component.name else f"{entry.id}-"
@@ -133,6 +133,10 @@ class AnalysisJobs:
         entry = active_resolver().entry("explainer", explainer)
         made = explain_case(entry.component, inputs)
         return replace(made, heat_rule=entry.heat_rule or made.heat_rule)
+
+    def _score(self, model_id: str, explainer: str, metric: Any, case: int, map_of: int) -> Score:
+        cases = self._models[model_id].cases
+        return cases[case].extra_score(explainer, metric, cases[map_of])
 
 
 def _finding(finding: Finding) -> dict[str, Any]:

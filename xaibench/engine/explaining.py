@@ -53,6 +53,8 @@ class ModelContext:
     background_pixels: Callable[[int], object] = str
     """The digests of those photos."""
     steps: dict[tuple[str, str], Step] = field(default_factory=dict)
+    cases: list["CaseJobs"] = field(default_factory=list)
+    """Those of the first repeat, which analyses may have scored again."""
 
     def step(self, entry: Entry[Any]) -> Step:
         if (entry.id, entry.key) not in self.steps:
@@ -106,6 +108,8 @@ class CaseJobs:
             "background": lambda count: shared.background_pixels(int(count)),
         }
         self._maps: dict[str, Job] = {}
+        self._borrower: object = None
+        """This case's own inputs, where the maps are another's and so don't tell them."""
         self._scores: dict[tuple[str, str, str], Job] = {}
         self._inputs: CaseInputs | None = None
         self._latest_map: tuple[Job, Attribution] | None = None
@@ -128,15 +132,29 @@ class CaseJobs:
                 self._scheduler.find(job)
                 return job.outcome.key if job.outcome and job.outcome.key else unknown()
 
+            machine = metric.component.timing and self.shared.model.hardware
             self._scores[place] = Job(
                 self.shared.step(metric),
                 Request(self, explainer, metric),
-                (explainer.heat_rule, metric.component.timing and self.shared.model.hardware),
+                (explainer.heat_rule, machine, self._borrower),
                 self._readable | {"score": stored_score},
                 self.facts.name,
                 map_job=self._maps[explainer.id],
             )
         return self._scores[place]
+
+    def extra_score(self, explainer: str, metric: Any, lender: "CaseJobs") -> Score:
+        """A score that the spec needn't ask for, of this case's map or of another case's."""
+        case = self
+        if lender is not self:
+            case = CaseJobs(self.shared, self.facts, self._read, self._scheduler)
+            case._maps, case._scores = lender._maps, {}
+            case._borrower = (self.facts.pixels, self.facts.target)
+        job = case._score_job(self.shared.explainers[explainer], self.shared.metric(metric))
+        outcome = self._scheduler.outcome(job)
+        case.release()
+        note_read(*outcome.reads)
+        return Score(outcome.scalars.get("value", math.nan), None, outcome.note, outcome.status)
 
     @property
     def inputs(self) -> CaseInputs:

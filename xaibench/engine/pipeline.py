@@ -186,6 +186,7 @@ class Pipeline:
                 CaseJobs(shared, replace(facts, repeat=repeat), read, self._scheduler)
                 for facts, read in wanted
             ]
+            shared.cases = shared.cases or cases
             step = f"{model.name}: explaining" + (f", repeat {repeat + 1}" if repeat else "")
             self._compute(model, cases, step)
 

@@ -1,6 +1,6 @@
 import xaibench
 from xaibench_standard.explainers.cams import GradCam, GradCamPlusPlus, HiResCam, LayerCam, ScoreCam
-from xaibench_standard.explainers.controls import Edges, Random
+from xaibench_standard.explainers.controls import BlurredEdges, Centre, Edges, Random
 from xaibench_standard.explainers.gradient_variants import (
     BlurIntegratedGradients,
     InputXGradient,
@@ -21,5 +21,6 @@ def xaibench_explainers() -> list[type[xaibench.Explainer]]:
         *(Gradient, InputXGradient, SmoothGrad, VarGrad),
         *(IntegratedGradients, BlurIntegratedGradients),
         *(GradCam, GradCamPlusPlus, HiResCam, LayerCam, ScoreCam, AttentionRollout),
-        *(Occlusion, Lime, Rise, MapFolder, Edges, Random),
+        *(Occlusion, Lime, Rise, MapFolder),
+        *(Edges, Random, Centre, BlurredEdges),
     ]

@@ -5,6 +5,9 @@ import torch
 
 import xaibench
 
+# As a share of the shorter side. It makes a map about as smooth as a class activation map.
+_BLUR_WIDTH = 1 / 16
+
 
 class Control(xaibench.Explainer):
     """A map that ignores the model, and so shows what a score is worth."""
@@ -33,3 +36,24 @@ class Edges(Control):
         from skimage.filters import sobel
 
         return sobel(case.image.double().mean(0).numpy())
+
+
+class Centre(Control):
+    """A blob in the middle, where most subjects are: a smooth control that ignores the image."""
+
+    name = "centre"
+
+    def explain(self, case: xaibench.Case) -> torch.Tensor:
+        rows, columns = (torch.linspace(-1, 1, length) for length in case.image.shape[1:])
+        return torch.exp(-2 * (rows[:, None] ** 2 + columns**2))
+
+
+class BlurredEdges(Edges):
+    """Where the image has much detail: a smooth control that ignores the model."""
+
+    name = "blurred-edges"
+
+    def explain(self, case: xaibench.Case) -> np.ndarray:
+        from scipy.ndimage import gaussian_filter
+
+        return gaussian_filter(super().explain(case), _BLUR_WIDTH * min(case.image.shape[1:]))

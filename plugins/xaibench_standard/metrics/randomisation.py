@@ -15,6 +15,8 @@ from xaibench_standard.metrics.cells import correlation
 from xaibench_standard.metrics.redrawing import randomised
 
 Explain = Callable[[Predictor], xaibench.Attribution]
+# Two maps with this rank correlation show the same thing to a reader.
+_MUCH_THE_SAME = 0.8
 
 
 class Randomisation(xaibench.Metric):
@@ -30,6 +32,7 @@ class RandomLogit(Randomisation):
     name = "random-logit"
     better = "lower"
     bounds = (-1, 1)
+    pass_mark = _MUCH_THE_SAME
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         others = [index for index in range(len(case.model.classes)) if index != case.target]
@@ -57,6 +60,7 @@ class ModelRandomisation(Randomisation):
     name = "model-randomisation"
     better = "lower"
     bounds = (0, 1)
+    pass_mark = _MUCH_THE_SAME
     steps: PositiveInt = 4
     """The layers are randomised in this many equal parts, each on top of those before."""
     similarity: Literal["spearman", "ssim"] = "spearman"
@@ -86,7 +90,7 @@ class ModelRandomisation(Randomisation):
         return correlation(*heats, ranks=True)
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
-        return _cost(self.steps, explaining)
+        return cost_of_random_networks(self.steps, explaining)
 
 
 class SmoothMprt(ModelRandomisation):
@@ -118,7 +122,9 @@ class SmoothMprt(ModelRandomisation):
         return self.cascade(case, original, smoothed)
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
-        return (self.samples - 1) * explaining + _cost(self.steps, self.samples * explaining)
+        return (self.samples - 1) * explaining + cost_of_random_networks(
+            self.steps, self.samples * explaining
+        )
 
 
 class EfficientMprt(Randomisation):
@@ -140,9 +146,9 @@ class EfficientMprt(Randomisation):
         return xaibench.Score(after / before - 1, {"before": before, "after": after})
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
-        return _cost(1, explaining)
+        return cost_of_random_networks(1, explaining)
 
 
-def _cost(networks: int, explaining: float) -> float:
+def cost_of_random_networks(networks: int, explaining: float) -> float:
     """Each random network is copied, and starts on the plain path, at about half the speed."""
     return 6 + networks * (4 + 1.5 * explaining)

@@ -49,15 +49,14 @@ metrics:
         "occlusion-patch=4-stride=2",
         "occlusion-patch=8-stride=2",
         "wide-patch=12",
-        "random",
-        "edges",
+        *("random", "edges", "centre", "blurred-edges"),
         "lime",
     ]
     assert setup.plan.explainers["lime"].component.samples == 7
     assert setup.settings.sample.classes == ["NO"]
     deletion = setup.plan.metrics["deletion"]
     assert (deletion.component.steps, deletion.component.fill) == (5, "mean")
-    assert deletion.explainers == ("wide-patch=12", "random", "edges")
+    assert deletion.explainers == ("wide-patch=12", "random", "edges", "centre", "blurred-edges")
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(

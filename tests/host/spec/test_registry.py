@@ -118,6 +118,8 @@ def test_a_registry_beside_the_spec_adds_presets_and_switches_a_bundle_off(tmp_p
         ("fine", 6),
         ("random", None),
         ("edges", None),
+        ("centre", None),
+        ("blurred-edges", None),
     ]
     with pytest.raises(xaibench.InputError, match="'zennit' is switched off"):
         xaibench.run(write_spec(tmp_path, explainers=["deconvnet"]))
@@ -143,4 +145,4 @@ def test_the_host_names_no_component():
 def test_a_run_inside_a_clone_does_not_load_our_registry_twice(tmp_path):
     (tmp_path / "registry.yaml").write_bytes((ROOT / "registry.yaml").read_bytes())
     run = xaibench.run(write_spec(tmp_path, explainers=["controls"]))
-    assert set(run.maps["explainer"]) == {"random", "edges"}
+    assert set(run.maps["explainer"]) == {"random", "edges", "centre", "blurred-edges"}

@@ -80,18 +80,28 @@ def test_a_winner_weak_explainers_disagreement_and_figures():
     run = ranked({"even": 0, "good": 2, "bad": -2}, metrics=["grade", "contrary"])
     assert answer(run) == (
         "confirmed",
-        "Use good on net: it beats every other explainer on faithfulness (12 photos). "
-        "Overall, good beats the chance control.",
+        "Use good on net. It beats every other explainer on grade (12 photos). "
+        "It beats every control.",
     )
     weak = [f for f in run.findings if f["kind"] == "no-better-than-control"]
     flagged = {finding["details"]["explainer"]: finding["verdict"] for finding in weak}
     assert flagged == {"even": "suspected", "bad": "confirmed"}
     table = run.tables["ranking"].set_index(["metric", "explainer"])
-    assert table.loc["grade", "rank"].to_dict() == {"good": 1, "even": 2, "chance": 2, "bad": 4}
-    assert table.loc["contrary", "rank"].to_dict() == {"bad": 1, "even": 2, "chance": 2, "good": 4}
+    assert table.loc["grade", "rank"][["good", "bad"]].tolist() == [1, 4]
+    assert table.loc["contrary", "letters"].dropna().to_dict() == {
+        "bad": "a",
+        "even": "b",
+        "good": "c",
+    }
+    assert run.tables["ranking-verdict"].set_index("explainer")["verdict"].to_dict() == {
+        "good": "recommended",
+        "even": "is not shown to beat the chance control",
+        "chance": "control",
+        "bad": "is worse than the chance control",
+    }
     assert table.loc["grade"].query("beats_controls == True").index.tolist() == ["good"]
-    means = run.summary().set_index(["metric", "explainer"])["mean"]
-    assert table.loc[means.index, "mean"].tolist() == pytest.approx(means.tolist())
+    means = run.summary().set_index(["metric", "explainer"])[["mean", "low", "high"]]
+    assert table.loc[means.index, list(means)].to_numpy() == pytest.approx(means.to_numpy())
     reversals = run.tables["ranking-disagreements"].values.tolist()
     assert len(reversals) == 3
     assert ["net", "grade", "good", "contrary", "bad"] in reversals
@@ -102,19 +112,19 @@ def test_equal_explainers_are_offered_together():
     run = ranked({"one": 2, "two": 2})
     verdict, sentence = answer(run)
     assert verdict == "tied"
-    assert "can't tell it from" in sentence
+    assert "could be chance" in sentence
     assert sorted(run.findings[0]["details"]["explainers"]) == ["one", "two"]
 
 
 @pytest.mark.parametrize(
     ("grades", "options", "words"),
     [
-        ({"a": 0, "b": 0}, {}, "none is shown to beat the chance control"),
+        ({"a": 0, "b": 0}, {}, "None passes every check on grade (12 photos)."),
         ({"a": 2, "b": 4}, {"photos": 1}, "too little data (1 photo)"),
         ({"a": 2, "b": 4}, {"group_size": 4}, "too little data (12 photos in 3 groups)"),
         ({"a": 0, "b": 0}, {"control": False}, "No control was scored"),
-        ({"a": 2}, {"control": False}, "no metric scored two explainers. Add `controls`"),
-        ({}, {"explainers": [{"use": "chance", "sweep": {"salt": [0, 1]}}]}, "only controls"),
+        ({"a": 2}, {"control": False}, "No metric scored two explainers. Add `controls`"),
+        ({}, {"explainers": [{"use": "chance", "sweep": {"salt": [0, 1]}}]}, "Only controls"),
     ],
 )
 def test_it_says_why_the_data_cannot_tell(grades, options, words):
@@ -137,7 +147,7 @@ def test_a_metric_without_a_category_decides_only_alone(metrics, best):
 
 def test_by_chooses_what_decides():
     options = {"metrics": ["grade", "contrary"]}
-    run = ranked({"a": 2, "b": -2}, **options, analyses=[{"use": "ranking", "by": ["complexity"]}])
+    run = ranked({"a": 4, "b": 2}, **options, analyses=[{"use": "ranking", "by": ["complexity"]}])
     assert answer(run)[1].startswith("Use b on net")
     with pytest.raises(xaibench.InputError, match="Did you mean 'contrary'"):
         ranked({"a": 2}, **options, analyses=[{"use": "ranking", "by": ["contrar"]}])

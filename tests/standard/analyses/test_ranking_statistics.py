@@ -1,19 +1,19 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-import xaibench
 from benchmarks.bench_ranking import simulate
 from xaibench_standard.analyses.ranking import inference
-from xaibench_standard.analyses.ranking.contest import by_metric, together
-from xaibench_standard.analyses.ranking.verdict import Verdict
+from xaibench_standard.analyses.ranking.contest import Contest, together
 
 
-def contest(columns, higher=True, groups=None):
+def contest(columns, higher=True, groups=None, **settings):
     values = pd.DataFrame(columns, dtype=float)
     groups = np.arange(len(values)) if groups is None else np.asarray(groups)
-    return by_metric("metric", values, higher, groups, 0.05, 0)
+    return Contest("metric", values, groups, higher_is_better=higher, **settings)
 
 
 @pytest.mark.parametrize(("count", "tolerance"), [(9, 1e-12), (15, 0.02)])
@@ -26,20 +26,13 @@ def test_p_values_match_an_exact_permutation_test(count, tolerance):
     assert inference.sign_flip_tests(leads, 8192, random) == pytest.approx(exact, abs=tolerance)
 
 
-@pytest.mark.parametrize("explainers", [2, 4])
-def test_a_clean_sweep_counts_from_the_stated_number_of_groups(explainers):
-    needed = inference.groups_needed(explainers * (explainers - 1) // 2, 0.05)
+@pytest.mark.parametrize(("explainers", "needed"), [(1, 6), (3, 7), (10, 9)])
+def test_a_clean_sweep_beats_any_number_of_controls_from_the_stated_groups(explainers, needed):
     for count in (needed - 1, needed):
-        swept = contest({name: [name] * count for name in range(explainers)})
-        assert bool(swept.wins) == (count == needed)
-
-
-def test_intervals_of_normal_scores_are_students():
-    values = np.random.default_rng(0).normal(size=(60, 1))
-    ends = inference.bootstrap_intervals(values, np.arange(60), np.random.default_rng(0))
-    assert np.concatenate(ends) == pytest.approx(
-        xaibench.stats.mean_interval(values[:, 0]), abs=0.03
-    )
+        scores = {name: [name] * count for name in range(-3, explainers)}
+        swept = contest(scores, controls=(-3, -2, -1))
+        assert swept.fewest_groups == needed
+        assert len(swept.unbeaten_controls(0)) == (0 if count == needed else 3)
 
 
 def test_copies_of_a_photo_in_its_group_add_no_evidence():
@@ -57,14 +50,41 @@ def test_effect_sizes_by_hand_where_lower_is_better():
     assert pair.win_share == 2.5 / 4
 
 
-def test_ties_share_a_rank_and_rounding_is_no_lead():
+def test_rounding_is_no_lead():
     base = np.linspace(1, 2, 20)
     standings = contest({"c": base - 1, "a": base * (1 + 1e-7), "b": base}).standings
-    assert standings[["explainer", "rank", "tied_with"]].values.tolist() == [
-        ["a", 1, "b"],
-        ["b", 1, "a"],
-        ["c", 3, ""],
+    assert standings[["explainer", "letters", "tied_with"]].values.tolist() == [
+        ["a", "a", "b"],
+        ["b", "a", "a"],
+        ["c", "b", ""],
     ]
+
+
+def test_a_worse_mean_never_has_a_better_rank():
+    """Nobody is shown to beat the erratic one, and the best is shown to beat the second."""
+    scores = {"erratic": [9, -8] * 10, "second": [1] * 20, "best": [1.1] * 20}
+    assert contest(scores).standings[["explainer", "rank", "letters"]].values.tolist() == [
+        ["best", 1, "a"],
+        ["second", 2, "b"],
+        ["erratic", 3, "ab"],
+    ]
+
+
+def test_two_share_a_letter_exactly_if_they_are_not_different():
+    names, random = list("uvwxyz"), np.random.default_rng(0)
+    for _ in range(50):
+        different = [pair for pair in itertools.combinations(names, 2) if random.random() < 0.5]
+        letters = inference.letters(names, different)
+        assert letters["u"].startswith("a")
+        for one, other in itertools.combinations(names, 2):
+            assert set(letters[one]).isdisjoint(letters[other]) == ((one, other) in different)
+
+
+@pytest.mark.parametrize(("effect", "level"), [(0.3, 0.05), (0.5, 0.005)])
+def test_the_groups_needed_give_students_test_four_chances_in_five(effect, level):
+    count = inference.groups_to_show(effect, level)
+    critical = stats.t.isf(level / 2, count - 1)
+    assert stats.nct.sf(critical, count - 1, effect * count**0.5) == pytest.approx(0.8, abs=0.02)
 
 
 def test_pairs_use_the_photos_that_both_have():
@@ -73,35 +93,26 @@ def test_pairs_use_the_photos_that_both_have():
 
 
 def test_twenty_misses_leave_room_for_hits():
-    standings = contest({"a": [0] * 20, "b": [1] * 20}).standings.set_index("explainer")
-    assert standings.loc["a", "high"] == pytest.approx(0.161, abs=0.001)
+    standings = contest({"a": [0] * 20, "b": [1] * 20}, bounds=(0, 1)).standings
+    assert standings.set_index("explainer").loc["a", "high"] == pytest.approx(0.161, abs=0.001)
 
 
 def test_categories_count_equally_whatever_their_units():
     small, huge = contest({"a": [0.2], "b": [0.1]}), contest({"a": [0], "b": [1e9]})
-    overall = together("overall", [[small], [huge, huge, small]], ["a", "b"])
+    overall = together("overall", [[small], [huge, huge, small]])
     assert overall.values.loc[0].tolist() == pytest.approx([2 / 3, 1 / 3])
 
 
 def test_a_missing_value_loses_but_a_metric_that_does_not_apply_is_no_loss():
-    patchy = contest({"a": [9, None, None, None], "b": [1, 1, 1, None], "c": [None] * 4})
+    patchy = contest({"a": [9, None, None, None], "b": [1, 1, 1, None]})
     other = contest({"b": [0] * 4, "c": [1] * 4})
-    means = together("overall", [[patchy, other]], ["a", "b", "c"]).values.mean()
+    means = together("overall", [[patchy, other]]).values.mean()
     assert means[["a", "c"]].tolist() == pytest.approx([1 / 3, 1])
-
-
-def test_a_leader_that_does_not_beat_the_control_is_not_recommended():
-    erratic = [9] * 10 + [-1] * 4
-    scores = contest({"erratic": erratic, "steady": [1] * 14, "control": [0] * 14})
-    overall = together("faithfulness", [[scores]], list(scores.values))
-    finding = Verdict("net", [scores], [overall], overall, ["control"]).recommendation()
-    assert finding.details == {"explainers": ["steady"]}
-    assert finding.summary.startswith("Use steady on net: erratic leads on faithfulness")
 
 
 @pytest.mark.parametrize("shape", ["normal", "skewed"])
 def test_simulated_intervals_cover_and_equal_explainers_tie(shape):
     rates = simulate(shape, groups=15, most_photos=4, runs=80)
     assert 0.92 <= rates["mean covered"] <= 0.98
-    assert rates["any false difference"] <= 0.05
-    assert rates["overall"] <= 0.05
+    assert rates["false difference"] <= 0.05
+    assert rates["beats the control"] <= 0.05

@@ -241,7 +241,7 @@ class Greenness(nn.Module):
 
 
 # These mark every place that could matter, or none in particular.
-ANYWHERE = {"random", "deconvnet", "attention-rollout", "vargrad"}
+ANYWHERE = {"random", "centre", "deconvnet", "attention-rollout", "vargrad"}
 
 
 @pytest.mark.parametrize("name", [name for name in CHEAP if name not in ANYWHERE])

@@ -1,53 +1,21 @@
-"""Intervals and paired tests for columns of scores. NaN is a missing score; a group is one draw."""
+"""Paired tests for columns of scores. NaN is a missing score, and a group is one draw."""
 
 import math
+import string
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from xaibench.stats import mean_interval
-
-FEWEST_GROUPS = 5
-"""Below this, resampling says nothing about the spread."""
-_RESAMPLES = 2000
 _FLIPS_AT_ONCE = 2048
+# The usual choice in planning a study: four in five such samples would show the lead.
+_POWER = 0.8
 
 
 def group_totals(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Per group and column, the sum and the number of values."""
     grouped = pd.DataFrame(values).groupby(groups)
     return grouped.sum().to_numpy(float), grouped.count().to_numpy(float)
-
-
-def bootstrap_intervals(
-    values: np.ndarray, groups: np.ndarray, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's 95% studentised bootstrap interval for its mean, resampling whole groups.
-
-    Studentising keeps the coverage on few, skewed scores, where plain percentiles are too narrow.
-    Neither side is narrower than Student's, which keeps it on scores with few distinct values.
-    """
-    table = pd.DataFrame(values)
-    means = table.mean().to_numpy()
-    sums, counts = group_totals(values - means, groups)
-    draws = random.multinomial(len(sums), np.full(len(sums), 1 / len(sums)), _RESAMPLES)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        shifts = (draws @ sums) / (draws @ counts)
-        squares = draws @ sums**2 - 2 * shifts * (draws @ (sums * counts))
-        spreads = np.sqrt((squares + shifts**2 * (draws @ counts**2)).clip(min=0))
-        pivots = np.sort(np.nan_to_num((draws @ sums) / spreads, posinf=1e12, neginf=-1e12), axis=0)
-        error = np.sqrt((sums**2).sum(0)) / counts.sum(0)
-    tail = round(0.025 * _RESAMPLES) - 1
-    scored = (counts > 0).sum(0)
-    reach = np.array([pivots[-1 - tail], -pivots[tail]]) * error
-    for column, known in enumerate(~np.isnan(values).T):
-        low, high = mean_interval(values[known, column], groups[known])
-        reach[:, column] = np.fmax(reach[:, column], (high - low) / 2)
-    ends = means + reach * [[-1], [1]]
-    # A resample of equal values has no spread, and would put an end at infinity.
-    ends = ends.clip(table.min().to_numpy(), table.max().to_numpy())
-    low, high = np.where(scored >= FEWEST_GROUPS, ends, np.nan)
-    return low, high
 
 
 def sign_flip_tests(sums: np.ndarray, flips: int, random: np.random.Generator) -> np.ndarray:
@@ -70,6 +38,37 @@ def sign_flip_tests(sums: np.ndarray, flips: int, random: np.random.Generator) -
     return hits / total if exact else (hits + 1) / (total + 1)
 
 
-def groups_needed(pairs: int, level: float) -> int:
-    """The fewest groups with which even a clean sweep passes the corrected test."""
-    return math.ceil(math.log2(2 * max(pairs, 1) / level))
+def fewest_groups(level: float) -> int:
+    """The fewest groups with which even a clean sweep passes a test at this level."""
+    return math.ceil(math.log2(2 / level))
+
+
+def groups_to_show(effect_size: float, level: float) -> float:
+    """How many groups would show a lead of this many standard deviations; infinite for none."""
+    from scipy.special import ndtri
+
+    if not effect_size > 0:
+        return math.inf
+    critical = ndtri(1 - level / 2)
+    # The last term turns the normal formula into that for Student's test (Guenther, 1981).
+    count = ((critical + ndtri(_POWER)) / effect_size) ** 2 + critical**2 / 2
+    return max(math.ceil(count), fewest_groups(level))
+
+
+def letters(names: Sequence[str], different: Collection[tuple[str, str]]) -> dict[str, str]:
+    """Two names share a letter exactly if they aren't different. The first name gets an a."""
+    sets = {frozenset(names)}
+    for pair in different:
+        both = {one for one in sets if one.issuperset(pair)}
+        sets = (sets - both) | {one - {name} for one in both for name in pair}
+        sets = {one for one in sets if not any(one < other for other in sets)}
+    ordered = sorted(sets, key=lambda one: sorted(map(names.index, one)))
+    alphabet = string.ascii_lowercase
+    marks = [
+        alphabet[place % len(alphabet)] + str(place // len(alphabet) or "")
+        for place in range(len(ordered))
+    ]
+    return {
+        name: "".join(mark for mark, one in zip(marks, ordered, strict=True) if name in one)
+        for name in names
+    }

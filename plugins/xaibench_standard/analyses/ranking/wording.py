@@ -1,0 +1,217 @@
+"""A decision in words and findings, for a reader who has to choose."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+import xaibench
+from xaibench_standard.analyses.ranking.decision import OTHER_PHOTO, Decision, Objection
+from xaibench_standard.metrics.blindness import ModelBlindness
+
+BEST, WEAK, DISAGREEMENT = "best-explainer", "no-better-than-control", "metrics-disagree"
+FAILED_TEST = "fails-randomisation"
+# A lead that needs more photos than this is under a tenth of its spread, and nobody would notice.
+_MOST_PHOTOS = 2000
+
+
+def recommendation(model: str, decision: Decision) -> xaibench.Finding:
+    chosen, more = decision.chosen, _more_photos(decision)
+    details: dict[str, Any] = {"explainers": chosen, "metrics": decision.deciding}
+    entry = None
+    if more:
+        details["more_photos"] = more
+        entry = {"sample": {"total": _photos(decision) + more}}
+    if chosen:
+        verdict, sentences = "tied" if chosen[1:] else "confirmed", _choice(model, decision)
+    else:
+        opening = f"The data can't tell which explainer to use on {model}."
+        verdict, sentences = "inconclusive", [opening, *_no_choice(decision)]
+    summary = " ".join([*sentences, *_untested(decision)])
+    return xaibench.Finding(BEST, verdict, summary, model, details=details, entry=entry)
+
+
+def objections(model: str, decision: Decision) -> Iterator[xaibench.Finding]:
+    """A finding for each explainer that fails a test or doesn't beat the controls."""
+    for name, objection in decision.objections.items():
+        summary = f"On {model}, {name} {reason(objection)}."
+        if objection.kind == "failed-test":
+            details = {"explainer": name, "tests": objection.names}
+            yield xaibench.Finding(FAILED_TEST, "confirmed", summary, model, details=details)
+        elif objection.kind != "unscored" and not decision.has_too_little_data:
+            details = {"explainer": name, "controls": objection.names}
+            verdict = "confirmed" if objection.kind == "worse" else "suspected"
+            yield xaibench.Finding(WEAK, verdict, summary, model, details=details)
+
+
+def reason(objection: Objection) -> str:
+    """A clause that follows the explainer's name."""
+    names = objection.names
+    if objection.kind == "unscored":
+        return "has no score on faithfulness"
+    if ModelBlindness.name in names:
+        return "ignores the model: a random network gets the same map"
+    if objection.kind == "failed-test":
+        return f"fails the {_joined(names, 'and')} {_plural('test', len(names))}"
+    how = "is worse than" if objection.kind == "worse" else "is not shown to beat"
+    if names == [OTHER_PHOTO]:
+        return f"{how} {OTHER_PHOTO}"
+    return f"{how} the {_joined(names, 'and')} {_plural('control', len(names))}"
+
+
+def standing(name: str, decision: Decision) -> str:
+    """What became of an explainer, for its row of the table."""
+    if name in decision.rules.controls:
+        return "control"
+    if name in decision.chosen:
+        return "recommended"
+    if name in decision.objections:
+        return reason(decision.objections[name])
+    return f"is worse than {decision.chosen[0]}" if decision.chosen else "undecided"
+
+
+def reversals(model: str, decision: Decision) -> pd.DataFrame:
+    """Two explainers that one metric tells apart one way round, and another the other way."""
+    rows = [
+        (model, one.name, winner, other.name, loser)
+        for one, other in itertools.combinations(decision.metrics.values(), 2)
+        for winner, loser in sorted(one.wins)
+        if (loser, winner) in other.wins and not {winner, loser} & set(one.controls)
+    ]
+    columns = ["model", "metric", "prefers", "other_metric", "other_prefers"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def disagreement(model: str, decision: Decision) -> Iterator[xaibench.Finding]:
+    by_metrics = reversals(model, decision).groupby(["metric", "other_metric"], sort=False)
+    if len(by_metrics):
+        worst = max((rows for _, rows in by_metrics), key=len)
+        _, metric, winner, other, loser = worst.iloc[0]
+        summary = (
+            f"On {model}, {_counted(len(by_metrics), 'pair')} of metrics put explainers in "
+            f"opposite orders. For example, {metric} prefers {winner} to {loser}, and {other} "
+            "the reverse."
+        )
+        yield xaibench.Finding(DISAGREEMENT, "confirmed", summary, model)
+
+
+def _choice(model: str, decision: Decision) -> Iterator[str]:
+    assert decision.overall is not None
+    best, *tied = chosen = decision.chosen
+    explainers, basis = decision.overall.explainers, _basis(decision.deciding, decision)
+    yield f"Use {_joined(chosen, 'or')} on {model}."
+    if explainers[0] != best:
+        yield f"{explainers[0]} scores better, but {reason(decision.objections[explainers[0]])}."
+        yield f"Of those that pass every check, {best} is best on {basis}."
+    elif tied:
+        yield f"{best} is best on {basis}."
+    elif not explainers[1:]:
+        yield f"It is the only explainer scored on {basis}."
+    elif all((best, other) in decision.overall.wins for other in explainers[1:]):
+        yield f"It beats every other explainer on {basis}."
+    else:
+        yield f"It is best on {basis}."
+    if tied:
+        yield f"Its lead over {_joined(tied, 'and')} could be chance."
+        yield _remedy(decision, "They are too close for more photos to tell.")
+    if decision.has_controls:
+        who = "Each of them" if tied else "It"
+        is_elsewhere = decision.faithfulness and decision.faithfulness != decision.deciding
+        where = f" on {_joined(decision.faithfulness, 'and')}" if is_elsewhere else ""
+        yield f"{who} beats every control{where}."
+
+
+def _no_choice(decision: Decision) -> Iterator[str]:
+    overall, contest = decision.overall, decision.against_controls
+    if overall is None or contest is None:
+        if any(one.values.shape[1] > 1 for one in decision.metrics.values()):
+            yield "No metric that can decide has a value. Add `faithfulness` to the metrics."
+        else:
+            yield "No metric scored two explainers."
+            if not decision.rules.controls:
+                yield "Add `controls` to the explainers."
+    elif not overall.explainers:
+        yield "Only controls were scored."
+    elif decision.has_too_little_data:
+        yield f"There is too little data ({_sample(decision)})."
+        yield f"It takes at least {contest.fewest_groups} independent photos. Enlarge `sample`."
+    elif decision.sound:
+        yield f"None stands out on {_basis(decision.deciding, decision)}."
+        yield _remedy(decision, "They are too close for more photos to tell.")
+    else:
+        basis = _basis(decision.faithfulness or decision.deciding, decision)
+        yield f"None passes every check on {basis}."
+        name, objection = min(decision.objections.items(), key=lambda one: one[1].groups_needed)
+        yield f"{name} {reason(objection)}."
+        yield _remedy(decision, "More photos are unlikely to help. Try other explainers.")
+
+
+def _untested(decision: Decision) -> Iterator[str]:
+    if decision.overall is None or not decision.sound:
+        return
+    if not decision.has_controls:
+        yield "No control was scored, so even the best may be no better than chance."
+        if not decision.rules.controls:
+            yield "Add `controls` to the explainers."
+    if not decision.faithfulness:
+        yield "Faithfulness wasn't measured. Add `faithfulness` to the metrics."
+    tested = set(decision.tests["explainer"])
+    if decision.preferred and (untested := [n for n in decision.chosen if n not in tested]):
+        yield f"Whether {_joined(untested, 'or')} depends on the model could not be tested."
+
+
+def _remedy(decision: Decision, otherwise: str) -> str:
+    more = _more_photos(decision)
+    if not more:
+        return otherwise
+    total = _photos(decision) + more
+    return f"About {more:,} more photos would tell: set `sample: {{total: {total}}}`."
+
+
+def _more_photos(decision: Decision) -> int | None:
+    """Rounded up to ten, as it is an estimate. None if nothing is open, or no number would do."""
+    contest, groups = decision.overall, decision.groups_needed
+    if contest is None or not contest.explainers:
+        return None
+    if decision.has_too_little_data:
+        groups = contest.fewest_groups
+    photos = _photos(decision)
+    needed = groups * photos / contest.group_count
+    if not groups or needed - photos > _MOST_PHOTOS:
+        return None
+    return 10 * max(1, math.ceil((needed - photos) / 10))
+
+
+def _basis(metrics: list[str], decision: Decision) -> str:
+    together = " together" if metrics[1:] else ""
+    return f"{_joined(metrics, 'and', most=8)}{together} ({_sample(decision)})"
+
+
+def _photos(decision: Decision) -> int:
+    assert decision.overall is not None
+    values, scores = decision.overall.values, decision.scores
+    scored = scores[scores["case"].isin(values.index[values.notna().any(axis=1)])]
+    return int(scored.get("image", scored["case"]).nunique())
+
+
+def _sample(decision: Decision) -> str:
+    assert decision.overall is not None
+    photos, groups = _photos(decision), decision.overall.group_count
+    in_groups = f" in {_counted(groups, 'group')}" if groups < photos else ""
+    return _counted(photos, "photo") + in_groups
+
+
+def _plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {_plural(noun, count)}"
+
+
+def _joined(names: list[str], word: str, most: int = 4) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
+    return f"{', '.join(names[:-1])} {word} {names[-1]}" if len(names) > 1 else names[0]
