@@ -43,7 +43,7 @@ def test_painting_over_restores_a_texture_under_changing_light():
     image = (0.4 + 0.15 * (X % 4 < 2) + Y / 300).expand(3, -1, -1)
     restored = painted_over(image.masked_fill(DISC, 0), DISC)
     assert restored[:, ~DISC].equal(image[:, ~DISC])
-    steps = [one[0].diff().abs()[DISC[:, 1:]].mean() for one in (restored, image)]
+    steps = [float(one[0].diff().abs()[DISC[:, 1:]].mean()) for one in (restored, image)]
     assert steps[0] == pytest.approx(steps[1], rel=0.15)
     assert (blur(restored, 3) - blur(image, 3)).abs().max() < 0.04
 

@@ -71,7 +71,7 @@ def assert_like_one_process(spec, **where):
     assert not Path("doom").exists()
     alone = xaibench.run(spec, "alone")
     pd.testing.assert_frame_equal(spread.scores, alone.scores, atol=1e-5)
-    assert spread.failures == ["net, remote: ValueError: on purpose (1×)"]
+    assert spread.failures == ["net, remote: ValueError: on purpose (plugin.py, line 15) (1×)"]
     images = spread.maps.query("explainer == 'remote' and status == 'ok'")["image"]
     facts = pd.DataFrame([spread.attribution("net", "remote", image).details for image in images])
     assert os.getpid() not in set(facts["process"])

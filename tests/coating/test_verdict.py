@@ -47,7 +47,8 @@ def test_dominance_needs_a_clear_win_and_no_clear_loss():
 
 
 def headline(run):
-    blocks = [block for section in run.index["sections"] for block in run.blocks(section)]
+    (section,) = [one for one in run.index["sections"] if one["id"] == "inspection-verdict"]
+    blocks = run.blocks(section)
     (text,) = [block["text"] for block in blocks if block.get("headline")]
     return text
 

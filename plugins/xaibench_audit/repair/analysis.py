@@ -173,7 +173,8 @@ class Repair(xaibench.Analysis):
         if shallow is not None:
             proof = validated(shallow)
             is_enough = proof.most_flips <= limit and proof.worst_group.high >= _GOOD_ENOUGH
-            if is_enough or not self.deeper:
+            # Earlier layers would learn to tell a real camera from its imitation.
+            if is_enough or data.is_varied or not self.deeper:
                 return shallow
         progress = pool.evidence.photos.report
         deep = fitting.all_layers(

@@ -14,7 +14,8 @@ from xaibench.contracts import Predictor, Progress
 from xaibench_audit.repair.variants import Variants
 
 # The weight of keeping an edited photo's logits at the original's, beside the cross-entropy.
-_PAIRING = 0.3
+# A look is never imitated exactly, so little but this weight carries over to the real one.
+_PAIRING, _PAIRING_OF_LOOKS = 0.3, 8.0
 _RIDGES = (0.003, 0.03, 0.3)
 _PAIRS_PER_STEP = 16
 # A network with fewer weights was most likely trained from scratch, and can take larger steps.
@@ -32,11 +33,13 @@ class Fitted:
     depth: str
 
 
-def loss(logits: Tensor, originals: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+def loss(
+    logits: Tensor, originals: Tensor, labels: Tensor, weights: Tensor, pairing: float
+) -> Tensor:
     """`originals` are the logits of each row's unedited photo."""
     shifts = logits - originals
     drift = functional.huber_loss(shifts, shifts.mean(1, True).expand_as(shifts), reduction="none")
-    each = functional.cross_entropy(logits, labels, reduction="none") + _PAIRING * drift.sum(1)
+    each = functional.cross_entropy(logits, labels, reduction="none") + pairing * drift.sum(1)
     return each @ weights / weights.sum()
 
 
@@ -67,6 +70,7 @@ def last_layer(model: Predictor, data: Variants, is_validation: Tensor) -> Fitte
     spread = features.std(0) + 0.1 * features.std(0).mean() + 1e-9
     inputs = (features - centre) / spread
     labels, weights, originals = (data.column(name) for name in ("label", "weight", "original"))
+    pairing = _PAIRING_OF_LOOKS if data.is_varied else _PAIRING
 
     def logits(weight: Tensor, bias: Tensor) -> Tensor:
         return _two_sided(inputs @ weight.T + (bias if head.bias is not None else 0 * bias))
@@ -80,7 +84,7 @@ def last_layer(model: Predictor, data: Variants, is_validation: Tensor) -> Fitte
         def closure() -> Tensor:
             optimiser.zero_grad()
             given = logits(weight, bias)
-            total = loss(given, given[originals], labels, weights * used)
+            total = loss(given, given[originals], labels, weights * used, pairing)
             (total := total + ridge * (weight - anchor).square().sum()).backward()
             return total
 
@@ -89,7 +93,7 @@ def last_layer(model: Predictor, data: Variants, is_validation: Tensor) -> Fitte
 
     def validated(setting: tuple[float, Tensor]) -> tuple[float, Tensor]:
         given = logits(*fit(*setting, ~is_validation))
-        return float(loss(given, given[originals], labels, weights * is_validation)), given
+        return float(loss(given, given[originals], labels, weights * is_validation, pairing)), given
 
     # Staying near the old weights keeps what they learned from photos that aren't here.
     settings = list(itertools.product(_RIDGES, (0 * head.weight, head.weight * spread)))
@@ -123,7 +127,7 @@ def all_layers(
         rows = usable[weights[usable].multinomial(_PAIRS_PER_STEP, replacement=True)]
         given, unedited = module(data.images(torch.cat([rows, originals[rows]]))).chunk(2)
         optimiser.zero_grad()
-        loss(given, unedited, labels[rows], torch.ones(len(rows))).backward()
+        loss(given, unedited, labels[rows], torch.ones(len(rows)), _PAIRING).backward()
         nn.utils.clip_grad_norm_(module.parameters(), 1)
         optimiser.step()
         schedule.step()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import torch
@@ -15,6 +16,7 @@ from xaibench_audit.shortcuts.pool import Pool
 
 # A way to add a cue is trained on if it does at least this share of what the best one does.
 _NEARLY_AS_GOOD = 0.6
+_RANDOM_LOOKS = 2
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,14 @@ class Variants:
     """Images, and a row for each.
 
     The columns are `photo` (its index in the pool), `label`, `shortcut` (its position, or −1),
-    `kind` (original, edit or control), `original` (the row of the unedited photo) and `weight`.
+    `kind` (original, edit, control or varied), `original` (the row of the unedited photo)
+    and `weight`.
     """
 
     pixels: Tensor
     rows: pd.DataFrame
+    is_varied: bool = False
+    """Whether a cue is a whole look, so that there are rows with random looks too."""
 
     def images(self, rows: slice | Tensor) -> Tensor:
         return self.pixels[rows] / 255
@@ -65,7 +70,7 @@ def variants(
 ) -> Variants:
     """Weighted so that, within each class, as much has a cue as lacks it."""
     images = [pool.pixels[index] for index in photos]
-    rows: list[tuple[object, ...]] = [
+    rows: list[tuple[Any, ...]] = [
         (i, pool.owners[i], -1, "original", row, len(shortcuts)) for row, i in enumerate(photos)
     ]
     for position, shortcut in enumerate(shortcuts):
@@ -80,7 +85,19 @@ def variants(
                 ("edit", change.edit, 1.5),
                 ("control", change.control, 0.5),
             ):
-                images.append((edit(index).clamp(0, 1) * 255).round().byte())
+                images.append(_as_bytes(edit(index)))
                 rows.append((index, pool.owners[index], position, kind, row, weight))
+    vary = next((way.vary for one in shortcuts for way in one.ways if way.vary), None)
+    if vary and all_ways:
+        # Or else the model can tell a real camera from our imitation of it, and still go by that.
+        for row in [row for row, (_, _, _, kind, *_) in enumerate(rows) if kind != "control"]:
+            index, label, _, _, original, weight = rows[row]
+            for _ in range(_RANDOM_LOOKS):
+                images.append(_as_bytes(vary(images[row] / 255)))
+                rows.append((index, label, -1, "varied", original, weight))
     columns = ["photo", "label", "shortcut", "kind", "original", "weight"]
-    return Variants(torch.stack(images), pd.DataFrame(rows, columns=columns))
+    return Variants(torch.stack(images), pd.DataFrame(rows, columns=columns), vary is not None)
+
+
+def _as_bytes(image: Tensor) -> Tensor:
+    return (image.clamp(0, 1) * 255).round().byte()

@@ -14,7 +14,7 @@ from xaibench_audit.shortcuts.cue import Change, Cue, Edit, Way
 from xaibench_audit.shortcuts.entries import Entry, LookName, LookOf
 from xaibench_audit.shortcuts.looks import Looks
 from xaibench_audit.shortcuts.places import surest
-from xaibench_audit.shortcuts.source import PARTS, Transfer, transfer
+from xaibench_audit.shortcuts.source import PARTS, Transfer, random_transfer, transfer
 from xaibench_audit.shortcuts.transplants import picker
 
 _MEASURED, _LEAST_MEASURED = 40, 8
@@ -26,7 +26,8 @@ _WITHIN = {
 # A single look says more, so the whole one has to do clearly more to be named in its place.
 _PREFERENCE = 0.85
 # The measured look is off, as the fault has a look of its own; so training covers a range.
-_STRENGTHS = (0.2, 1.7)
+# A framing is measured too small rather than too large.
+_WEAKEST = torch.tensor([0.8, 0.5, 0.5])
 _REASON = "Look at whether that comes from the fault, or from the camera, the light or the source."
 
 
@@ -71,12 +72,15 @@ def _whole(context: Context, parts: Sequence[str]) -> Way:
         return (same if is_enough else side.others)[:_MEASURED]
 
     @functools.cache
-    def between(source: int, wanted: int) -> Transfer:
+    def between(source: int, wanted: int, is_trained_on: bool) -> Transfer:
         photos = [photos_of(source), photos_of(wanted)]
         if source == wanted:
             photos = [photos[0][::2], photos[0][1::2]]
-        key = (Transfer, *map(tuple, photos))
-        return context.shared(key, lambda: transfer(*map(pool.image, photos)))
+        key = (Transfer, is_trained_on, *map(tuple, photos))
+        own, other = photos
+        return context.shared(
+            key, lambda: transfer(pool.image(own), pool.image(other), is_trained_on)
+        )
 
     donor_of, stranger_of = (
         picker(context, pick) for pick in (lambda s: s.own, lambda s: s.others)
@@ -87,12 +91,13 @@ def _whole(context: Context, parts: Sequence[str]) -> Way:
     def to_look_of(partner_of: Callable[[int], int], parts: Sequence[str]) -> Edit:
         def edit(index: int) -> Tensor:
             partner = partner_of(index)
-            change = between(pool.owners[index], pool.owners[partner]).only(parts)
-            if context.for_training and target.side_of(index) is side:
+            is_trained_on = context.for_training and target.side_of(index) is side
+            change = between(pool.owners[index], pool.owners[partner], is_trained_on).only(parts)
+            if is_trained_on:
                 random = torch.Generator().manual_seed(
                     seed_from(pool.names[index], pool.names[partner])
                 )
-                change = change.scaled(torch.empty(3).uniform_(*_STRENGTHS, generator=random))
+                change = change.scaled(_WEAKEST + torch.rand(3, generator=random))
             return change(pool.image([index]), pool.image([partner]))[0]
 
         return edit
@@ -105,4 +110,8 @@ def _whole(context: Context, parts: Sequence[str]) -> Way:
         Change(to_look_of(stranger_of, parts), control, target.own),
     )
     singly = {part: to_look_of(donor_of, [part]) for part in parts}
-    return replace(way, parts=singly, preference=_PREFERENCE)
+
+    def vary(image: Tensor) -> Tensor:
+        return random_transfer(pool.size).only(parts)(image[None])[0]
+
+    return replace(way, parts=singly, preference=_PREFERENCE, vary=vary)

@@ -16,7 +16,7 @@ from xaibench_audit.shortcuts.pool import Pool, Target
 _Made = TypeVar("_Made")
 # Transplants from one donor count as one draw, so fewer would widen the interval. A model that is
 # trained on few examples of a thing learns to ignore only those.
-_DONORS, _TRAINING_DONORS = 16, 60
+DONORS, _TRAINING_DONORS = 16, 60
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Context:
     @property
     def donors(self) -> int:
         """How many photos of a side lend their pixels to the others."""
-        return _TRAINING_DONORS if self.for_training else _DONORS
+        return _TRAINING_DONORS if self.for_training else DONORS
 
     def shared(self, key: object, make: Callable[[], _Made]) -> _Made:
         """`make()`, computed once for all classes."""

@@ -42,6 +42,8 @@ class Way:
     """Edits that add only a part of it."""
     preference: float = 1
     """Below 1, it is chosen only if it does that much more than the other ways."""
+    vary: Callable[[Tensor], Tensor] | None = None
+    """For a repair: changes an image at random, by about the error in measuring the cue."""
 
 
 @dataclass(frozen=True)

@@ -141,7 +141,9 @@ class Kinds:
         if len(kinds) < 2:
             return list(kinds[:, None])
         distances = torch.cdist(self.centres[kinds], self.centres)
-        apart = distances.index_fill(1, kinds, torch.inf).amin(1).clamp(max=distances.max())
+        apart = distances.index_fill(1, kinds, torch.inf).amin(1)
+        # On plain photos a rare kind can coincide with a common one.
+        apart = apart.clamp(max=distances.max()).clamp(min=1e-6)
         relative = distances[:, kinds] / apart.minimum(apart[:, None])
         tree = linkage(squareform(relative.numpy(), checks=False), "average")
         merged = fcluster(tree, _SAME_THING, "distance")

@@ -17,6 +17,8 @@ from xaibench_audit.shortcuts.trial import Result, Trial
 _SAME = 0.5
 _COMPARED = 8
 _MOST = 0.6
+# A spot says less than an outline, so it is named in its place only if it does clearly more.
+_LOOSE_CUT = 0.8
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,13 @@ def _distinct(results: list[Result], stated: list[Result]) -> Iterator[Result]:
         one.parts.get("framing", 0) > one.added.effect / 8 > 0 for one in results + stated
     )
     kept = [one for one in stated if one.is_large]
-    for result in gravest_first(results):
+    order = get_args(Verdict)
+
+    def precedence(one: Result) -> tuple[int, float]:
+        worth = _LOOSE_CUT if one.cue.is_catch_all else 1
+        return order.index(one.verdict), -worth * one.added.effect
+
+    for result in sorted(results, key=precedence):
         cue = result.cue
         if is_reframed and result.way.name == LAYOUT:
             continue
@@ -148,9 +156,8 @@ def _distinct(results: list[Result], stated: list[Result]) -> Iterator[Result]:
         else:
             shares = (max(_share_in(cue, [r.area]), _share_in(r, [cue.area])) for r in rivals)
             repeats = any(share > _SAME for share in shares)
-            repeats |= cue.is_catch_all and any(
-                _share_touching(cue, [r.area]) >= _SAME for r in rivals if r.area
-            )
+        if cue.is_catch_all and cue.if_large != "confirmed":
+            repeats |= any(_share_touching(cue, [r.area]) >= _SAME for r in rivals if r.area)
         if not repeats:
             kept.append(result)
             yield result

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from xaibench_audit.filters import blur
-from xaibench_audit.shortcuts.context import Context, Finder
+from xaibench_audit.shortcuts.context import DONORS, Context, Finder
 from xaibench_audit.shortcuts.cue import Area, Cue, Way
 from xaibench_audit.shortcuts.entries import Entry, Place
 from xaibench_audit.shortcuts.geometry import bounds, box_around, box_mask, centre_of, place_of
@@ -59,7 +59,7 @@ def surest(context: Context) -> Callable[[Side], list[int]]:
 
     def donors(side: Side) -> list[int]:
         ranked = context.pool.surest(side.own, context.target.label)
-        return ranked[: max(context.donors, len(ranked) // 2)]
+        return ranked[: max(DONORS, len(ranked) // 2)]
 
     return donors
 

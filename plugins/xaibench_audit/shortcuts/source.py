@@ -23,6 +23,9 @@ _BEYOND_NOISE, _CLOSER = 2.5, 0.45
 _COARSEST, _BANDS = 4, 7
 _GAINS = (0.03, 3.0)
 _QUANTILES, _GAMMAS = torch.linspace(0.1, 0.9, 17), 1.08 ** torch.arange(-12, 13)
+# The most that a random camera differs: shift and lift as they are, and the others as logarithms.
+_ZOOM, _SHIFT, _SOFTNESS = 0.16, 0.04, 2.0
+_GAMMA, _GAIN, _LIFT, _BALANCE = 0.25, 0.12, 0.05, 0.06
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,29 @@ class Transfer:
         return images
 
 
-def transfer(source: Tensor, wanted: Tensor) -> Transfer:
-    """From N×3×H×W photos of each. Each part is measured after those before it are matched."""
+def transfer(source: Tensor, wanted: Tensor, keeps_contrast: bool = False) -> Transfer:
+    """From N×3×H×W photos of each. Each part is measured after those before it are matched.
+
+    A fault adds contrast to its photos. `keeps_contrast` leaves that out of the tone curve.
+    """
     framing = _framing(source, wanted)
     source = Transfer(framing)(source)
     spectrum = _spectrum(source, wanted)
-    return Transfer(framing, spectrum, _tone(Transfer(spectrum=spectrum)(source), wanted))
+    tone = _tone(Transfer(spectrum=spectrum)(source), wanted, keeps_contrast)
+    return Transfer(framing, spectrum, tone)
+
+
+def random_transfer(size: tuple[int, int]) -> Transfer:
+    """To another camera than any that was measured."""
+    zoom, across, down, softness, gamma, gain, lift, *balance = 2 * torch.rand(10) - 1
+    framing = torch.eye(2, 3) * (_ZOOM * zoom).exp()
+    framing[:, 2] = _SHIFT * torch.stack([across, down])
+    fineness = (_bands(*size) - (_BANDS - 1)).clamp(max=0).exp2()
+    # More often softer than sharper, as sharpening mostly brings out noise.
+    spectrum = (-_SOFTNESS * (softness + 0.5) * fineness).exp()
+    gains = (_GAIN * gain + _BALANCE * torch.stack(balance)).exp() * (1 - 2 * _LIFT * lift)
+    curve = (_LIFT * lift, gains, (_GAMMA * gamma).exp())
+    return Transfer(framing, spectrum, torch.stack([term.expand(3) for term in curve]))
 
 
 def _warped(images: Tensor, warps: Tensor) -> tuple[Tensor, Tensor]:
@@ -141,25 +161,27 @@ def _spectrum(source: Tensor, wanted: Tensor) -> Tensor:
     return torch.from_numpy(np.interp(places, range(_BANDS), gains)).float()
 
 
-def _tone(source: Tensor, wanted: Tensor) -> Tensor:
+def _tone(source: Tensor, wanted: Tensor, keeps_contrast: bool) -> Tensor:
     """The curve of the form a + b x^γ that best matches the brightness, and a white balance.
 
     Both come from medians, so that a thing which only one of the sets shows hardly moves them.
+    With `keeps_contrast`, a is 0, and all the pixels of a set are pooled.
     """
     own, other = (images[..., ::3, ::3].flatten(2) for images in (source, wanted))
 
     def levels(pixels: Tensor) -> Tensor:
-        return pixels.mean(1).quantile(_QUANTILES, 1).median(1).values
+        grey = pixels.mean(1).flatten()[None] if keeps_contrast else pixels.mean(1)
+        return grey.quantile(_QUANTILES, 1).median(1).values
 
     def balance(pixels: Tensor) -> Tensor:
         ratios = (pixels + 0.05) / (pixels.mean(1, keepdim=True) + 0.05)
         return ratios.median(2).values.median(0).values
 
     curved, goal = levels(own) ** _GAMMAS[:, None], levels(other)
-    centred = curved - curved.mean(1, keepdim=True)
+    centred = curved if keeps_contrast else curved - curved.mean(1, keepdim=True)
     # Flat photos say nothing about the gain, which then stays 1.
     gains = ((centred @ goal + 1e-3) / (centred.square().sum(1) + 1e-3)).clamp(0.3, 3)
-    offsets = goal.mean() - gains * curved.mean(1)
+    offsets = torch.zeros_like(gains) if keeps_contrast else goal.mean() - gains * curved.mean(1)
     misfit = (offsets[:, None] + gains[:, None] * curved - goal).square().mean(1)
     best = int((misfit + 1e-4 * _GAMMAS.log().abs()).argmin())
     offset, gain, gamma = offsets[best], gains[best], _GAMMAS[best]

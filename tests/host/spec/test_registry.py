@@ -136,8 +136,8 @@ def test_the_host_names_no_component():
     names = {
         row["name"] for row in json.loads(cli("list", "--json").stdout) if row["bundle"] != "preset"
     }
-    # These are also plain words, or keys of the stored format.
-    names -= {"table", "python", "synthetic", "folder", "head", "full"}
+    # These are also plain words, kinds of component, or keys of the stored format.
+    names -= {"table", "python", "synthetic", "folder", "head", "full", "cue"}
     for file in (ROOT / "xaibench").rglob("*.py"):
         assert not [name for name in names if f'"{name}"' in file.read_text()], file
 
