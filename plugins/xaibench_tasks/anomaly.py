@@ -1,7 +1,7 @@
 """A score for how unlike the good parts a photo is."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +9,19 @@ import torch
 from torch import Tensor
 
 import xaibench
-from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader, named_outputs
+from xaibench.contracts import (
+    Decision,
+    FirstPass,
+    Measure,
+    Prediction,
+    Question,
+    Reader,
+    named_outputs,
+)
 from xaibench.errors import listing
 from xaibench.image import resize
 from xaibench_tasks import measures
-from xaibench_tasks.scores import ScoreReader, only_place
+from xaibench_tasks.scores import ScoreReader, only_place, scores_in
 from xaibench_tasks.values import ValueTask, as_text
 
 GOOD, ANOMALY = "good", "anomaly"
@@ -38,7 +46,7 @@ class Anomaly(ValueTask):
     """
 
     name = "anomaly"
-    measures = ("AUROC", "escapes", "false rejects", "recall")
+    measures = {"AUROC": "higher", "escapes": "lower", "false rejects": "lower", "recall": "higher"}
     good: str | None = None
     """The label of the good parts. By default it is told from names such as good, ok and normal."""
 
@@ -81,6 +89,27 @@ class Anomaly(ValueTask):
         )
         kind = ScoreReader if is_score(first_pass.outputs[place]) else PeakReader
         return kind(place, classes=(ANOMALY,))
+
+    def recognises(self, first_pass: FirstPass, items: Sequence[xaibench.Item]) -> bool:
+        if any("anomaly" in str(place) for place in first_pass.outputs):
+            return True
+        if {one.shape[1] for one in scores_in(first_pass).values()} != {1}:
+            return False
+        # One output and two classes is a classifier, unless it has only seen good parts.
+        names = {item.label for item in items if item.label is not None}
+        trained_on = {item.label for item in items if item.label and item.split == "train"}
+        is_telling = len(names) > 2 or (trained_on and all(map(self.is_good, trained_on)))
+        has_good = any(self.is_good(name) and not name.isdigit() for name in names)
+        return any(map(is_map, first_pass.outputs.values())) or bool(is_telling and has_good)
+
+    def questions(self, predictions: Sequence[Prediction]) -> Iterator[Question]:
+        def truth(item: xaibench.Item, _: Callable[[], xaibench.Photo]) -> bool | None:
+            return None if item.label is None else not self.is_good(item.label)
+
+        if self.threshold is None:
+            yield from super().questions(predictions)
+        else:
+            yield Question(0, (GOOD, ANOMALY), lambda outputs: self.margin(outputs, 0), truth, True)
 
     def decide(self, outputs: Tensor, classes: Sequence[str]) -> Decision:
         """Its confidence is the score."""

@@ -34,7 +34,7 @@ class Detection(Thresholded):
     name = "detection"
     is_spatial = True
     controls = ("own-box",)
-    measures = ("mAP", "mAP50", "AP", "precision", "recall")
+    measures = dict.fromkeys(["mAP", "mAP50", "AP", "precision", "recall"], "higher")
     error_name = "share of missed and false boxes"
     overlap: float = Field(0.7, gt=0, le=1)
     """For YOLO's raw outputs: the IoU with a likelier box of its class over which a box goes."""
@@ -54,6 +54,21 @@ class Detection(Thresholded):
 
     def reader(self, network: xaibench.Network, first_pass: FirstPass) -> Reader:
         return box_reader(network, first_pass, self.overlap)
+
+    def recognises(self, first_pass: FirstPass, items: Sequence[xaibench.Item]) -> bool:
+        """Boxes by that name; or one table, which unlike a map of a square image isn't square."""
+        first, *others = first_pass.outputs.values()
+        is_table = first.ndim == 3 and 1 < min(first.shape[1:]) < max(first.shape[1:])
+        has_boxes = any(str(place).endswith("boxes") for place in first_pass.outputs)
+        return has_boxes or (is_table and not others)
+
+    def can_be_found(self, index: int, classes: Sequence[str]) -> bool:
+        return not labels.is_background(classes[index])
+
+    def presence(self, index: int, outputs: Tensor) -> Tensor:
+        logits = outputs[..., 4:]
+        own = logits.where(logits.argmax(2, keepdim=True) == index, ABSENT)
+        return self.margin(own.amax(1), index)
 
     def decide(self, outputs: Tensor, classes: Sequence[str]) -> Decision:
         """Its confidence is the highest score, or the chance that no box is right."""

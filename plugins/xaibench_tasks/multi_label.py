@@ -10,7 +10,15 @@ from torch import Tensor
 import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader
 from xaibench_tasks import labels, measures
-from xaibench_tasks.scores import ScoreReader, are_probabilities, is_row, only_place
+from xaibench_tasks.regression import are_values
+from xaibench_tasks.scores import (
+    SLACK,
+    ScoreReader,
+    are_probabilities,
+    is_row,
+    only_place,
+    scores_in,
+)
 from xaibench_tasks.thresholded import Thresholded
 
 
@@ -21,7 +29,7 @@ class MultiLabel(Thresholded):
     """
 
     name = "multi-label"
-    measures = ("mean AP", "AP", "precision", "recall")
+    measures = dict.fromkeys(["mean AP", "AP", "precision", "recall"], "higher")
 
     def labelled(self, items: Sequence[xaibench.Item]) -> Sequence[xaibench.Item]:
         # One column has no other way to say "none" than an empty cell. One-hot columns do.
@@ -57,6 +65,15 @@ class MultiLabel(Thresholded):
     def reader(self, network: xaibench.Network, first_pass: FirstPass) -> Reader:
         place = only_place(network, first_pass, is_row, "a score for each label")
         return ScoreReader(place, are_probabilities(network, first_pass, place))
+
+    def recognises(self, first_pass: FirstPass, items: Sequence[xaibench.Item]) -> bool:
+        rows = {place: one for place, one in scores_in(first_pass).items() if one.shape[1] > 1}
+        names = [labels.split(item.label) for item in items if item.label is not None]
+        has_several = any(len(own) != 1 for own in names) and not are_values(items)
+        return (bool(rows) and has_several) or any(
+            first_pass.endings[place] == "squashed" and one.max() <= 1 and one.sum(1).std() > SLACK
+            for place, one in rows.items()
+        )
 
     def decide(self, outputs: Tensor, classes: Sequence[str]) -> Decision:
         """Its confidence is that of the least certain yes or no."""

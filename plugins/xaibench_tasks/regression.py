@@ -13,7 +13,7 @@ import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader
 from xaibench.stats import mean_interval
 from xaibench_tasks import measures
-from xaibench_tasks.scores import ScoreReader, is_row, only_place
+from xaibench_tasks.scores import ScoreReader, is_row, only_place, scores_in
 from xaibench_tasks.values import ValueTask, as_text
 
 _STRATA = 4
@@ -23,7 +23,7 @@ class Regression(ValueTask):
     """Each output is a measurement, and gets its own maps."""
 
     name = "regression"
-    measures = ("MAE", "RMSE", "R²", "mean residual")
+    measures = {"MAE": "lower", "RMSE": "lower", "R²": "higher", "mean residual": "neither"}
     error_name = "error, in standard deviations of the labels,"
     tolerance: PositiveFloat | None = None
     """How far off a value may be, in the labels' unit. Without it there is no accuracy."""
@@ -73,6 +73,15 @@ class Regression(ValueTask):
                 f"{len(network.classes)}. Give each a column: `columns: {{label: [a, b]}}`."
             )
         return ScoreReader(place)
+
+    def recognises(self, first_pass: FirstPass, items: Sequence[xaibench.Item]) -> bool:
+        widths = {one.shape[1] for one in scores_in(first_pass).values()}
+        distinct = {item.label for item in items if item.label is not None}
+        # A classifier's classes may be numbers too, but then it has an output for each.
+        return are_values(items) and len(distinct) > 2 and len(self.classes(items)) in widths
+
+    def true_values(self, item: xaibench.Item) -> list[float] | None:
+        return None if item.label is None else _numbers(item)
 
     def check(self, classes: Sequence[str]) -> None:
         if self.threshold is not None:
@@ -136,6 +145,14 @@ def _measures(
     yield measures.resampled("RMSE", root_mean_square, groups, label)
     yield measures.resampled("R²", explained, groups, label)
     yield Measure("mean residual", residuals.mean(), *mean_interval(residuals, groups), label)
+
+
+def are_values(items: Sequence[xaibench.Item]) -> bool:
+    """Whether all labels are as many numbers."""
+    try:
+        return len({len(_numbers(item)) for item in items if item.label is not None}) == 1
+    except xaibench.InputError:
+        return False
 
 
 def _numbers(item: xaibench.Item) -> list[float]:

@@ -56,6 +56,16 @@ def is_row(output: Tensor) -> bool:
     return sum(side > 1 for side in output.shape[1:]) <= 1
 
 
+def scores_in(first_pass: FirstPass) -> dict[Place, Tensor]:
+    """The outputs that hold a list of numbers for each image, as N×values."""
+    return {
+        place: output.reshape(first_pass.count, -1)
+        for place, output in first_pass.outputs.items()
+        if output.is_floating_point() and output.shape[:1] == (first_pass.count,) and is_row(output)
+        if "." not in str(place)
+    }
+
+
 def are_probabilities(network: Network, first_pass: FirstPass, place: Place) -> bool:
     """By the model's `returns`, or by the last step behind this output."""
     values, ending = first_pass.outputs[place], first_pass.endings[place]

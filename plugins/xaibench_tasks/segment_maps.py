@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import xaibench
-from xaibench.contracts import FirstPass, Prediction
+from xaibench.contracts import FirstPass
 from xaibench.errors import listing
 from xaibench_tasks.labels import BACKGROUND, index_of, is_background
 from xaibench_tasks.scores import SLACK, ScoreReader, are_probabilities, logits_of, only_place
@@ -74,9 +74,10 @@ def _names(given: list[str], count: int) -> list[str]:
     )
 
 
-def true_segments(prediction: Prediction) -> Tensor | None:
+def true_segments(
+    item: xaibench.Item, photo: xaibench.Photo, classes: Sequence[str]
+) -> Tensor | None:
     """H×W at the photo's own size: each pixel's class, or -1 where it isn't scored."""
-    item, photo, classes = prediction.item, prediction.photo(), prediction.classes
     if photo.mask is None:
         return torch.zeros(photo.image.shape[1:], dtype=torch.long) if item.marked == () else None
     segments = photo.mask.long()

@@ -1,7 +1,7 @@
 """A class for each pixel."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from torch import Tensor
 import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader, Target
 from xaibench_tasks import drawing, labels, measures
+from xaibench_tasks.scores import scores_in
 from xaibench_tasks.segment_maps import map_reader, true_segments
 from xaibench_tasks.thresholded import Thresholded
 
@@ -29,7 +30,7 @@ class Segmentation(Thresholded):
     name = "segmentation"
     is_spatial = True
     controls = ("own-region",)
-    measures = ("mean IoU", "IoU", "precision", "recall")
+    measures = dict.fromkeys(["mean IoU", "IoU", "precision", "recall"], "higher")
     error_name = "1 − IoU"
     background: NonNegativeInt | None = 0
     """The index of the class that is no finding, and isn't explained by default."""
@@ -54,6 +55,13 @@ class Segmentation(Thresholded):
 
     def reader(self, network: xaibench.Network, first_pass: FirstPass) -> Reader:
         return map_reader(network, first_pass)
+
+    def recognises(self, first_pass: FirstPass, items: Sequence[xaibench.Item]) -> bool:
+        def is_map(output: Tensor) -> bool:
+            """The first pass is on a square image."""
+            return output.ndim in (3, 4) and output.shape[-1] == output.shape[-2] > 1
+
+        return any(map(is_map, first_pass.outputs.values())) and not scores_in(first_pass)
 
     def check(self, classes: Sequence[str]) -> None:
         super().check(classes)
@@ -104,6 +112,23 @@ class Segmentation(Thresholded):
         needed = math.log(self.least_probability / (1 - self.least_probability))
         return logits[:, index] - others.amax(1) - (needed if index == 1 else -needed)
 
+    def can_be_found(self, index: int, classes: Sequence[str]) -> bool:
+        return index != self.background
+
+    def presence(self, index: int, outputs: Tensor) -> Tensor:
+        margins = self.margin(outputs, index).flatten(1)
+        return margins.topk(min(self.least_pixels, margins.shape[1])).values[:, -1]
+
+    def shows(
+        self,
+        index: int,
+        classes: Sequence[str],
+        item: xaibench.Item,
+        photo: Callable[[], xaibench.Photo],
+    ) -> bool | None:
+        truth = true_segments(item, photo(), classes)
+        return None if truth is None else bool((truth == index).any())
+
     def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str]) -> bool:
         if super().has_changed(before, after, classes):
             return True
@@ -146,7 +171,8 @@ class Segmentation(Thresholded):
 
     def _against_truth(self, prediction: Prediction) -> np.ndarray | None:
         """At the photo's own size, where what a crop hid from the model counts as class 0."""
-        if (truth := true_segments(prediction)) is None:
+        truth = true_segments(prediction.item, prediction.photo(), prediction.classes)
+        if truth is None:
             return None
         segments = self.condensed(prediction.outputs())[0]
         said, best = torch.zeros_like(truth), torch.zeros(truth.shape)

@@ -1,11 +1,13 @@
 """What the tasks share that find any number of classes, each by a least probability."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import Prediction, Question
 from xaibench_tasks import labels
 
 
@@ -23,6 +25,30 @@ class Thresholded(xaibench.Task):
 
     def classes_in(self, label: str) -> tuple[str, ...]:
         return labels.split(label)
+
+    def questions(self, predictions: Sequence[Prediction]) -> Iterator[Question]:
+        """For each class, whether it is on the photo."""
+        classes = predictions[0].classes
+        for index, name in enumerate(classes):
+            if self.can_be_found(index, classes):
+                margin, truth = partial(self.presence, index), partial(self.shows, index, classes)
+                yield Question(index, (f"no {name}", name), margin, truth)
+
+    def can_be_found(self, index: int, classes: Sequence[str]) -> bool:
+        return True
+
+    def presence(self, index: int, outputs: Tensor) -> Tensor:
+        """Per photo: positive where a class is found anywhere."""
+        return self.margin(outputs, index)
+
+    def shows(
+        self,
+        index: int,
+        classes: Sequence[str],
+        item: xaibench.Item,
+        photo: Callable[[], xaibench.Photo],
+    ) -> bool | None:
+        return None if item.label is None else index in self.true_classes(item, classes)
 
     def margin(self, logits: Tensor, index: int) -> Tensor:
         return logits[:, index] - math.log(self.least_probability / (1 - self.least_probability))

@@ -1,11 +1,15 @@
 """Whole runs: analyses, training, and what is said where the task is wrong."""
 
+from pathlib import Path
+
 import pytest
 import torch
+import yaml
 
+import squares
 import xaibench
 from squares import CLASSES, NETWORKS, spec, write_squares
-from support import model_entry
+from support import cli, model_entry
 
 
 @pytest.mark.parametrize("task", NETWORKS)
@@ -93,6 +97,35 @@ def test_a_head_is_trained(many, task, outputs, measure):
 def test_a_wrong_setting_is_named(folder, task, model, message):
     with pytest.raises(xaibench.InputError, match=message):
         xaibench.run(spec(folder, task, model=model))
+
+
+@pytest.mark.parametrize(
+    ("task", "label"),
+    [
+        ("multi-label", "tags"),
+        ("regression", None),
+        ("anomaly", "kind"),
+        ("segmentation", "kind"),
+        ("detection", "kind"),
+    ],
+)
+def test_init_recognises_the_task(folder, task, label):
+    table = folder / "labels.csv"
+    if label is None:
+        rows = (f"{folder}/photos/0{n}.png,{n / 2}\n" for n in range(4))
+        (table := Path("values.csv")).write_text("image,label\n" + "".join(rows))
+    settings = ["--set=size=32", f"--set=label={label or 'label'}"]
+    result = cli("init", table, f"--model={squares.__file__}:{NETWORKS[task].__name__}", *settings)
+    assert result.exit_code == 0, result.output
+    assert yaml.safe_load(Path("spec.yaml").read_text())["models"][0]["task"] == task
+
+
+def test_a_comparison_goes_by_the_tasks_own_measures(many):
+    good, dimmed = (
+        xaibench.run(spec(many, "regression", model={"std": std}), f"runs/{std}") for std in (1, 2)
+    )
+    assert any("MAE" in line for line in xaibench.compare(good, dimmed).worse)
+    assert not xaibench.compare(dimmed, good).worse
 
 
 def test_exchanged_labels_are_noticed(many):

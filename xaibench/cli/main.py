@@ -189,7 +189,7 @@ def init(
         typer.Option(
             "--set",
             metavar="KEY=VALUE",
-            help="What you know of it, such as size, mean, std, classes or args.",
+            help="What you know of it, such as task, size, mean, std, classes or args.",
         ),
     ] = None,
 ) -> None:

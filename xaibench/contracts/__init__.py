@@ -27,6 +27,6 @@ from xaibench.contracts.results import Comparison, Run
 from xaibench.contracts.seeing import CueFinder, Encoder
 from xaibench.contracts.speed import FastPath, Traits, cpu_batch, slices
 from xaibench.contracts.starting import SpecRequest, StartingSpec
-from xaibench.contracts.task import Decision, Measure, Prediction, Target
+from xaibench.contracts.task import Decision, Measure, Prediction, Question, Target
 from xaibench.contracts.workers import Worker, Workers
 from xaibench.usercode import Factory

@@ -80,6 +80,22 @@ class Prediction:
     """Reads it at its own size."""
 
 
+@dataclass(frozen=True)
+class Question:
+    """A yes or no that a model decides for a whole photo, so that an audit can try to flip it."""
+
+    index: int
+    """The class or output that it is about."""
+    answers: tuple[str, str]
+    """The names of no and of yes."""
+    margin: Callable[[Tensor], Tensor]
+    """From N photos' outputs: positive for yes."""
+    truth: Callable[[Item, Callable[[], Photo]], bool | None]
+    """For a photo, given a way to read it; None where that isn't known or clear."""
+    is_two_sided: bool = False
+    """Whether no is an answer of its own, and not only the lack of something."""
+
+
 class Task(Component):
     """A kind of model: its labels, decisions, targets and measures of quality.
 
@@ -94,8 +110,8 @@ class Task(Component):
     """Whether its outputs say where things are, and so move with the photo."""
     controls: ClassVar[tuple[str, ...]] = ()
     """Explainers that join a spec's controls."""
-    measures: ClassVar[tuple[str, ...]] = ()
-    """The names that `quality` can give, on which a spec may set limits."""
+    measures: ClassVar[dict[str, Literal["higher", "lower", "neither"]]] = {}
+    """What `quality` can give, and which way is better. A spec may set limits on these."""
     error_name: ClassVar[str] = "error"
     given_threshold: float | None = Field(None, alias="threshold")
     """Where the model decides. A model's own `threshold` sets it."""
@@ -142,6 +158,10 @@ class Task(Component):
         output = 0 if network.output is None else network.output
         return Reader(chosen_place(first_pass.outputs, output))
 
+    def recognises(self, first_pass: FirstPass, items: Sequence[Item]) -> bool:
+        """For `xaibench init`: whether these outputs and labels speak for this task."""
+        return False
+
     def check(self, classes: Sequence[str]) -> None:
         """Raise `InputError` if the settings don't suit a model with these classes."""
 
@@ -181,6 +201,10 @@ class Task(Component):
     def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str]) -> bool:
         """Whether these outputs, for two versions of one photo, are different decisions."""
         return self.decide(before, classes).predicted != self.decide(after, classes).predicted
+
+    def questions(self, predictions: Sequence[Prediction]) -> Iterable[Question]:
+        """What the shortcut audit tests, one by one, where a photo hasn't just one class."""
+        return ()
 
     def targets(self, outputs: Tensor, classes: Sequence[int]) -> list[Target]:
         """What is explained on one photo, for these classes."""

@@ -7,7 +7,7 @@ import pandas as pd
 from xaibench import InputError
 from xaibench.contracts import Comparison, Run
 from xaibench.errors import listing
-from xaibench_release.comparing import cues, findings, predictions, scores, stress
+from xaibench_release.comparing import cues, findings, predictions, quality, scores, stress
 from xaibench_release.comparing.pair import Pair, Statement, redefined
 
 
@@ -24,6 +24,7 @@ def compare(a: Run, b: Run, rebuild: bool) -> Comparison:
     for pair in pairs:
         own = {name: table[table["model"] == pair.name] for name, table in tables.items()}
         statements += predictions.statements(pair, own["classes"], own["slices"])
+        statements += quality.statements(pair)
         statements += stress.statements(pair, own["stress"])
         statements += cues.statements(own["cues"])
         statements += findings.statements(pair)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import xaibench
 from xaibench.errors import listing
+from xaibench_standard.datasets.annotations import ANNOTATION_SUFFIXES, read_coco
 
 
 def layout(folder: Path) -> dict[str, str | None]:
@@ -14,6 +15,8 @@ def layout(folder: Path) -> dict[str, str | None]:
         return {"table": shown(folder)}
     inside = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
     masks = inside.pop("masks", None) or inside.pop("ground_truth", None)
+    if masks is None and (annotations := _annotations(folder, inside)):
+        masks = inside.pop(annotations.name.lower(), annotations)
     tables = [file for file in sorted(folder.glob("*.[cC][sS][vV]")) if _is_label_table(file)]
     if len(tables) > 1:
         names = listing(table.name for table in tables)
@@ -29,6 +32,19 @@ def layout(folder: Path) -> dict[str, str | None]:
     )
     masks = next(parallel, None)
     return {"root": shown(folder), "masks": shown(masks) if masks else None}
+
+
+def _annotations(folder: Path, inside: dict[str, Path]) -> Path | None:
+    """A folder of YOLO, VOC or COCO files by its usual name, or a single COCO file."""
+    for name in ("labels", "annotations"):
+        files = inside[name].rglob("*") if name in inside else ()
+        if any(file.suffix.lower() in ANNOTATION_SUFFIXES for file in files):
+            return inside[name]
+    found = []
+    for file in folder.glob("*.json"):
+        with suppress(xaibench.InputError):
+            found += [file] if read_coco(file) else []
+    return found[0] if len(found) == 1 else None
 
 
 def _is_label_table(file: Path) -> bool:

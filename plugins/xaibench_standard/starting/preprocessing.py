@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 import xaibench
 
-_SIDES = (256, 299, 128, 96, 64, 48, 32, 28, 160, 192, 384, 512)
+SIDES = (256, 299, 128, 96, 64, 48, 32, 28, 160, 192, 384, 512)
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _UNIFORM = [(0, 1), (0.5, 0.5), (0.5, 0.25), (0, round(1 / 255, 8))]
 _USUAL_MARGIN = 256 / 224
@@ -72,6 +72,7 @@ class Search:
     labels: list[int]
     known: Collection[str]
     order_is_open: bool = False
+    task: xaibench.Task | None = None
     trials: dict[xaibench.Preprocessing, Trial] = field(default_factory=dict)
 
     def without_labels(self) -> "Search":
@@ -82,7 +83,7 @@ class Search:
         shapes = {(photo.image.shape[1], photo.image.shape[2]) for photo in self.photos}
         native = [s for s in shapes if len(shapes) == 1 and math.prod(s) <= _LARGEST_NATIVE_PIXELS]
         small = [size for size in native if max(size) <= 256]
-        sizes = [*small, (224, 224), *native, *((side, side) for side in _SIDES)]
+        sizes = [*small, (224, 224), *native, *((side, side) for side in SIDES)]
         best = self._first_that_runs(sizes)
         if not self.labels and best.mismatch == math.inf:
             return best
@@ -105,7 +106,7 @@ class Search:
         chosen = xaibench.Preprocessing(**settings | fixed)
         if chosen not in self.trials:
             network = replace(self.network, preprocessing=chosen)
-            self.trials[chosen] = run_trial(network, self.photos)
+            self.trials[chosen] = run_trial(network, self.photos, self.task)
         trial = self.trials[chosen]
         return trial.graded(self.labels, self.order_is_open) if self.labels else trial
 
@@ -137,8 +138,10 @@ class Search:
 
 
 @torch.no_grad()
-def run_trial(network: xaibench.Network, photos: list[xaibench.Photo]) -> Trial:
-    model = xaibench.predictor(network, passes=0)
+def run_trial(
+    network: xaibench.Network, photos: list[xaibench.Photo], task: xaibench.Task | None = None
+) -> Trial:
+    model = xaibench.predictor(network, task=task, passes=0)
     moments: dict[nn.Module, list[Tensor]] = defaultdict(list)
 
     def note_moments(layer: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -150,7 +153,9 @@ def run_trial(network: xaibench.Network, photos: list[xaibench.Photo]) -> Trial:
         if isinstance(layer, nn.BatchNorm2d) and layer.track_running_stats:
             layer.register_forward_pre_hook(note_moments)
     images = torch.stack([network.preprocessing.fit(photo).image for photo in photos])
-    logits = torch.cat([model.module(images[rows]) for rows in model.batches(len(images))]).cpu()
+    outputs = (model.module(images[rows]) for rows in model.batches(len(images)))
+    # Maps would fill the memory, and only a classifier's logits are graded.
+    logits = torch.cat([part if part.ndim == 2 else part[:0].clone() for part in outputs]).cpu()
     apart = [_divergence(layer, *torch.cat(seen).mean(0)) for layer, seen in moments.items()]
     return Trial(network.preprocessing, logits, sum(apart) / len(apart) if apart else math.inf)
 

@@ -32,10 +32,11 @@ def guess_settings(
     labels: list[int],
     known: Collection[str],
     order_is_open: bool,
+    task: xaibench.Task | None = None,
 ) -> Guess:
     """Search on a few photos, and test the winner on all."""
     few = slice(_SEARCHED_PHOTOS)
-    search = Search(network, photos[few], labels[few], known, order_is_open)
+    search = Search(network, photos[few], labels[few], known, order_is_open, task)
     best = search.best()
     if len(set(labels)) > 1:
         logits = run_trial(replace(network, preprocessing=best.preprocessing), photos).logits

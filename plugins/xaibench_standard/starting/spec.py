@@ -18,16 +18,27 @@ from xaibench.keys import seed_from
 from xaibench.names import composed, sorted_classes
 from xaibench_standard.starting.layout import layout, shown
 from xaibench_standard.starting.settings import PHOTOS, Guess, guess_settings
+from xaibench_standard.starting.task import recognised_tasks
 
 _SETTINGS = (
     *xaibench.Preprocessing.model_fields,
-    *("classes", "threshold", "args", "output", "returns", "expect"),
+    *(
+        "task",
+        "label",
+        "classes",
+        "threshold",
+        "args",
+        "output",
+        "returns",
+        "expect",
+        "postprocess",
+    ),
 )
 _ALWAYS_SHOWN = {"size", "resize", "channels", "mean", "std"}
 
 
 def starting_spec(request: SpecRequest) -> StartingSpec:
-    folder, weights, known = request.folder, request.weights, request.known
+    folder, weights, known = request.folder, request.weights, dict(request.known)
     for key, value in known.items():
         if key not in _SETTINGS or not value:
             choices = listing(_SETTINGS, len(_SETTINGS))
@@ -42,6 +53,7 @@ def starting_spec(request: SpecRequest) -> StartingSpec:
         "title": f"Audit of {weights.name + ' on ' if weights else ''}{folder.resolve().name}",
         "factory": request.factory,
         "weights": weights and shown(weights),
+        "label": known.pop("label", None),
         "known": known,
         "guessed": {key: value for key, value in placeholders.items() if key not in known},
         "classes": [],
@@ -58,7 +70,17 @@ def starting_spec(request: SpecRequest) -> StartingSpec:
     if not request.factory:
         return StartingSpec(template.render(facts))
 
-    network = xaibench.resolve("model", draft["models"][0]).built(classes)
+    model = xaibench.resolve("model", draft["models"][0])
+    network = model.built(classes)
+    facts["tasks"] = [task.name for task in xaibench.installed("task")]
+    if model.task is None and (found := recognised_tasks(network, items, "size" in known)):
+        known["task"] = f"{found[0]}  # told from its outputs and the labels"
+        known["task"] += f"; or {listing(found[1:])}" if found[1:] else ""
+        model = xaibench.resolve("model", draft["models"][0] | {"task": found[0]})
+    if model.task and model.task.name != "classification":
+        facts |= _for_task(model, dataset, items, known)
+        advice = f"Check its task and {', '.join(facts['guessed'])} against your training script."
+        return StartingSpec(template.render(facts), advice)
     outputs = [*map(composed, network.classes or [])]
     # Another order than the dataset's came from the user or from the model's files.
     order_is_open = "classes" not in known and outputs == classes
@@ -66,8 +88,7 @@ def starting_spec(request: SpecRequest) -> StartingSpec:
     if not photos:
         raise xaibench.InputError(f"No photo in {folder} can be read.")
     guess = guess_settings(network, photos, labels, known, order_is_open)
-    changed = guess.preprocessing.model_dump(exclude_defaults=True).keys() | _ALWAYS_SHOWN
-    guessed = {key: value for key, value in guess.preprocessing if key in changed - known.keys()}
+    guessed = _shown(guess, known)
     if order_is_open and guess.order:
         guessed["classes"] = [outputs[position] for position in guess.order]
     elif order_is_open:
@@ -76,6 +97,30 @@ def starting_spec(request: SpecRequest) -> StartingSpec:
     facts["outputs"] = guessed.get("classes", outputs)
     advice = f"Check its {', '.join(guessed)} against your training script." if guessed else ""
     return StartingSpec(template.render(facts), advice)
+
+
+def _shown(guess: Guess, known: dict[str, str]) -> dict[str, Any]:
+    changed = guess.preprocessing.model_dump(exclude_defaults=True).keys() | _ALWAYS_SHOWN
+    return {key: value for key, value in guess.preprocessing if key in changed - known.keys()}
+
+
+def _for_task(
+    model: Any, dataset: xaibench.Dataset, items: list[xaibench.Item], known: dict[str, str]
+) -> dict[str, Any]:
+    """The template's facts for a model that is no classifier. Labels don't guide the search."""
+    task: xaibench.Task = model.task
+    network = model.built(task.classes(task.labelled(items)))
+    if not (photos := _some_photos(dataset, items, [])[0]):
+        raise xaibench.InputError("No photo can be read.")
+    if hasattr(own := getattr(network.module, "transform", None), "image_mean"):
+        side = own.min_size[-1]  # type: ignore[union-attr]
+        guess = Guess(xaibench.Preprocessing(size=(side, side), mean=(0,), std=(1,)))
+        evidence = "A detector from torchvision resizes and normalises by itself."
+    else:
+        guess = guess_settings(network, photos, [], known, False, task)
+        evidence = _evidence(guess) if guess.fits_batch_norm else "Unverified: the usual values."
+    facts = {"guessed": _shown(guess, known), "evidence": evidence}
+    return facts | {"task": task.name, "measures": task.measures, "is_spatial": task.is_spatial}
 
 
 def _some_photos(

@@ -17,7 +17,7 @@ class Classification(xaibench.Task):
     """Each photo has one class, and the classes' probabilities sum to 1."""
 
     name = "classification"
-    measures = ("balanced accuracy",)
+    measures = {"balanced accuracy": "higher"}
 
     def labelled(self, items: Sequence[xaibench.Item]) -> Sequence[xaibench.Item]:
         for item in items:
