@@ -153,12 +153,19 @@ def _roles(evidence: xaibench.Evidence) -> dict[str, str]:
     return given | evidence.split.roles()
 
 
+def _class_of(item: xaibench.Item) -> str | None:
+    """A set of classes counts as one class, and a measurement as none."""
+    if item.label == "":
+        return item.stratum
+    return item.label if item.stratum in (None, *str(item.label).split(";")) else None
+
+
 def _has_training(evidence: xaibench.Evidence) -> bool:
     return "training" in _roles(evidence).values()
 
 
 def _gaps(evidence: xaibench.Evidence, files: pd.DataFrame) -> Iterator[Gap]:
-    classes = {item.label for item in evidence.photos.items.values() if item.label is not None}
+    classes = set(filter(None, map(_class_of, evidence.photos.items.values())))
     if not _has_training(evidence):
         reason = "there are no training photos to compare with"
         yield Gap("leak", reason, "Give the photos in train and test folders")
@@ -177,7 +184,7 @@ def _gaps(evidence: xaibench.Evidence, files: pd.DataFrame) -> Iterator[Gap]:
 
 
 def _described(names: list[str], photos: Photos, roles: dict[str, str]) -> Twins:
-    labels = {name: photos.items[name].label for name in names}
+    labels = {name: _class_of(photos.items[name]) for name in names}
     trained = any(roles.get(name) in ("training", "validation") for name in names)
     leaked = [name for name in names if trained and roles.get(name) == "evaluation"]
     first, *others = names
@@ -285,7 +292,9 @@ def _pictures(evidence: xaibench.Evidence, groups: list[Twins]) -> Any:
 
 def _labelled(evidence: xaibench.Evidence, pairs: list[Pair]) -> pd.DataFrame:
     """The labelled photos, in groups that join the dataset's own, twins and look-alikes."""
-    files = evidence.grouped(evidence.images).dropna(subset=["label", "width"])
+    files = evidence.grouped(evidence.images)
+    classes = {name: _class_of(item) for name, item in evidence.photos.items.items()}
+    files = files.assign(label=files["image"].map(classes)).dropna(subset=["label", "width"])
     given = files.groupby("group")["image"].agg(list)
     joined = connected([*given, *groups_of(pairs)])
     return files.assign(group=files["image"].map({n: names[0] for names in joined for n in names}))

@@ -92,8 +92,10 @@ class Detection(Thresholded):
         against = torch.logaddexp(torch.log1p(-overlap), overlap.log() + logsigmoid(-logits))
         return (overlap.log() + logsigmoid(logits) - against).amax(1).clamp(min=ABSENT)
 
-    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str]) -> bool:
+    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False) -> bool:
         counts = match_counts(self._found(before), self._found(after), len(classes))
+        if has_moved:
+            counts[0] = counts[1:].min(0)
         return mismatch(counts) > _CHANGED
 
     def error(self, prediction: Prediction) -> float | None:

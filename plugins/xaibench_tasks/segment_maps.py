@@ -33,8 +33,10 @@ class MapReader(ScoreReader):
         logits = values[:, None] if values.ndim == 3 else values
         if logits.shape[2:] != self.size:
             logits = torch.nn.functional.interpolate(logits, self.size, mode="bilinear")
+        if logits.shape[1] == 1:  # Half for each side, so that both have a gradient.
+            return torch.cat([-logits, logits], dim=1) / 2
         if self.has_sigmoids:
-            logits = torch.cat([torch.zeros_like(logits[:, :1]), logits], dim=1)
+            return torch.cat([torch.zeros_like(logits[:, :1]), logits], dim=1)
         return logits
 
 

@@ -20,6 +20,8 @@ from xaibench_tasks.thresholded import Thresholded
 
 _SAME_REGION = 0.5
 """The IoU from which two regions count as one, as in Pascal VOC and panoptic quality."""
+_SPECK = 0.001
+"""The share of an image below which pixels come and go with any noise: 7×7 of 224×224."""
 _CERTAIN = 10_000
 """Probabilities are stored as whole numbers up to this."""
 
@@ -129,12 +131,15 @@ class Segmentation(Thresholded):
         truth = true_segments(item, photo(), classes)
         return None if truth is None else bool((truth == index).any())
 
-    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str]) -> bool:
-        if super().has_changed(before, after, classes):
-            return True
+    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False) -> bool:
         first, second = (self.condensed(outputs)[0].long() for outputs in (before, after))
-        overlap = self._overlap(_counts(first, second, len(classes)))
-        return bool(self.decide(before, classes).classes) and overlap < _SAME_REGION
+        counts = _counts(first, second, len(classes))
+        if has_moved:
+            counts[0] = counts[1:].min(0)
+        shared, either = counts[0], counts[1] + counts[2] - counts[0]
+        is_different = either - shared >= max(self.least_pixels, _SPECK * first.numel())
+        is_different &= shared < _SAME_REGION * either
+        return any(index != self.background for index in np.flatnonzero(is_different))
 
     def error(self, prediction: Prediction) -> float | None:
         counts = self._against_truth(prediction)

@@ -198,8 +198,13 @@ class Task(Component):
         """Where `is_correct` has no answer: 0 for a perfect one, and about 1 for a useless one."""
         return None
 
-    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str]) -> bool:
-        """Whether these outputs, for two versions of one photo, are different decisions."""
+    def has_changed(
+        self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False
+    ) -> bool:
+        """Whether the outputs for two versions of a photo are different decisions.
+
+        If the photo `has_moved`, as by a shift, things are rightly found in other places.
+        """
         return self.decide(before, classes).predicted != self.decide(after, classes).predicted
 
     def questions(self, predictions: Sequence[Prediction]) -> Iterable[Question]:

@@ -22,7 +22,6 @@ _KEPT_SIDE, _OVERSAMPLING = 512, 2
 """A large photo is first reduced, but not below this longer side or this multiple of the scale at
 which the model sees it. At full size the changes would take far longer than the model."""
 _MOVING = ("shift", "rotation", "scale")
-"""Under these, regions and boxes rightly move, so only the classes that are found must stay."""
 
 
 class Trial:
@@ -102,11 +101,8 @@ def _judged(
     for level, row in zip(levels, outputs, strict=True):
         is_finite, kept = bool(row.amax().isfinite()), task.condensed(row)
         predicted = task.decide(kept, classes).predicted
-        first = first or (kept, predicted)
-        if task.is_spatial and level and level[0] in _MOVING:
-            is_same = predicted == first[1]
-        else:
-            is_same = not task.has_changed(first[0], kept, classes)
+        first = kept if first is None else first
+        is_same = not task.has_changed(first, kept, classes, bool(level and level[0] in _MOVING))
         yield {"predicted": predicted, "is_same": is_same and is_finite, "is_finite": is_finite}
 
 
