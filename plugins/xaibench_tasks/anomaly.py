@@ -123,7 +123,9 @@ class Anomaly(ValueTask):
             return None
         return decision.predicted == (GOOD if self.is_good(item.label) else ANOMALY)
 
-    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False) -> bool:
+    def has_changed(
+        self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False
+    ) -> bool:
         if self.threshold is None:
             return super().has_changed(before, after, classes)
         return self.decide(before, classes).predicted != self.decide(after, classes).predicted

@@ -92,7 +92,9 @@ class Detection(Thresholded):
         against = torch.logaddexp(torch.log1p(-overlap), overlap.log() + logsigmoid(-logits))
         return (overlap.log() + logsigmoid(logits) - against).amax(1).clamp(min=ABSENT)
 
-    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False) -> bool:
+    def has_changed(
+        self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False
+    ) -> bool:
         counts = match_counts(self._found(before), self._found(after), len(classes))
         if has_moved:
             counts[0] = counts[1:].min(0)
@@ -118,7 +120,7 @@ class Detection(Thresholded):
                         for n in range(count)
                     ]
                     yield measures.share(name, hits, np.repeat(groups, whole), classes[index])
-        yield Measure("threshold", self.least_probability)
+            yield Measure("threshold", self.least_probability)
 
     def draw(self, picture: Image, outputs: Tensor, classes: Sequence[str]) -> Image:
         found = self._found(outputs)

@@ -12,6 +12,8 @@ from xaibench.image import outline, resize_mask
 _COLOURS = ("#ffb000", "#ff5fd2", "#7dff4d", "#ff5a4d", "#fff44d", "#b79bff")
 _LEAST_SIDE = 192
 _TINT = 0.3
+_MOST_CAPTIONS = 3
+"""More would hide the photo."""
 
 
 def _enlarged(picture: Image.Image) -> Image.Image:
@@ -38,7 +40,8 @@ def with_boxes(picture: Image.Image, boxes: Sequence[tuple[int, str, list[float]
         left, top, right, bottom = corners.ravel().tolist()
         colour = _COLOURS[index % len(_COLOURS)]
         ImageDraw.Draw(picture).rectangle((left, top, right, bottom), None, colour, 1 + (rank == 0))
-        _write(picture, caption, left, top, colour)
+        if rank < _MOST_CAPTIONS:
+            _write(picture, caption, left, top, colour)
     return picture
 
 

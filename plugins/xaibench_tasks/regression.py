@@ -108,7 +108,9 @@ class Regression(ValueTask):
         residuals = prediction.outputs() - torch.tensor(_numbers(prediction.item))
         return float((residuals.abs() / torch.tensor(self._spread)).mean())
 
-    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False) -> bool:
+    def has_changed(
+        self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False
+    ) -> bool:
         if self.tolerance is None:
             return super().has_changed(before, after, classes)
         return bool((after - before).abs().max() > self.tolerance)

@@ -32,7 +32,7 @@ class Segmentation(Thresholded):
     name = "segmentation"
     is_spatial = True
     controls = ("own-region",)
-    measures = dict.fromkeys(["mean IoU", "IoU", "precision", "recall"], "higher")
+    measures = dict.fromkeys(["foreground IoU", "mean IoU", "IoU", "precision", "recall"], "higher")
     error_name = "1 − IoU"
     background: NonNegativeInt | None = 0
     """The index of the class that is no finding, and isn't explained by default."""
@@ -131,7 +131,9 @@ class Segmentation(Thresholded):
         truth = true_segments(item, photo(), classes)
         return None if truth is None else bool((truth == index).any())
 
-    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False) -> bool:
+    def has_changed(
+        self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False
+    ) -> bool:
         first, second = (self.condensed(outputs)[0].long() for outputs in (before, after))
         counts = _counts(first, second, len(classes))
         if has_moved:
@@ -157,10 +159,14 @@ class Segmentation(Thresholded):
         def share(index: int, whole: np.ndarray, times: np.ndarray) -> float:
             return measures.ratio(times @ shared[:, index], times @ whole[:, index])
 
-        def mean_overlap(times: np.ndarray) -> float:
-            return float(np.nanmean([share(index, either, times) for index in occurring]))
+        def mean_overlap(indices: np.ndarray, times: np.ndarray) -> float:
+            values = np.array([share(index, either, times) for index in indices])
+            return measures.ratio(np.nansum(values), np.isfinite(values).sum())
 
-        yield measures.resampled("mean IoU", mean_overlap, groups)
+        yield measures.resampled("mean IoU", partial(mean_overlap, occurring), groups)
+        if self.background is not None:  # whose IoU is nearly 1 wherever faults are small
+            findings = partial(mean_overlap, occurring[occurring != self.background])
+            yield measures.resampled("foreground IoU", findings, groups)
         yield Measure("photos with masks", len(known))
         for index in occurring:
             for name, whole in {"IoU": either, "precision": said, "recall": true}.items():

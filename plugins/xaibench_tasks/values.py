@@ -50,7 +50,9 @@ class ValueTask(xaibench.Task):
     def true_values(self, item: xaibench.Item) -> list[float] | None:
         return None
 
-    def has_changed(self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False) -> bool:
+    def has_changed(
+        self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False
+    ) -> bool:
         return bool(((after - before).abs() > _NOTABLE_CHANGE * torch.tensor(self._spread)).any())
 
 

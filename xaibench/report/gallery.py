@@ -43,6 +43,7 @@ def cards(run: Run) -> list[dict[str, Any]]:
         scores = [row for row in rows["scores", model, image] if row["status"] == "ok"]
         maps = rows["maps", model, image]
         has_several = len({row["target"] for row in maps}) > 1
+        has_several |= ";" in (predictions[model, image]["predicted"] or "")
         tiles = [_tile(run, row, scores, has_several) for row in maps]
         files = run.load(thumbnails[model][image])
         card = {name: data_address(content) for name, content in files.items()} | {"tiles": tiles}
