@@ -28,17 +28,16 @@ EXPLAINERS = [
     {"use": "occlusion", "patch": 12, "stride": 6},
     {"use": "rise", "samples": 150},
 ]
-# The metric's shares and grids were chosen on spots (saturated), discs (shattered) and dark lines
-# (coarse). These are the others.
+# The metric's shares and grids were chosen on eleven other such combinations.
 MODELS = [
-    ("ring", "colour", ["shattered"]),
-    ("ring", "dark", ["saturated", "coarse"]),
-    ("specks", "colour", ["coarse"]),
-    ("specks", "dark", ["shattered"]),
-    ("line", "colour", ["saturated", "shattered"]),
-    ("spot", "dark", ["shattered", "coarse"]),
-    ("disc", "dark", ["saturated"]),
-    ("disc", "colour", ["saturated", "shattered", "coarse"]),
+    ("spot", "colour", ["shattered"]),
+    ("spot", "dark", ["saturated", "coarse"]),
+    ("line", "dark", ["shattered"]),
+    ("line", "colour", ["saturated", "coarse"]),
+    ("specks", "colour", ["saturated", "shattered"]),
+    ("specks", "dark", ["saturated"]),
+    ("ring", "dark", ["shattered", "coarse"]),
+    ("disc", "colour", ["coarse"]),
 ]
 
 
@@ -86,12 +85,18 @@ def truth(out, runs):
 
     hits = []
     for number, model in enumerate(MODELS):
-        spec, metrics = known_evidence.spec(*model, per_class=24), ["removal-gap", "relevance-rank"]
+        spec, metrics = known_evidence.spec(*model, per_class=16), ["removal-gap", "relevance-rank"]
         table = judged(spec, EXPLAINERS, metrics, runs, out / str(number))
         table = table.sort_values("relevance-rank", ascending=False)
         second_best = table["relevance-rank"].iloc[1]
         hits.append(table["pick"][table["relevance-rank"] >= second_best].sum())
-        print(model, table.round(2), f"Among the best two: {hits[-1]:.0%}", sep="\n", flush=True)
+        print(
+            model,
+            table.round(2).to_string(),
+            f"Among the best two: {hits[-1]:.0%}",
+            sep="\n",
+            flush=True,
+        )
     print(f"Over all models: {np.mean(hits):.1%}")
 
 

@@ -12,8 +12,9 @@ from xaibench.image import Fill
 
 # Only flat fills: a blur, or another photo, keeps so much evidence that the maps score alike.
 _NEUTRAL_FILLS: tuple[Fill, ...] = ("mean", 0.5, 0.25, 0.75)
-# Enough to follow a shape, and few enough that the photo isn't shredded.
-_CELLS_PER_STEP = 24
+# A step's smaller part is worth this many rows of cells. With coarser cells at the ends, speckled
+# maps scored as well as clean ones on models whose evidence is known.
+_ROWS_PER_STEP = 3
 
 
 class RemovalGap(xaibench.Metric):
@@ -56,7 +57,7 @@ class RemovalGap(xaibench.Metric):
         The shares crowd at both ends, where small faults are told from their surroundings.
         """
         shares = [(1 - math.cos(math.pi * (n + 0.5) / self.steps)) / 2 for n in range(self.steps)]
-        return [(s, round(math.sqrt(_CELLS_PER_STEP / min(s, 1 - s)))) for s in shares]
+        return [(share, round(_ROWS_PER_STEP / min(share, 1 - share))) for share in shares]
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
         return 2 * self.steps

@@ -8,7 +8,7 @@ from support import linear_net, small_net, smooth_images
 
 
 def test_the_gap_of_a_linear_model_by_hand():
-    """Two steps remove 15 and 85 of 100 pixels, which are as many as their grids have cells."""
+    """Two steps remove 15 and 85 of 100 pixels, as no cell is smaller than a pixel."""
     weights = torch.zeros(2, 3, 10, 10)
     weights[0, 0] = torch.arange(100.0).view(10, 10) / 100
     (score,) = xaibench.score(
@@ -29,7 +29,7 @@ def test_turning_a_map_upside_down_turns_the_sign():
     images, heat = smooth_images(1, (40, 40)).repeat(2, 1, 1, 1), torch.rand(40, 40)
     plain, turned = xaibench.score(small_net(), images, [heat, 1 - heat], "removal-gap")
     assert plain == pytest.approx(-turned, rel=1e-3)
-    assert plain.details["grids"] == [38, 13, 8, 8, 13, 38]
+    assert plain.details["grids"] == [176, 20, 8, 8, 20, 176]
 
 
 @pytest.mark.parametrize(
