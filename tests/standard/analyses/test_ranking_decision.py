@@ -108,4 +108,6 @@ def test_it_says_how_many_more_photos_would_tell():
         assert finding.details["more_photos"] == 30
         assert finding.entry == {"sample": {"total": 44}}
         assert "About 30 more photos would tell" in finding.summary
+    short = wording.recommendation("net", decided(gap={"a": leads, "control": 0}), evaluated=40)
+    assert short.summary.endswith("would tell, but the evaluation set has only 40 in all.")
     assert "unlikely to help" in said(decided(gap={"a": [1, -1] * 7, "control": 0}))

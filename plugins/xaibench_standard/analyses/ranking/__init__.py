@@ -50,7 +50,7 @@ class Ranking(xaibench.Analysis):
         for model, rows in scores.groupby("model", sort=False):
             scorer = functools.partial(evidence.score, model)
             decisions[model] = decision = experiments.checked(Decision(rows, rules), scorer)
-            finding = wording.recommendation(model, decision)
+            finding = wording.recommendation(model, decision, len(evidence.split.evaluation))
             yield xaibench.Text(finding.summary, headline=True)
             yield finding
             yield from wording.objections(model, decision)

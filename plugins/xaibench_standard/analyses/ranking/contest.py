@@ -146,8 +146,10 @@ class Contest:
         rows = rows.melt(var_name="explainer", ignore_index=False).reset_index()
         table = summarise(rows, ["explainer"], bounds=self.bounds).set_index("explainer")
         among = [pair for pair in sorted(self.wins) if not set(pair) & set(self.controls)]
+        ascending = not self.higher_is_better
+        ranks = table["mean"].rank(method="min", ascending=ascending, na_option="bottom")
         table = table.loc[self.order].assign(
-            rank=table["mean"].rank(method="min", ascending=not self.higher_is_better).astype(int),
+            rank=ranks.astype(int),
             letters=pd.Series(inference.letters(self.explainers, among), dtype=object),
             groups=self.values.notna().groupby(self.groups).any().sum(),
             tied_with=[", ".join(self.tied_with(name)) for name in self.order],

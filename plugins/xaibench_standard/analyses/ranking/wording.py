@@ -15,20 +15,27 @@ BEST, WEAK, DISAGREEMENT = "best-explainer", "no-better-than-control", "metrics-
 FAILED_TEST = "fails-randomisation"
 # A lead that needs more photos than this is under a tenth of its spread, and nobody would notice.
 _MOST_PHOTOS = 2000
+_TOO_CLOSE = "They are too close for more photos to tell."
 
 
-def recommendation(model: str, decision: Decision) -> xaibench.Finding:
+def recommendation(model: str, decision: Decision, evaluated: float = math.inf) -> xaibench.Finding:
+    """`evaluated` is the number of photos that a sample can be drawn from."""
     chosen, more = decision.chosen, _more_photos(decision)
     details: dict[str, Any] = {"explainers": chosen, "metrics": decision.deciding}
-    entry = None
-    if more:
-        details["more_photos"] = more
-        entry = {"sample": {"total": _photos(decision) + more}}
     if chosen:
-        verdict, sentences = "tied" if chosen[1:] else "confirmed", _choice(model, decision)
+        verdict, sentences = "tied" if chosen[1:] else "confirmed", [*_choice(model, decision)]
     else:
         opening = f"The data can't tell which explainer to use on {model}."
         verdict, sentences = "inconclusive", [opening, *_no_choice(decision)]
+    entry = None
+    if more:
+        details["more_photos"], total = more, _photos(decision) + more
+        if total <= evaluated:
+            entry = {"sample": {"total": total}}
+            remedy = f": set `sample: {{total: {total}}}`"
+        else:
+            remedy = f", but the evaluation set has only {evaluated:,} in all"
+        sentences.append(f"About {more:,} more photos would tell{remedy}.")
     summary = " ".join([*sentences, *_untested(decision)])
     return xaibench.Finding(BEST, verdict, summary, model, details=details, entry=entry)
 
@@ -113,14 +120,15 @@ def _choice(model: str, decision: Decision) -> Iterator[str]:
         yield f"It beats every other explainer on {basis}."
     else:
         yield f"It is best on {basis}."
-    if tied:
-        yield f"Its lead over {_joined(tied, 'and')} could be chance."
-        yield _remedy(decision, "They are too close for more photos to tell.")
     if decision.has_controls:
         who = "Each of them" if tied else "It"
         is_elsewhere = decision.faithfulness and decision.faithfulness != decision.deciding
         where = f" on {_joined(decision.faithfulness, 'and')}" if is_elsewhere else ""
         yield f"{who} beats every control{where}."
+    if tied:
+        yield f"The lead of {best} over {_joined(tied, 'and')} could be chance."
+        if not _more_photos(decision):
+            yield _TOO_CLOSE
 
 
 def _no_choice(decision: Decision) -> Iterator[str]:
@@ -136,16 +144,18 @@ def _no_choice(decision: Decision) -> Iterator[str]:
         yield "Only controls were scored."
     elif decision.has_too_little_data:
         yield f"There is too little data ({_sample(decision)})."
-        yield f"It takes at least {contest.fewest_groups} independent photos. Enlarge `sample`."
+        yield f"It takes at least {contest.fewest_groups} independent photos."
     elif decision.sound:
         yield f"None stands out on {_basis(decision.deciding, decision)}."
-        yield _remedy(decision, "They are too close for more photos to tell.")
+        if not _more_photos(decision):
+            yield _TOO_CLOSE
     else:
         basis = _basis(decision.faithfulness or decision.deciding, decision)
         yield f"None passes every check on {basis}."
         name, objection = min(decision.objections.items(), key=lambda one: one[1].groups_needed)
         yield f"{name} {reason(objection)}."
-        yield _remedy(decision, "More photos are unlikely to help. Try other explainers.")
+        if not _more_photos(decision):
+            yield "More photos are unlikely to help. Try other explainers."
 
 
 def _untested(decision: Decision) -> Iterator[str]:
@@ -160,14 +170,6 @@ def _untested(decision: Decision) -> Iterator[str]:
     tested = set(decision.tests["explainer"])
     if decision.preferred and (untested := [n for n in decision.chosen if n not in tested]):
         yield f"Whether {_joined(untested, 'or')} depends on the model could not be tested."
-
-
-def _remedy(decision: Decision, otherwise: str) -> str:
-    more = _more_photos(decision)
-    if not more:
-        return otherwise
-    total = _photos(decision) + more
-    return f"About {more:,} more photos would tell: set `sample: {{total: {total}}}`."
 
 
 def _more_photos(decision: Decision) -> int | None:
