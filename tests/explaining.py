@@ -4,6 +4,8 @@ from torch import nn
 
 from xaibench_speed.paths import TunedPath
 
+NEED_ATTENTION = {"attention-rollout", "gradient-attention", "legrad"}
+
 
 class Then(nn.Module):
     """A function as a layer."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from explaining import NEED_ATTENTION
 from xaibench.spec.registry import Registry, kind_of
 from xaibench.testing import SIZE, check_explainer, check_metric
 
@@ -26,7 +27,7 @@ def quick(cls):
 
 @pytest.mark.parametrize("explainer", installed("explainer"))
 def test_explainer(explainer):
-    if explainer.name == "attention-rollout":
+    if explainer.name in NEED_ATTENTION:
         from timm.models import VisionTransformer
 
         vit = VisionTransformer(SIZE, 4, num_classes=3, embed_dim=8, depth=2, num_heads=2)

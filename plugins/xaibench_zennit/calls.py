@@ -12,6 +12,23 @@ import xaibench
 
 RECTIFIERS = {"relu", "relu6", "hardtanh"}
 GATES = {"sigmoid", "hardsigmoid"}
+# These keep every value, in its order.
+RESHAPES = {
+    *("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"),
+    *("contiguous", "clone", "to", "float", "type_as", "dropout", "dropout1d", "dropout2d"),
+}
+# These move or pick values, so their gradient already hands relevance back to where it came from.
+MOVES = RESHAPES | {
+    *("permute", "transpose", "flip", "roll", "getitem", "select", "narrow", "index_select", "pad"),
+    *("cat", "concat", "concatenate", "stack", "chunk", "split", "unbind", "expand", "expand_as"),
+    *("repeat", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "max", "amax", "maximum"),
+    *("max_pool1d", "max_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d"),
+}
+AVERAGES = {"mean", "sum", "interpolate"} | {
+    f"{kind}avg_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2)
+}
+ATTENTIONS = {"scaled_dot_product_attention", "multi_head_attention_forward"}
+TRANSFORMER_STEPS = ATTENTIONS | {"softmax", "layer_norm", "rms_norm"}
 _OPERATORS = {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "truediv": "div"}
 
 
@@ -40,6 +57,17 @@ class Call:
         return self._spelling.endswith("_") or bool(self.kwargs.get("inplace"))
 
     @property
+    def is_reflected(self) -> bool:
+        """Whether the operands are swapped, as in `1 / tensor`."""
+        return self._spelling.startswith("__r")
+
+    @property
+    def is_of_transformer(self) -> bool:
+        """Whether it is attention or a layer norm. A softmax over classes has only two axes."""
+        name = self.name
+        return name in TRANSFORMER_STEPS and (name != "softmax" or self.tensors[0].ndim > 2)
+
+    @property
     def tensors(self) -> list[Tensor]:
         return [one for one in tree_leaves((self.args, self.kwargs)) if isinstance(one, Tensor)]
 
@@ -50,6 +78,11 @@ class Call:
         """With `change` applied to each tensor."""
         args, kwargs = tree_map_only(Tensor, change, (self.args, self.kwargs))
         return replace(self, args=args, kwargs=kwargs)
+
+    def with_argument(self, position: int, name: str, value: Any) -> "Call":
+        if position >= len(self.args):
+            return replace(self, kwargs=self.kwargs | {name: value})
+        return replace(self, args=(*self.args[:position], value, *self.args[position + 1 :]))
 
     def run(self) -> Any:
         return self.func(*self.args, **self.kwargs)
@@ -113,6 +146,14 @@ def refused(result: Tensor, reason: str) -> Tensor:
 
     if result.requires_grad:
         result.register_hook(refuse)
+    return result
+
+
+def without_rule(call: Call, what: str) -> Any:
+    """The call's result, refused."""
+    result = call.on()
+    for tensor in tensors_in(result):
+        refused(tensor, f"there is no rule for {what}, which the network uses")
     return result
 
 

@@ -14,24 +14,18 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
 import xaibench
-from xaibench_zennit.calls import GATES, Call, Interception, refused, tensors_in
+from xaibench_zennit.calls import (
+    AVERAGES,
+    GATES,
+    MOVES,
+    RESHAPES,
+    Call,
+    Interception,
+    tensors_in,
+    without_rule,
+)
 from xaibench_zennit.layers import Step, Weighted
 
-# These keep every value, in its order.
-_RESHAPES = {
-    *("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"),
-    *("contiguous", "clone", "to", "float", "type_as", "dropout", "dropout1d", "dropout2d"),
-}
-# These move or pick values, so their gradient already hands relevance back to where it came from.
-_MOVES = _RESHAPES | {
-    *("permute", "transpose", "flip", "roll", "getitem", "select", "narrow", "index_select", "pad"),
-    *("cat", "concat", "concatenate", "stack", "chunk", "split", "unbind", "expand", "expand_as"),
-    *("repeat", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "max", "amax", "maximum"),
-    *("max_pool1d", "max_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d"),
-}
-_AVERAGES = {"mean", "sum", "interpolate"} | {
-    f"{kind}avg_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2)
-}
 _ARITHMETIC = {"add", "sub", "mul", "div", "neg", "batch_norm"}
 
 
@@ -46,13 +40,22 @@ class _Origin:
     gate: bool = False
 
 
+class TransformerStepError(Exception):
+    """The network has attention or a layer norm, which zennit's composites have no rule for."""
+
+
 class Canonized(Interception):
     """Gives each step the rule that `composite(low, high)` has for a layer of its kind."""
 
     def __init__(
-        self, network: nn.Module, composite: Callable[[Tensor, Tensor], Any], activations: set[str]
+        self,
+        network: nn.Module,
+        composite: Callable[[Tensor, Tensor], Any],
+        activations: set[str],
+        stop_at_transformer: bool = False,
     ) -> None:
         super().__init__(network)
+        self._stop_at_transformer = stop_at_transformer
         self._network, self._composite, self._activations = network, composite, activations
         self._origins = WeakTensorKeyDictionary()
 
@@ -76,10 +79,12 @@ class Canonized(Interception):
             return None if call.in_place else call.run()
         if call.name == "setitem":
             raise xaibench.NotApplicable("there is no rule for assigning to part of a tensor")
+        if self._stop_at_transformer and call.is_of_transformer:
+            raise TransformerStepError
         if all(signal in self._origins for signal in signals):
             result, origin = self._step(call, signals)
         else:
-            result, origin = self._refused(call, "a custom autograd function"), _Origin()
+            result, origin = without_rule(call, "a custom autograd function"), _Origin()
         for tensor in [call.tensors[0]] if call.in_place else tensors_in(result):
             self._origins[tensor] = origin
         return result
@@ -91,12 +96,12 @@ class Canonized(Interception):
         if name in ("conv1d", "conv2d", "linear") and alone and first is call.tensors[0]:
             return self._weighted(Weighted.called(call, known.extremes))
         origin = _Origin(self._extremes(call, signals))
-        if name in _MOVES:
-            same = name in _RESHAPES
+        if name in MOVES:
+            same = name in RESHAPES
             return call.on(), replace(origin, layer=known.layer if same else None, gate=known.gate)
         if name in self._activations | GATES and alone:
             return _passed(call.on(), first), replace(origin, gate=name in GATES)
-        if name in _AVERAGES and alone:
+        if name in AVERAGES and alone:
             step = Step(lambda given: call.on((first, given)))
             return self._shared(step, first, origin), origin
         if name in _ARITHMETIC and alone and _is_affine(call, first):
@@ -116,7 +121,7 @@ class Canonized(Interception):
         gated = [signal for signal in signals if not self._origins[signal].gate]
         if name == "mul" and len(signals) == 2 and len(gated) == 1:
             return _passed(call.on(), gated[0]), origin
-        return self._refused(call, name), _Origin()
+        return without_rule(call, name), _Origin()
 
     def _weighted(self, layer: Weighted) -> tuple[Tensor, _Origin]:
         low, high = layer.bounds or (torch.zeros(()), torch.ones(()))
@@ -142,12 +147,6 @@ class Canonized(Interception):
         black, white = (call.on(*zip(signals, e, strict=True)) for e in zip(*pairs, strict=True))
         return (black, white) if isinstance(black, Tensor) else None
 
-    def _refused(self, call: Call, what: str) -> Any:
-        result = call.on()
-        for tensor in tensors_in(result):
-            refused(tensor, f"there is no rule for {what}, which the network uses")
-        return result
-
 
 def _shortened(rule: Any, given: Tensor) -> Any:
     """A copy of the rule. Half of z⁺ is for negative inputs, and after a ReLU there are none."""
@@ -162,9 +161,7 @@ def _shortened(rule: Any, given: Tensor) -> Any:
 def _is_affine(call: Call, signal: Tensor) -> bool:
     if call.name == "batch_norm":
         return not call.argument(5, "training")
-    return call.name != "div" or (
-        signal is call.args[0] and not call.func.__name__.startswith("__r")
-    )
+    return call.name != "div" or (signal is call.args[0] and not call.is_reflected)
 
 
 def _passed(result: Tensor, signal: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 import xaibench
 from accelerator import stand_in
 from accelerator.stand_in import DEVICE
+from explaining import NEED_ATTENTION
 from support import model_entry, small_net, smooth_images
 from xaibench.spec.registry import Registry, kind_of
 
@@ -50,7 +51,7 @@ def _no_backward_pass_in_channels_last():
 
 
 def network(explainer=None):
-    if explainer == "attention-rollout":
+    if explainer in NEED_ATTENTION:
         return timm.models.VisionTransformer(
             SIZE, 4, num_classes=3, embed_dim=8, depth=1, num_heads=2
         )

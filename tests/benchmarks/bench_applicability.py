@@ -21,7 +21,7 @@ NETWORKS = {
     "ViT-B/16": {"use": "huggingface", "repo": "google/vit-base-patch16-224"},
 }
 FEWER = {"samples": 32, "steps": 8, "segments": 16, "orders": 2, "maps": 32}
-FEWER |= {"patch": 56, "stride": 56}
+FEWER |= {"patch": 56, "stride": 56, "cells": 3}
 PAGE = Path(__file__).parents[2] / "docs" / "explainers.md"
 
 

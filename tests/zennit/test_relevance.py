@@ -265,7 +265,7 @@ def test_canonizing_that_changes_the_logits_is_noticed():
 
 
 def test_transformers_and_signed_activations():
-    with pytest.raises(xaibench.NotApplicable, match="layer_norm"):
-        explained(narrow_timm("test_vit", img_size=32))
+    with pytest.raises(xaibench.NotApplicable, match=r"layer_norm.*leave `composite` out"):
+        explained(narrow_timm("test_vit", img_size=32), composite="epsilon-plus")
     with pytest.raises(xaibench.NotApplicable, match="silu"):
         explained(small_net(activation=nn.SiLU), "excitation-backprop")

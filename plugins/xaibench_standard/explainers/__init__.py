@@ -11,7 +11,8 @@ from xaibench_standard.explainers.gradients import Gradient, IntegratedGradients
 from xaibench_standard.explainers.lime import Lime
 from xaibench_standard.explainers.occlusion import Occlusion
 from xaibench_standard.explainers.rise import Rise
-from xaibench_standard.explainers.rollout import AttentionRollout
+from xaibench_standard.explainers.rollout import AttentionRollout, GradientAttention, LeGrad
+from xaibench_standard.explainers.sobol import Sobol
 from xaibench_standard.explainers.stored import MapFolder
 
 
@@ -20,7 +21,8 @@ def xaibench_explainers() -> list[type[xaibench.Explainer]]:
     return [
         *(Gradient, InputXGradient, SmoothGrad, VarGrad),
         *(IntegratedGradients, BlurIntegratedGradients),
-        *(GradCam, GradCamPlusPlus, HiResCam, LayerCam, ScoreCam, AttentionRollout),
-        *(Occlusion, Lime, Rise, MapFolder),
+        *(GradCam, GradCamPlusPlus, HiResCam, LayerCam, ScoreCam),
+        *(AttentionRollout, GradientAttention, LeGrad),
+        *(Occlusion, Lime, Rise, Sobol, MapFolder),
         *(Edges, Random, Centre, BlurredEdges),
     ]

@@ -1,53 +1,11 @@
-"""Attention rollout."""
-
-import inspect
-import math
-from collections.abc import Callable
-from typing import Any
+"""Explainers that read a vision transformer's attention."""
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 import xaibench
-
-
-class _Attention(TorchFunctionMode):
-    """Collects each block's attention, averaged over its heads, however the network computes it."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.blocks: list[Tensor] = []
-        self.grid: tuple[int, ...] = ()
-        self._last_tokens = torch.empty(0)
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        result, name = func(*args, **kwargs), getattr(func, "__name__", "")
-        if name == "conv2d" and not self.blocks:
-            self.grid = tuple(result.shape[2:])
-        elif name == "softmax" and result.ndim == 4:
-            self.blocks.append(result.mean(1))
-        elif name == "scaled_dot_product_attention":
-            # Applied to the identity in place of the values, attention returns itself.
-            query, key = args[:2]
-            identity = torch.eye(key.shape[-2]).to(key).expand(*key.shape[:-1], -1)
-            self.blocks.append(func(query, key, identity, *args[3:], **kwargs).mean(1))
-        elif name == "multi_head_attention_forward":
-            call = inspect.signature(func).bind(*args, **kwargs)
-            call.arguments.update(need_weights=True, average_attn_weights=True)
-            self.blocks.append(func(*call.args, **call.kwargs)[1])
-        elif name == "add" and self.blocks and result.shape[1:-1] == self.blocks[0].shape[-1:]:
-            self._last_tokens = result
-        return result
-
-    def reads_patches(self, logit: Tensor, patches: int) -> bool:
-        """Whether the logit depends on the patches after the last residual sum."""
-        if not self._last_tokens.requires_grad:
-            return False
-        return bool(torch.autograd.grad(logit, self._last_tokens)[0][:, -patches:].any())
+from xaibench_standard.explainers.attention import AttentionPass
 
 
 class AttentionRollout(xaibench.Explainer):
@@ -59,20 +17,62 @@ class AttentionRollout(xaibench.Explainer):
     name = "attention-rollout"
 
     def explain(self, case: xaibench.Case) -> Tensor:
-        module = case.model.module
-        with _Attention() as attention:
-            logit = module(case.image[None].clone().requires_grad_())[0, case.target]
-        if not attention.blocks:
-            raise xaibench.NotApplicable("the network shows no attention")
-        tokens, patches = attention.blocks[0].shape[-1], math.prod(attention.grid)
-        whole = all(block.shape == (1, tokens, tokens) for block in attention.blocks)
-        if not (whole and attention.grid and patches < tokens < 2 * patches):
-            raise xaibench.NotApplicable(
-                "it needs a class token, and every block attending to one grid of patches"
-            )
-        if attention.reads_patches(logit, patches):
+        seen = AttentionPass(case)
+        read = seen.read_tokens()
+        if read[seen.patches].any() or seen.patches.numel() == seen.tokens:
             raise xaibench.NotApplicable("the classifier pools the patches, not the class token")
-        drawn = torch.eye(tokens)[0]
-        for block in reversed(attention.blocks):
-            drawn = (drawn + drawn @ block[0].detach().cpu()) / 2  # half takes the residual path
-        return drawn[-patches:].view(attention.grid)
+        drawn = torch.eye(seen.tokens)[read.int().argmax()]
+        for block in reversed(seen.blocks):
+            weights = block.weights()[0].mean(0).cpu()
+            drawn = (drawn + drawn @ weights) / 2  # half takes the residual path
+        return drawn[seen.patches]
+
+
+class GradientAttention(xaibench.Explainer):
+    """Rollout of attention times its gradient, where that is positive (Chefer and others, 2021).
+
+    It starts from the tokens that the classifier reads: class tokens, or the pooled patches.
+    """
+
+    name = "gradient-attention"
+
+    def explain(self, case: xaibench.Case) -> Tensor:
+        seen = AttentionPass(case)
+        read = seen.read_tokens().double()
+        start = read / read.sum().clamp(min=1)
+        gradients = torch.autograd.grad(
+            seen.logit(), [block.in_graph for block in seen.blocks], materialize_grads=True
+        )
+        # Kept apart from the start, which for pooled patches is a constant that would drown it.
+        drawn = torch.zeros_like(start)
+        for block, gradient in zip(reversed(seen.blocks), reversed(gradients), strict=True):
+            weighted = (block.weights()[0] * block.weights_gradient(gradient)).relu().mean(0)
+            drawn = drawn + (start + drawn) @ weighted.cpu().double()
+        return drawn[seen.patches]
+
+
+class LeGrad(xaibench.Explainer):
+    """How much more attention to a patch would raise the logit that each block's output gives.
+
+    A block's logit is the network's own head on the mean of the block's tokens.
+    """
+
+    name = "legrad"
+    kind = "sensitivity"
+    heat_rule = "absolute"
+    blocks: PositiveInt = 2
+    """How many of the last blocks are averaged."""
+
+    def explain(self, case: xaibench.Case) -> Tensor:
+        seen, maps = AttentionPass(case), []
+        for block in seen.blocks[-self.blocks :]:
+            if block.mean_token is None:
+                raise xaibench.NotApplicable("it needs a residual sum after each attention")
+            (gradient,) = torch.autograd.grad(
+                seen.logit(block.mean_token), block.in_graph, materialize_grads=True
+            )
+            maps.append(block.weights_gradient(gradient).relu().mean((0, 1)).cpu())
+        return torch.stack(maps).mean(0)[seen.patches]
+
+    def passes(self, size: tuple[int, int]) -> float:
+        return 2

@@ -13,13 +13,14 @@ from torch import nn
 from torch.nn import functional
 
 import xaibench
-from explaining import Then, assert_same, in_threes, never_tune
+from explaining import NEED_ATTENTION, Then, assert_same, in_threes, never_tune
 from support import small_net, smooth_images
 from xaibench.model.predictor import BatchedPredictor
 from xaibench.spec.registry import Registry, kind_of
 
 FEWER = {"samples": 24, "steps": 4, "segments": 9, "orders": 2, "patch": 8, "stride": 4}
 FEWER |= {"max_dist": 3}  # or so small an image is one superpixel
+FEWER |= {"cells": 4}
 
 
 # `map-folder` reads maps made elsewhere, and has tests of its own.
@@ -31,15 +32,16 @@ CHEAP = {
 LOOK_INSIDE = {
     *("grad-cam", "grad-cam++", "hires-cam", "layer-cam", "score-cam", "guided-grad-cam"),
     *("deconvnet", "guided-backprop", "lrp", "excitation-backprop", "deeplift", "deep-shap"),
+    "fullgrad",
 }
 IMAGE = smooth_images(1, (16, 16))
 every_explainer = pytest.mark.parametrize("name", CHEAP)
-# It applies only to transformers, which it gets in place of the small convolutional network.
-convolutional = pytest.mark.parametrize("name", [n for n in CHEAP if n != "attention-rollout"])
+# Some apply only to transformers, which they get in place of the small convolutional network.
+convolutional = pytest.mark.parametrize("name", [n for n in CHEAP if n not in NEED_ATTENTION])
 
 
 def network(name, classes=3, channels=3):
-    if name != "attention-rollout":
+    if name not in NEED_ATTENTION:
         return small_net(classes, channels)
     torch.manual_seed(0)
     shape = {"patch_size": 4, "embed_dim": 8, "depth": 2, "num_heads": 2, "img_size": 16}
@@ -210,6 +212,8 @@ def test_memory_stays_flat_over_200_steps(name, monkeypatch):
     counts = dict.fromkeys({"samples", "steps"} & set(CHEAP[name]), 200)
     if name == "kernel-shap":  # whose repeated samples take one pass
         counts = {"samples": 400, "segments": 50}
+    if name == "sobol":  # which spends them in whole rounds
+        counts = {"samples": 210}
     explained(small_net().insert(3, Then(watched)), name, **counts)
     assert len(most) >= 200 / 3
     assert max(most) <= 6
@@ -241,10 +245,10 @@ class Greenness(nn.Module):
 
 
 # These mark every place that could matter, or none in particular.
-ANYWHERE = {"random", "centre", "deconvnet", "attention-rollout", "vargrad"}
+ANYWHERE = {"random", "centre", "deconvnet", "vargrad"}
 
 
-@pytest.mark.parametrize("name", [name for name in CHEAP if name not in ANYWHERE])
+@pytest.mark.parametrize("name", [name for name in CHEAP if name not in ANYWHERE | NEED_ATTENTION])
 def test_a_patch_in_a_corner_of_a_non_square_image(name):
     image = torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1).repeat(1, 1, 24, 40)
     image[0, :, :8, 32:] = torch.tensor([0.0, 1, 1]).view(3, 1, 1)
