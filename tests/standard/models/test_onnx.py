@@ -121,6 +121,7 @@ def test_each_explainer_gives_the_torch_networks_map_or_is_not_applicable():
     assert mapped == {
         *("occlusion", "lime", "rise", "random", "edges"),
         *("kernel-shap", "shapley-sampling", "feature-ablation"),
+        *("sobol", "centre", "blurred-edges"),
     }
     for name in mapped:
         found, expected = (
