@@ -45,15 +45,21 @@ def run(
     workers: int | None = None,
     cluster: str | None = None,
     progress: bool = False,
+    budget: str | float | None = None,
 ) -> Run:
-    """Run or resume a spec file, a study's name or a dict. `out` defaults to runs/NAME."""
+    """Run or resume a spec file, a study's name or a dict. `out` defaults to runs/NAME.
+
+    `budget`, such as "10m" or a number of seconds, gives the answers that fit in that time.
+    """
+    from xaibench.engine.budget import Budget
     from xaibench.engine.execution import execute
     from xaibench.engine.setup import set_up
     from xaibench.report.terminal import progress_display
 
+    clock = Budget(budget)
     setup = set_up(spec, overrides, device)
     with progress_display(enabled=progress) as report:
-        return execute(setup, out, report, workers, cluster)
+        return execute(setup, out, report, workers, cluster, clock)
 
 
 def compare(first: str | Path | Run, second: str | Path | Run, rebuild: bool = True) -> Comparison:

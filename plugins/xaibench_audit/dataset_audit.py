@@ -44,6 +44,7 @@ class DatasetAudit(xaibench.Analysis):
     """Near-duplicates, leaks, wrong labels, and classes that their files or borders give away."""
 
     name = "dataset-audit"
+    standalone = True
     title = "Dataset audit"
     question = "Can the photos and their labels be trusted?"
     findings = (

@@ -113,6 +113,7 @@ class PlantedEffect(xaibench.Analysis):
     """The true effect of a planted cue: how many photos of other classes it draws to its own."""
 
     name = "planted-effect"
+    standalone = True
     title = "The planted cue"
     tasks = ("classification",)
 

@@ -18,6 +18,7 @@ class Residuals(xaibench.Analysis):
     """A regression's values and residuals against the labels, and the photo that is most off."""
 
     name = "residuals"
+    standalone = True
     title = "Residuals"
     tasks = ("regression",)
 

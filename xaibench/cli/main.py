@@ -94,16 +94,23 @@ def run(
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Explain on this Dask cluster.")
     ] = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Give the answers that fit in this time, such as 10m."),
+    ] = None,
 ) -> None:
     """Run a spec or study, or resume it."""
     with _plain_errors("Finished results are kept: run the same command again to resume."):
+        from xaibench.engine.budget import Budget
+
+        clock = Budget(budget)  # before the imports, which take seconds
         from xaibench.engine.execution import execute
         from xaibench.engine.setup import set_up
 
         setup = set_up(spec, overrides or [], device)
         _warn(setup.resolver.registry)
         with terminal.progress_display(enabled=True) as report:
-            finished = execute(setup, out, report, workers, cluster)
+            finished = execute(setup, out, report, workers, cluster, clock)
         terminal.show_summary(finished)
     raise typer.Exit(1 if finished.failures else 0)
 

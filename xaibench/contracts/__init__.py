@@ -20,7 +20,7 @@ from xaibench.contracts.outputs import (
     named_outputs,
 )
 from xaibench.contracts.photos import Photos, Progress
-from xaibench.contracts.plan import Entry, Names, Plan, Split
+from xaibench.contracts.plan import AUTO_SIZES, Entry, Names, Plan, Split
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.preprocessing import Channels, CropRounding, Mean, Resize, Size, Std
 from xaibench.contracts.results import Comparison, Run

@@ -108,12 +108,19 @@ class Analysis(Component):
     counted_verdicts: ClassVar[tuple[str, ...]] = ("confirmed", "suspected")
     """The verdicts that such a limit counts."""
 
+    standalone: ClassVar[bool] = False
+    """Whether it reads no map, score or earlier finding. It then runs before the maps are made."""
+
     def check(self, plan: Plan) -> None:
         """Raise `InputError` if the spec lacks its inputs, or `NotApplicable` to be left out."""
 
     @abstractmethod
     def analyse(self, evidence: Evidence) -> Iterable[Output]:
         """Yield the outputs, in the order in which the report shows them."""
+
+    def undecided(self, evidence: Evidence) -> Iterable[str]:
+        """For `sample: auto`: the explainers that need more photos, from one model's scores."""
+        return ()
 
     def passes(self, plan: Plan) -> float:
         """About how many forward passes it costs per model."""

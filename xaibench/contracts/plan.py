@@ -28,10 +28,15 @@ Names = Annotated[
     list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str | float])
 ]
 
+AUTO_SIZES = (12, 24, 48, 96)
+"""The sizes that a sample grows through under `auto`."""
+
 
 class Sample(Parameters):
     """Which evaluation photos are explained."""
 
+    auto: bool = False
+    """Add photos until the analyses can decide, and drop the explainers that have lost."""
     per_class: NonNegativeInt | None = None
     total: PositiveInt | None = None
     classes: Names = []

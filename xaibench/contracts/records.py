@@ -93,6 +93,8 @@ class Index(TypedDict):
     unasked: dict[str, str]
     """The questions of the installed analyses that the spec doesn't use."""
     thumbnails: dict[str, dict[str, str]]
+    unfinished: NotRequired[str]
+    """A sentence, if the run is still going or its budget cut it short."""
     pixels: NotRequired[dict[str, str]]
     """A digest of each explained photo."""
     class_names: NotRequired[dict[str, str]]

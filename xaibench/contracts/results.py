@@ -166,6 +166,8 @@ class Results:
 
     def _part(self, name: str) -> Any:
         note_read(f"results:{name}")
+        if name not in self._index:
+            raise KeyError(f"a standalone analysis can't read {name}")
         return self._index[name]  # type: ignore[literal-required]
 
     def _table(self, name: str) -> pd.DataFrame:
@@ -175,7 +177,7 @@ class Results:
     def _rows(self) -> dict[tuple[str, ...], list[dict[str, Any]]]:
         rows = defaultdict(list)
         for table, width in _PLACES.items():
-            for row in self._index[table]:  # type: ignore[literal-required]
+            for row in self._index.get(table, ()):  # type: ignore[attr-defined]
                 rows[table, *(row[column] for column in COLUMNS[table][:width])].append(row)
         return dict(rows)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from scipy.cluster.hierarchy import DisjointSet
 
 from xaibench.contracts.data import Item
-from xaibench.contracts.plan import Sample, Split
+from xaibench.contracts.plan import AUTO_SIZES, Sample, Split
 from xaibench.errors import InputError
 from xaibench.keys import digest
 from xaibench.spec.schema import Settings
@@ -123,7 +123,10 @@ def choose_sample(
     seed: int,
     classes: dict[str, tuple[str, ...]] | None = None,
 ) -> list[str]:
-    """From the evaluation photos, by name with their strata, and their classes if those differ."""
+    """From the evaluation photos, by name with their strata, and their classes if those differ.
+
+    The strata take turns in the result.
+    """
     named = set(sample.images)
     taken: Counter[str | None] = Counter()
     ranks = {}
@@ -137,4 +140,5 @@ def choose_sample(
         ):
             ranks[name] = taken[label]
             taken[label] += 1
-    return sorted(sorted(ranks, key=ranks.__getitem__)[: sample.total])
+    chosen = sorted(ranks, key=ranks.__getitem__)[: sample.total]
+    return chosen[: AUTO_SIZES[-1]] if sample.auto else chosen

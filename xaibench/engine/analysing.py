@@ -1,10 +1,13 @@
 """The jobs of analyses, whose outputs are stored as data."""
 
+import itertools
 import json
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
@@ -13,7 +16,8 @@ from xaibench.contracts.attribution import Attribution, Score
 from xaibench.contracts.case import CaseInputs
 from xaibench.contracts.evidence import Evidence
 from xaibench.contracts.plan import Entry, Split
-from xaibench.contracts.records import Index, Section
+from xaibench.contracts.records import Index, ResultRow, Section
+from xaibench.engine.budget import Budget, OutOfTime
 from xaibench.engine.calls import explain_case
 from xaibench.engine.explaining import ModelContext
 from xaibench.engine.jobs import Job, Outcome, Readable, Step
@@ -27,9 +31,12 @@ from xaibench.keys import seed_from
 from xaibench.plot.figures import figure_files, figure_style
 from xaibench.spec.resolver import active_resolver
 
+# A standalone analysis can't read these, so that its result is the same whenever it runs.
+_LATER_RESULTS = ("maps", "scores", "sections")
+
 
 class AnalysisJobs:
-    """Runs a spec's analyses in their order, and adds a section to the index for each."""
+    """Runs a spec's analyses, and adds a section to the index for each, in the spec's order."""
 
     def __init__(
         self,
@@ -39,40 +46,108 @@ class AnalysisJobs:
         split: Split,
         models: dict[str, ModelContext],
         scheduler: Scheduler,
+        budget: Budget,
+        publish: Callable[[Index], None],
     ) -> None:
         self._index, self._setup, self._photos, self._split = index, setup, photos, split
         self._models, self._scheduler = models, scheduler
+        self._budget, self._publish = budget, publish
+        self._entries: list[Entry[Analysis]] = list(setup.plan.analyses.values())
+        self._sections: dict[str, Section] = {}
+        self.unfinished: list[str] = []
+        """Those for which the budget left no time."""
 
-    def run(self) -> None:
-        setup = self._setup
-        for entry in setup.plan.analyses.values():
-            analysis: Analysis = entry.component
-            outcome = Outcome("not-applicable", setup.left_out.get(entry.id, ""))
-            if entry.id not in setup.left_out:
-                passes = 0.0
-                with suppress(*PLUGIN_ERRORS):  # It only serves the estimate.
-                    passes = analysis.passes(setup.plan)
-                step = Step(entry.id, self._analyse, analysis.fingerprint, passes=passes)
-                job = Job(step, entry, (entry.id, setup.settings.seed), self._readable())
+    def run_standalone(self) -> None:
+        """The cheapest first. One that won't fit the budget would only keep the maps from it."""
+        standalone = [entry for entry in self._entries if entry.component.standalone]
+        for entry in sorted(standalone, key=self._passes):
+            if not self._budget.is_limited or self._fits(entry):
+                self._run(entry)
+
+    def run_remaining(self) -> None:
+        """What sums the scores up comes first, as it ends without reading the clock."""
+        remaining = [entry for entry in self._entries if entry.id not in self._sections]
+        for entry in sorted(remaining, key=lambda entry: entry.component.standalone):
+            self._run(entry)
+
+    def undecided(self, rows: Callable[[], dict[str, list[ResultRow]]]) -> set[str]:
+        """The explainers for which an analysis wants more photos, given one model's results."""
+        index, wanted = cast(Index, self._index | rows() | {"sections": []}), set()
+        for entry in self._entries:
+            if type(entry.component).undecided is not Analysis.undecided:
+                job = self._job(entry, self._ask, index)
+                self._scheduler.run("Deciding on more photos", [job])
+                if job.outcome and job.is_ok:
+                    wanted.update(self._scheduler.load(job.outcome)["explainers"])
+        return wanted
+
+    def _passes(self, entry: Entry[Analysis]) -> float:
+        with suppress(*PLUGIN_ERRORS):  # It only serves estimates.
+            return entry.component.passes(self._setup.plan)
+        return 0
+
+    def _fits(self, entry: Entry[Analysis]) -> bool:
+        if entry.id in self._setup.left_out or self._scheduler.find(self._analysing(entry)):
+            return True
+        return self._budget.left > 0 and self._passes(entry) * self._one_pass < self._budget.left
+
+    @cached_property
+    def _one_pass(self) -> float:
+        return sum(one.model.seconds_per_pass() for one in self._models.values())
+
+    def _job(self, entry: Entry[Analysis], compute: Callable[..., Any], index: Index) -> Job:
+        step = Step(entry.id, compute, entry.component.fingerprint, passes=self._passes(entry))
+        given = (compute.__name__, entry.id, self._setup.settings.seed)
+        return Job(step, (entry, index), given, self._readable(index))
+
+    def _earlier(self, entry: Entry[Analysis]) -> list[str]:
+        return list(itertools.takewhile(entry.id.__ne__, self._setup.plan.analyses))
+
+    def _analysing(self, entry: Entry[Analysis]) -> Job:
+        earlier = [self._sections[name] for name in self._earlier(entry) if name in self._sections]
+        index = self._index | {"sections": earlier}
+        hidden = _LATER_RESULTS if entry.component.standalone else ()
+        shown = {part: rows for part, rows in index.items() if part not in hidden}
+        return self._job(entry, self._analyse, cast(Index, shown))
+
+    def _outcome(self, entry: Entry[Analysis]) -> Outcome:
+        if entry.id in self._setup.left_out:
+            return Outcome("not-applicable", self._setup.left_out[entry.id])
+        job, earlier = self._analysing(entry), self._earlier(entry)
+        if self._budget.left > 0 or not entry.component.standalone:
+            with suppress(OutOfTime), self._scheduler.within(self._budget):
                 self._scheduler.run(f"Analysis: {entry.id}", [job])
-                outcome = job.outcome or Outcome("missing", unknown())
-            stored = self._scheduler.load(outcome) if outcome.status == "ok" else {}
-            section = Section(
-                id=entry.id,
-                title=analysis.title or entry.id,
-                question=analysis.question,
-                status=outcome.status,
-                note=outcome.note,
-                key=outcome.key,
-                findings=stored.get("findings", []),
-                gaps=stored.get("gaps", []),
-            )
-            self._index["sections"].append(section)
-            if outcome.status == "failed":
-                self._index["failures"].append(f"The analysis {entry.id} failed: {outcome.note}")
+        if not self._scheduler.find(job) and self._scheduler.dry_run:
+            return Outcome("missing", unknown())
+        lacks_earlier = any(
+            name not in self._sections or name in self.unfinished for name in earlier
+        )
+        if job.outcome is None or (lacks_earlier and "results:sections" in job.outcome.reads):
+            self.unfinished.append(entry.id)
+            return Outcome("missing", "the budget left no time for it")
+        return job.outcome
 
-    def _readable(self) -> Readable:
-        plan, models, index = self._setup.plan, self._models.items(), self._index
+    def _run(self, entry: Entry[Analysis]) -> None:
+        analysis, outcome = entry.component, self._outcome(entry)
+        stored = self._scheduler.load(outcome) if outcome.status == "ok" else {}
+        self._sections[entry.id] = Section(
+            id=entry.id,
+            title=analysis.title or entry.id,
+            question=analysis.question,
+            status=outcome.status,
+            note=outcome.note,
+            key=outcome.key,
+            findings=stored.get("findings", []),
+            gaps=stored.get("gaps", []),
+        )
+        in_order = (self._sections.get(one.id) for one in self._entries)
+        self._index["sections"] = [section for section in in_order if section]
+        if outcome.status == "failed":
+            self._index["failures"].append(f"The analysis {entry.id} failed: {outcome.note}")
+        self._publish(self._index)
+
+    def _readable(self, index: Index) -> Readable:
+        plan, models = self._setup.plan, self._models.items()
 
         def part_of_plan(name: str) -> object:
             if name == "items":
@@ -104,17 +179,25 @@ class AnalysisJobs:
             **dict.fromkeys(["name", "label", "repeat"], lambda _: None),
         }
 
-    def _analyse(self, entry: Entry[Analysis]) -> dict[str, Any]:
-        seed = seed_from(self._setup.settings.seed, entry.component.name)
+    def _evidence(self, analysis: Analysis, index: Index) -> Evidence:
+        seed = seed_from(self._setup.settings.seed, analysis.name)
         models = {name: one.model for name, one in self._models.items()}
         parts = (self._setup.plan, self._photos.all, self._split, models, self._explain, seed)
-        evidence = Evidence(self._index, self._scheduler.store.load, *parts, self._score)  # type: ignore[arg-type]
+        return Evidence(index, self._scheduler.store.load, *parts, self._score)  # type: ignore[arg-type]
+
+    def _ask(self, subject: tuple[Entry[Analysis], Index]) -> dict[str, Any]:
+        analysis = subject[0].component
+        return {"explainers": sorted(analysis.undecided(self._evidence(analysis, subject[1])))}
+
+    def _analyse(self, subject: tuple[Entry[Analysis], Index]) -> dict[str, Any]:
+        entry, index = subject
+        evidence = self._evidence(entry.component, index)
         stored: dict[str, list[Any]] = {"blocks": [], "findings": [], "gaps": []}
         # Names of a second entry of one analysis must not collide with the first's.
         prefix = "" if entry.id == entry.component.name else f"{entry.id}-"
-        with seeded(seed), figure_style(), ExitStack() as using:
-            for model in models.values():
-                using.enter_context(model.working_on())
+        with seeded(evidence.seed), figure_style(), ExitStack() as using:
+            for shared in self._models.values():
+                using.enter_context(shared.model.working_on())
             for output in entry.component.analyse(evidence):
                 if isinstance(output, Finding):
                     stored["findings"].append(_finding(output))

@@ -130,8 +130,7 @@ class _Trial:
         def copies(count: int) -> Any:
             return image.expand(count, -1, -1, -1)
 
-        batch = copies(next(model.batches(10**6)).stop)
-        self.one_pass = min(_seconds(model, batch) for _ in range(3)) / len(batch)
+        self.one_pass = model.seconds_per_pass()
         self._shared = ModelContext(
             name, model, "", plan.explainers, plan.metrics, 0, setup.resolver, copies
         )

@@ -4,12 +4,15 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
+from xaibench.contracts.analysis import Verdict
 from xaibench.contracts.photos import Progress
 from xaibench.contracts.results import Run
 from xaibench.contracts.workers import Workers
 from xaibench.engine import folder as run_folder
+from xaibench.engine.budget import Budget
 from xaibench.engine.estimate import check_space
 from xaibench.engine.files import write_json
+from xaibench.engine.interim import InterimReport
 from xaibench.engine.journal import Journal
 from xaibench.engine.manifest import describe_start
 from xaibench.engine.pipeline import Pipeline
@@ -28,6 +31,7 @@ def execute(
     progress: Progress,
     workers: int | None = None,
     cluster: str | None = None,
+    budget: Budget | None = None,
 ) -> Run:
     """Run the spec, computing only what the folder doesn't hold."""
     folder = setup.folder(out)
@@ -43,12 +47,19 @@ def execute(
                 closing(Store(folder / run_folder.STORE, writable=True)) as store,
                 closing(Journal(folder / run_folder.STORE)) as journal,
             ):
-                scheduler = Scheduler(store, setup.resolver, progress, journal)
-                index = Pipeline(setup, scheduler, connection).run()
+                interim = InterimReport(folder, start, store.load)
+
+                def report(step: str, done: int, total: int) -> None:
+                    progress(step, done, total)
+                    interim.write_if_due()
+
+                scheduler = Scheduler(store, setup.resolver, report, journal)
+                index = Pipeline(setup, scheduler, connection, budget, interim.publish).run()
         index["manifest"] = start | index["manifest"]
         run = run_folder.stored_run(folder, index)
         _judge(run, setup)
-        write_json(folder / run_folder.USED, sorted(scheduler.used), indent=None)
+        if "unfinished" not in index:
+            write_json(folder / run_folder.USED, sorted(scheduler.used), indent=None)
         write_json(folder / run_folder.INDEX, index, indent=None)
         progress("Writing the report", 0, 1)
         run_folder.write_outputs(run)
@@ -80,3 +91,6 @@ def _judge(run: Run, setup: Setup) -> None:
         except PLUGIN_ERRORS as error:
             verdicts = [{"met": False, "summary": f"a requirement failed: {reason(error)}"}]
         run.index["requirements"] += verdicts
+    if setup.requirements and "unfinished" in run.index:
+        summary = "the budget was spent before the run ended"
+        run.index["requirements"].append(asdict(Verdict(False, summary, "the run ends")))

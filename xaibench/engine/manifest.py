@@ -38,11 +38,15 @@ def describe_results(photos: PhotoJobs, split: Split, models: list[ModelJobs]) -
         "hashes": {"data": data, "weights": weights},
         "split": split.method,
         "training": {one.name: one.training for one in models if one.training},
-        "forward_paths": {one.name: one.model.fast_path.names for one in models},
         "skipped": photos.skipped,
         "passed_over": photos.dataset.passed_over(),
-        "versions": _versions(),
-    }
+    } | describe_progress(models)
+
+
+def describe_progress(models: list[ModelJobs]) -> dict[str, Any]:
+    """What changes while maps and analyses are computed."""
+    paths = {one.name: one.model.fast_path.names for one in models}
+    return {"forward_paths": paths, "versions": _versions()}
 
 
 def empty_index(setup: Setup) -> Index:

@@ -1,26 +1,28 @@
-"""The steps of a run: read → split → train → predict → explain and score → analyse → judge."""
+"""The steps of a run: read → split → train → predict → explain and score → analyse.
+
+Analyses that need no maps come before the maps, so that the first answers come soon.
+"""
 
 import functools
 import itertools
 import math
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from xaibench.contracts.records import Index, PredictionRow, ResultRow
+from xaibench.contracts.records import Index
 from xaibench.contracts.workers import Workers
 from xaibench.data.split import choose_sample, divide, shuffled
 from xaibench.engine.analysing import AnalysisJobs
-from xaibench.engine.explaining import CaseFacts, CaseJobs, ModelContext, compute_cases
-from xaibench.engine.manifest import describe_results, empty_index, image_rows
+from xaibench.engine.budget import Budget
+from xaibench.engine.explaining import ModelContext
+from xaibench.engine.manifest import describe_progress, describe_results, empty_index, image_rows
 from xaibench.engine.models import ModelJobs
 from xaibench.engine.photos import PhotoJobs
-from xaibench.engine.remote import compute_on_workers
-from xaibench.engine.repeats import pooled
+from xaibench.engine.rounds import Rounds
 from xaibench.engine.scheduler import Scheduler
 from xaibench.engine.setup import Setup
 from xaibench.engine.thumbnails import store_photos, store_thumbnails
@@ -28,12 +30,24 @@ from xaibench.errors import PLUGIN_ERRORS, InputError, as_input_error, listing, 
 from xaibench.isolation import plain_torch
 from xaibench.spec.validation import Inside
 
+# Of the time that is left. The rest is for the analyses that sum the scores up.
+_SHARE_FOR_MAPS = 0.75
+
 
 class Pipeline:
     """Hands each step's jobs to a scheduler, which computes the missing ones or only lists them."""
 
-    def __init__(self, setup: Setup, scheduler: Scheduler, workers: Workers | None = None) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        scheduler: Scheduler,
+        workers: Workers | None = None,
+        budget: Budget | None = None,
+        publish: Callable[[Index], None] = lambda index: None,
+    ) -> None:
+        """`publish` gets the index whenever that has a new answer."""
         self._setup, self._scheduler, self._workers = setup, scheduler, workers
+        self._budget, self._publish = budget or Budget(), publish
         self._index = empty_index(setup)
         self._verified: dict[str, list[str]] = {}
 
@@ -43,29 +57,29 @@ class Pipeline:
         self._split = divide(self._photos.all.items, setup.settings, setup.trains, self._groups)
         models = list(filter(None, map(self._train_and_predict, setup.plan.models)))
         self._name_classes()
-        sample = self._sample()
-        index["images"] = image_rows(setup, self._photos, self._split, sample)
-        index["pixels"] = {name: self._photos.facts[name].pixels for name in sample}
         shared = {model.name: self._explaining(model) for model in models}
-        for model in models:
-            self._explain(model, shared[model.name], sample)
+        index["images"] = image_rows(setup, self._photos, self._split, [])
         if not scheduler.dry_run:
-            self._rescale_scores()
-        index["maps"] = pooled(index["maps"], setup.settings.repeats)
-        index["scores"] = pooled(index["scores"], setup.settings.repeats)
-        index["photos"] = {
-            model.name: store_photos(index, model, self._photos, scheduler) for model in models
-        }
-        AnalysisJobs(index, setup, self._photos, self._split, shared, scheduler).run()
+            index["manifest"] = describe_results(self._photos, self._split, models)
+            index["manifest"] |= {"verified": self._verified, "computed": 0}
+        self._publish(index)
+        parts = (self._photos, self._split, shared, scheduler, self._budget, self._publish)
+        analyses = AnalysisJobs(index, setup, *parts)
+        analyses.run_standalone()
+        is_cut_short = self._explain(models, shared, analyses)
+        analyses.run_remaining()
+        if lacking := analyses.unfinished + (["the maps of some photos"] if is_cut_short else []):
+            index["unfinished"] = (
+                f"The budget was spent before the run ended. It lacks {listing(lacking)}. "
+                "Run it again to go on."
+            )
         if not scheduler.dry_run:
             for model in models:
                 thumbnails = store_thumbnails(index, model, self._photos, scheduler)
                 index["thumbnails"][model.name] = thumbnails
             steps = [step for one in shared.values() for step in one.steps.values()]
-            index["manifest"] = describe_results(self._photos, self._split, models) | {
-                "verified": self._verified,
-                "computed": sum(scheduler.computed[step] for step in steps),
-            }
+            index["manifest"] |= describe_progress(models)
+            index["manifest"]["computed"] = sum(scheduler.computed[step] for step in steps)
         return index
 
     def _groups(self, names: list[str]) -> Iterable[Iterable[str]]:
@@ -164,58 +178,31 @@ class Pipeline:
             background_pixels=pixels,
         )
 
-    def _explain(self, model: ModelJobs, shared: ModelContext, sample: list[str]) -> None:
-        wanted = []
-        for name in sample:
-            known, item = self._photos.descriptions[name], self._setup.plan.items[name]
-            read = functools.partial(self._photos.read, name, model.model.preprocessing)
-            try:
-                label = model.model.task.label(item, model.model.classes)
-                targets = model.targets(name)
-            except PLUGIN_ERRORS as error:
-                self._index["failures"].append(f"The task failed on {name}: {reason(error)}")
-                continue
-            for target in targets:
-                facts = CaseFacts(name, known["pixels"], known["masks"], label, target)
-                wanted.append((facts, read))
-        if sample and not wanted:
-            failure = f"Nothing was explained, as {model.name} gave no target on any photo."
-            self._index["failures"].append(failure)
-        # One repeat after another, so that each finds the results that drew no random numbers.
-        for repeat in range(self._setup.settings.repeats):
-            cases = [
-                CaseJobs(shared, replace(facts, repeat=repeat), read, self._scheduler)
-                for facts, read in wanted
-            ]
-            shared.cases = shared.cases or cases
-            step = f"{model.name}: explaining" + (f", repeat {repeat + 1}" if repeat else "")
-            self._compute(model, cases, step)
-
-    def _compute(self, model: ModelJobs, cases: list[CaseJobs], label: str) -> None:
-        scheduler = self._scheduler
-        unfinished = [case for case in cases if scheduler.list_missing(case.jobs)]
-        if unfinished and not scheduler.dry_run:
-            if self._workers:
-                compute_on_workers(unfinished, self._workers, self._setup, scheduler)
-            done = itertools.count()
-
-            def report() -> None:
-                scheduler.report(label, next(done), len(unfinished))
-
-            report()
-            for rows in model.model.batches(len(unfinished)):
-                compute_cases(unfinished[rows], scheduler, report)
+    def _explain(
+        self, models: list[ModelJobs], shared: dict[str, ModelContext], analyses: AnalysisJobs
+    ) -> bool:
+        """Gives whether the budget cut it short."""
+        index, photos, scheduler = self._index, self._photos, self._scheduler
+        sample, budget = self._sample(), self._budget.share(_SHARE_FOR_MAPS)
+        done: list[Rounds] = []
+        for model in models:
+            context = shared[model.name]
+            rounds = Rounds(model, context, index, self._setup, photos, scheduler, self._workers)
+            undecided = functools.partial(analyses.undecided, rounds.rows)
+            rounds.run(sample, budget.share(1 / (len(models) - len(done))), undecided)
             self._put_aside(model)
-        self._add_rows(row for case in cases for row in case.rows())
-
-    def _add_rows(self, rows: Iterable[ResultRow]) -> None:
-        predictions = {(row["model"], row["image"]): row for row in self._index["predictions"]}
-        for row in rows:
-            if "metric" in row:
-                said: PredictionRow = predictions[row["model"], row["image"]]
-                row["label"], row["predicted"] = said["label"], said["predicted"]
-                row["confidence"] = said["confidence"]
-            self._index["scores" if "metric" in row else "maps"].append(row)
+            done.append(rounds)
+        for rows in (rounds.rows() for rounds in done):
+            index["maps"] += rows["maps"]
+            index["scores"] += rows["scores"]
+        explained = sorted({name for rounds in done for name in rounds.explained})
+        index["images"] = image_rows(self._setup, photos, self._split, explained)
+        index["pixels"] = {name: photos.facts[name].pixels for name in explained}
+        if not scheduler.dry_run:
+            self._rescale_scores()
+        index["photos"] = {one.name: store_photos(index, one, photos, scheduler) for one in models}
+        self._publish(index)
+        return any(rounds.is_cut_short for rounds in done)
 
     def _rescale_scores(self) -> None:
         for name, entry in self._setup.plan.metrics.items():

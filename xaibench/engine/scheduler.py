@@ -2,12 +2,14 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from xaibench.contracts.photos import Progress
 from xaibench.contracts.speed import slices
+from xaibench.engine.budget import Budget, OutOfTime
 from xaibench.engine.jobs import Job, Outcome, Step
 from xaibench.engine.journal import Journal
 from xaibench.engine.packing import pack
@@ -45,8 +47,20 @@ class Scheduler:
         self._running: list[tuple[Job, set[str]]] = []
         """The innermost last, each with the keys of the results that it has asked for."""
         self._checking: list[Job] = []
+        self._budget = Budget()
+
+    @contextmanager
+    def within(self, budget: Budget) -> Iterator[None]:
+        """A running job that reports its progress after the budget's end gets `OutOfTime`."""
+        self._budget = budget
+        try:
+            yield
+        finally:
+            self._budget = Budget()
 
     def report(self, step: str, done: int, total: int) -> None:
+        if self._running and self._budget.left <= 0:
+            raise OutOfTime
         self._journal.note_progress(f"{step} {done}")
         if self._progress:
             self._progress(step, done, total)

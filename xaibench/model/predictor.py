@@ -2,6 +2,7 @@
 
 import copy
 import math
+import timeit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -223,6 +224,11 @@ class BatchedPredictor(Predictor):
                 forms.copy.discard_if_changed()
             focus.apply, self.__dict__ = outer_focus, attributes | {"classes": classes}
             forms.fast.free_memory(everything=False)
+
+    def seconds_per_pass(self) -> float:
+        """Measured on a full batch."""
+        batch = torch.full((next(self.batches(10**6)).stop, 3, *self.preprocessing.size), 0.5)
+        return min(timeit.repeat(lambda: self(batch), number=1, repeat=2)) / len(batch)
 
     def release(self) -> None:
         self._forms.copy, self._forms.plain_twin = ModuleCopy(self._forms.plain), None

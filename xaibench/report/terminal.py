@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+_SECONDS_BETWEEN_LINES = 10
 
 
 def say(text: str, style: str = "", console: Console = out) -> None:
@@ -71,13 +73,19 @@ def progress_display(enabled: bool) -> Iterator[Progress]:
         refresh_per_second=2,
     )
     steps: dict[str, progress.TaskID] = {}
+    last_line = time.monotonic()
 
     def report(step: str, done: int, total: int) -> None:
-        if step not in steps:
+        nonlocal last_line
+        if is_new := step not in steps:
             steps[step] = display.add_task(step)
-            if enabled and not err.is_terminal:
-                say(step, console=err)
         display.update(steps[step], completed=done, total=total, visible=total > 0)
+        is_due = done < total and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES
+        if enabled and not err.is_terminal and (is_new or is_due):
+            left = display.tasks[steps[step]].time_remaining
+            counts = f": {done:,} of {total:,}" if total > 1 else ""
+            say(step + counts + (f", about {duration(left)} left" if left else ""), console=err)
+            last_line = time.monotonic()
 
     with display:
         yield report
@@ -122,6 +130,8 @@ def show_summary(run: Run) -> None:
     for section in run.index["sections"]:
         if section["status"] not in ("ok", "failed"):
             say(f"Left out {section['id']}: {section['note']}", "yellow")
+    if unfinished := run.index.get("unfinished"):
+        say(unfinished, "yellow")
     for failure in run.failures[:20]:
         say(failure, "red")
     say(

@@ -20,7 +20,8 @@ def apply_override(document: Document, assignment: str) -> None:
         place = _place(container, step, origin)
         inner = container[place] if isinstance(container, list) else container.get(place)
         if not isinstance(inner, dict | list):
-            container[place] = inner = {} if inner is None else {"use": inner}
+            is_component = inner is not None and (*where, place) != ("sample",)
+            container[place] = inner = {"use": inner} if is_component else {}
         container, where = inner, (*where, place)
     place = _place(container, last, origin)
     container[place], where = value, (*where, place)

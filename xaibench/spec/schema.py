@@ -1,7 +1,7 @@
 """The top level of a spec. Entries stay raw here; the resolver makes components of them."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -21,11 +21,17 @@ class Splitting(Parameters):
     """Whether copies, look-alikes and the dataset's groups stay on one side."""
 
 
+def _as_sample(value: Any) -> Any:
+    return {"auto": True} if value == "auto" else value
+
+
 class Settings(Parameters):
     """Everything in a spec but its components."""
 
     title: str = ""
-    sample: Sample = Sample()
+    sample: Annotated[
+        Sample, BeforeValidator(_as_sample, json_schema_input_type=Sample | Literal["auto"])
+    ] = Sample()
     split: Splitting = Splitting()
     target: str = "predicted"
     """What is explained: predicted, label, or the name of a class."""

@@ -35,6 +35,7 @@ class Shortcuts(xaibench.Analysis):
     """
 
     name = "shortcuts"
+    standalone = True
     title = "Shortcuts"
     question = "Is the model right for the right reasons?"
     tasks = ("classification",)

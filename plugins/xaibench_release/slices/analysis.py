@@ -45,6 +45,7 @@ class Slices(xaibench.Analysis):
     """
 
     name = "slices"
+    standalone = True
     title = "Slices"
     question = "Does it work on every kind of photo?"
     findings = ("weak-slice", "confounder")

@@ -27,6 +27,7 @@ class Stress(xaibench.Analysis):
     """How far the light, focus, noise, compression and position may drift before decisions do."""
 
     name = "stress"
+    standalone = True
     title = "Stress"
     question = "Do the decisions hold when conditions change?"
     findings = (KIND,)

@@ -22,6 +22,7 @@ class Classification(xaibench.Analysis):
     """
 
     name = "classification"
+    standalone = True
     title = "Classification"
     tasks = ("classification",)
     question = "Which mistakes does it make?"

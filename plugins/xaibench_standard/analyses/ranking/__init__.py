@@ -1,14 +1,14 @@
 """Which explainer to use on each model."""
 
-import functools
 from collections.abc import Iterator
+from functools import partial
 
 from pydantic import Field
 
 import xaibench
 from xaibench.contracts import Output, Plan
 from xaibench.errors import nearest
-from xaibench_standard.analyses.ranking import charts, experiments, tables, wording
+from xaibench_standard.analyses.ranking import charts, experiments, stopping, tables, wording
 from xaibench_standard.analyses.ranking.decision import Decision, MetricRule, Rules
 from xaibench_standard.metrics.blindness import ModelBlindness
 from xaibench_standard.metrics.removal import RemovalGap
@@ -41,15 +41,24 @@ class Ranking(xaibench.Analysis):
                 message = f"'{name}' is no metric or category of this spec."
                 raise xaibench.InputError(f"{message} {nearest(name, known)}", ("by",))
 
-    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
+    def undecided(self, evidence: xaibench.Evidence) -> list[str]:
+        decisions = self._decisions(evidence).values()
+        return [name for decision in decisions for name in stopping.undecided(decision)]
+
+    def _decisions(self, evidence: xaibench.Evidence) -> dict[str, Decision]:
         scores = evidence.grouped(evidence.scores)
         if scores["value"].isna().all():
             raise xaibench.NotApplicable("no score has a value")
         scores["case"] = scores.groupby(["model", "explainer", "metric"]).cumcount()
-        rules, decisions = self._rules(evidence.plan, evidence.seed), {}
-        for model, rows in scores.groupby("model", sort=False):
-            scorer = functools.partial(evidence.score, model)
-            decisions[model] = decision = experiments.checked(Decision(rows, rules), scorer)
+        rules = self._rules(evidence.plan, evidence.seed)
+        return {
+            model: experiments.checked(Decision(rows, rules), partial(evidence.score, model))
+            for model, rows in scores.groupby("model", sort=False)
+        }
+
+    def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
+        decisions = self._decisions(evidence)
+        for model, decision in decisions.items():
             finding = wording.recommendation(model, decision, len(evidence.split.evaluation))
             yield xaibench.Text(finding.summary, headline=True)
             yield finding
@@ -70,7 +79,7 @@ class Ranking(xaibench.Analysis):
             metrics={ModelBlindness.name: _rule(ModelBlindness())} | metrics,
             controls=tuple(name for name, one in plan.explainers.items() if one.component.control),
             by=tuple(name for name in metrics if _names(plan, name) & set(self.by)),
-            level=self.level,
+            level=stopping.level_per_look(self.level) if plan.sample.auto else self.level,
             seed=seed,
         )
 

@@ -35,6 +35,8 @@ class Contest:
     seed: int = 0
     meetings: np.ndarray | None = None
     """For several metrics together, cases × explainers × explainers: the first one's lead."""
+    not_tried: pd.DataFrame | None = None
+    """As `values`: true where an explainer had been dropped, and so forfeits nothing."""
 
     @cached_property
     def order(self) -> list[str]:
@@ -187,6 +189,7 @@ class Contest:
         """
         worst = self.values.min(axis=1) if self.higher_is_better else self.values.max(axis=1)
         filled = self.values.fillna(dict.fromkeys(self.explainers, worst))
+        filled = filled if self.not_tried is None else filled.mask(self.not_tried)
         return self if filled.equals(self.values) else replace(self, values=filled)
 
 
@@ -203,7 +206,7 @@ def together(name: str, categories: list[list[Contest]]) -> Contest:
         leads = np.nanmean(parts, axis=0)
         shares = (1 + np.nanmean(leads, axis=2)) / 2
     values = pd.DataFrame(shares, contests[0].values.index, names)
-    changes = {"higher_is_better": True, "bounds": (0, 1), "meetings": leads}
+    changes = {"higher_is_better": True, "bounds": (0, 1), "meetings": leads, "not_tried": None}
     return replace(contests[0], name=name, values=values, **changes)  # type: ignore[arg-type]
 
 
@@ -211,6 +214,8 @@ def _meetings(contest: Contest, names: list[str]) -> np.ndarray:
     """1 for a win, −1 for a loss. An explainer that has no value where its rival has one loses."""
     has_value = contest.values.notna().to_numpy()
     is_missing = ~has_value & ~contest.values.columns.isin(contest.controls)
+    if contest.not_tried is not None:
+        is_missing &= ~contest.not_tried.to_numpy()
     loses = is_missing[:, :, None] & has_value[:, None, :]
     outcomes = np.select([loses, loses.transpose(0, 2, 1)], [-1, 1], np.sign(contest.leads))
     places = np.array([names.index(name) for name in contest.values])

@@ -224,7 +224,10 @@ class Decision:
         values = values.reindex(index=groups.index, columns=list(rows["explainer"].unique()))
         rule = rules.metrics[metric]
         settings = (rules.controls, rule.higher_is_better, rule.bounds, rules.level, rules.seed)
-        return Contest(metric, values, groups.to_numpy(), *settings)
+        last_cases = self.scores.groupby("explainer")["case"].max()[values.columns].to_numpy()
+        not_tried = values.index.to_numpy()[:, None] > last_cases
+        dropped = pd.DataFrame(not_tried, values.index, values.columns)
+        return Contest(metric, values, groups.to_numpy(), *settings, not_tried=dropped)
 
     def _combined(self, metrics: list[str]) -> Contest | None:
         if len(metrics) < 2:

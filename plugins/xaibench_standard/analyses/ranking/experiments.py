@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import xaibench
-from xaibench.contracts import Plan
+from xaibench.contracts import AUTO_SIZES, Plan
 from xaibench_standard.analyses.ranking.decision import COLUMNS, Decision
 from xaibench_standard.metrics.blindness import ModelBlindness
 from xaibench_standard.metrics.removal import RemovalGap
@@ -44,6 +44,7 @@ def passes(plan: Plan) -> float:
     size, sample = max(plan.model_sizes.values()), plan.sample
     per_class = sample.per_class and sample.per_class * len(plan.classes)
     photos = sample.total or per_class or len(sample.images or plan.split.evaluation)
+    photos = min(photos, AUTO_SIZES[1]) if sample.auto else photos
     swapped = min(photos, _MOST_OTHER_PHOTOS) * gaps[0].passes(size, 0)
     explainers = [one.component for one in plan.explainers.values() if not one.component.control]
     return sum(swapped + ModelBlindness().passes(size, one.passes(size)) for one in explainers) / 2
