@@ -15,7 +15,7 @@ from xaibench_audit.repair.variants import Variants
 
 # The weight of keeping an edited photo's logits at the original's, beside the cross-entropy.
 # A look is never imitated exactly, so little but this weight carries over to the real one.
-_PAIRING, _PAIRING_OF_LOOKS = 0.3, 8.0
+_PAIRING, _PAIRING_OF_LOOKS = 1.0, 8.0
 _RIDGES = (0.003, 0.03, 0.3)
 _PAIRS_PER_STEP = 16
 # A network with fewer weights was most likely trained from scratch, and can take larger steps.

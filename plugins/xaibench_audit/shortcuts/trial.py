@@ -16,8 +16,19 @@ ROUND = 36
 CHOOSING = 12
 # A large effect is measured until its interval is at most this share of it wide.
 _PRECISION = 0.9
+# Each look is another chance of a false verdict, so an early stop takes a wider interval.
+_EARLY = 1.35
 # Below this share of flips on a first try, a way is worth no control and no second look.
 _SOME_PROMISE = 0.08
+
+
+def is_settled(flips: Flips, limit: float) -> bool:
+    """Whether a cue is cleared, or its effect is large and known well enough."""
+    low, high = flips.interval
+    if not any(flips.edited):
+        return high < limit
+    least, most = (flips.effect + _EARLY * (end - flips.effect) for end in (low, high))
+    return most < limit or (least >= limit and high - low <= _PRECISION * flips.effect)
 
 
 @dataclass(frozen=True)
@@ -101,9 +112,7 @@ class Trial:
             flips = Flips(
                 photos, edited, control, [*map(change.donor, photos)] if change.donor else None
             )
-            low, high = flips.interval
-            is_precise = low >= self.limit and high - low <= _PRECISION * flips.effect
-            if not in_full and (high < self.limit or is_precise):
+            if not in_full and is_settled(flips, self.limit):
                 break
         return flips
 

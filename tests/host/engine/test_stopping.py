@@ -68,7 +68,7 @@ def spec(tmp_path, monkeypatch):
 
 def test_an_analysis_without_maps_comes_first_and_is_readable_while_the_run_goes_on(spec):
     run = xaibench.run(spec(analyses=["ranking", "slow"], sample={"total": 3}), "out")
-    assert logged() == ["analysis", *["map 0.0"] * 3]
+    assert logged() == ["analysis", *["map 0"] * 3]
     assert [section["id"] for section in run.index["sections"]] == ["ranking", "slow"]
     assert "An early answer." in (seen := Path("seen.html").read_text())
     assert "The run has not ended" in seen

@@ -6,8 +6,9 @@ import pytest
 from scipy import stats
 
 from benchmarks.bench_ranking import simulate
-from xaibench_standard.analyses.ranking import inference
+from xaibench_standard.analyses.ranking import inference, stopping
 from xaibench_standard.analyses.ranking.contest import Contest, together
+from xaibench_standard.analyses.ranking.decision import Decision, MetricRule, Rules
 
 
 def contest(columns, higher=True, groups=None, **settings):
@@ -116,3 +117,21 @@ def test_simulated_intervals_cover_and_equal_explainers_tie(shape):
     assert 0.92 <= rates["mean covered"] <= 0.98
     assert rates["false difference"] <= 0.05
     assert rates["beats the control"] <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("means", "wanted"),
+    [
+        ({"a": 9, "b": 5}, []),  # decided
+        ({"a": 9, "b": 9}, []),  # a tie that no sample would break
+        ({"a": 9, "b": 8, "c": 3}, ["a", "b", "control"]),  # c has lost
+        ({"a": 0.3, "b": -5}, ["a", "control"]),  # b is worse than the control
+    ],
+)
+def test_who_needs_more_photos(means, wanted):
+    noise = np.tile([1, -1], 6) * np.linspace(0.8, 1.2, 12)
+    scores = {name: mean + (name == "a") * noise for name, mean in means.items()}
+    table = pd.DataFrame(scores).assign(control=0.0, case=range(12), group=range(12))
+    rows = table.melt(["case", "group"], var_name="explainer").assign(metric="gap")
+    rules = Rules({"gap": MetricRule("faithfulness")}, ("control",), level=0.0125)
+    assert stopping.undecided(Decision(rows, rules)) == wanted
