@@ -122,7 +122,7 @@ def box_reader(network: xaibench.Network, first_pass: FirstPass, overlap: float)
     if any(all(f"{start}{key}" in outputs for key in _KEYS) for start in ("0.", "")):
         names = _list_classes(network, names)
         return ListReader(None, network.preprocessing.size, classes=tuple(names))
-    place = next((key for key in ("logits", "pred_logits") if key in outputs), None)
+    place: Place = next((key for key in ("logits", "pred_logits") if key in outputs), None)
     if place and "pred_boxes" in outputs:
         width = outputs[place].shape[2]
         # A model from transformers knows; other ones are taken for a DETR, unless the names say.

@@ -110,8 +110,10 @@ class Detection(Thresholded):
             classes = predictions[0].classes
             yield from average_precision(truths, detections, classes)
             yield Measure("annotated photos", len(known))
-            counts = np.stack([self._counts(*pair, classes) for _, *pair in known], axis=2)
-            for index in np.flatnonzero(counts.any((0, 2))):
+            counts = np.stack(
+                [self._counts(true, said, classes) for _, true, said in known], axis=2
+            )
+            for index in np.flatnonzero(counts.any((0, 2))).tolist():
                 matches, true, said = counts[:, index]
                 for name, whole in {"precision": said, "recall": true}.items():
                     hits = [

@@ -54,7 +54,7 @@ def with_regions(picture: Image.Image, regions: Sequence[tuple[int, str, Tensor]
         picture.paste(colour, mask=Image.fromarray(opacity))
         top, left = shown.nonzero()[0].tolist()
         captions.append((caption, left, top - 1, colour))
-    for text, *place in captions:
+    for text, left, top, colour in captions:
         if text:
-            _write(picture, text, *place)
+            _write(picture, text, left, top, colour)
     return picture

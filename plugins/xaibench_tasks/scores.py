@@ -39,7 +39,9 @@ def only_place(
         if outputs[place].is_floating_point() and outputs[place].shape[:1] == (count,)
         if fits(outputs[place])
     ]
-    if len(places := [place for place in places if place in usual][:1] or places) == 1:
+    if preferred := [name for name in usual if name in places]:
+        return preferred[0]
+    if len(places) == 1:
         return places[0]
     returned = f"For {count} images it returned {describe_outputs(outputs)}."
     if places:

@@ -168,7 +168,7 @@ class Segmentation(Thresholded):
             findings = partial(mean_overlap, occurring[occurring != self.background])
             yield measures.resampled("foreground IoU", findings, groups)
         yield Measure("photos with masks", len(known))
-        for index in occurring:
+        for index in occurring.tolist():
             for name, whole in {"IoU": either, "precision": said, "recall": true}.items():
                 label = predictions[0].classes[index]
                 yield measures.resampled(name, partial(share, index, whole), groups, label)

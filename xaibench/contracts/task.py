@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 from PIL.Image import Image
@@ -59,11 +59,8 @@ class Measure:
     value: float
     low: float = math.nan
     high: float = math.nan
-    label: InitVar[str | None] = None
+    label: str | None = None
     """The class that it is about, if any."""
-
-    def __post_init__(self, label: str | None) -> None:
-        object.__setattr__(self, "label", label)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The analysis `repair`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, TypeAdapter
 
 import xaibench
-from xaibench.contracts import Gap, Output, Plan
+from xaibench.contracts import Gap, Output, Plan, Predictor
 from xaibench.keys import seed_from
 from xaibench_audit.repair import fitting, reporting
 from xaibench_audit.repair.proof import Proof, prove
@@ -20,6 +20,7 @@ from xaibench_audit.shortcuts.cue import RAISED
 from xaibench_audit.shortcuts.entries import Entry
 from xaibench_audit.shortcuts.pipeline import ClassAudit, gravest_first
 from xaibench_audit.shortcuts.pool import LEAST_PHOTOS, Pool, Selection
+from xaibench_audit.shortcuts.questions import Answering, asked, true_answers, whole
 
 _HELD_OUT, _VALIDATION = 0.4, 0.2
 # Under this accuracy in a group, the features that the last layer gets may lack the fault.
@@ -36,7 +37,7 @@ class Repair(xaibench.Analysis):
 
     name = "repair"
     title = "Repair"
-    tasks = ("classification",)
+    tasks = ("classification", "multi-label")
     findings = ("repair",)
     counted_verdicts = ("failed",)
     per_class: int = Field(120, ge=LEAST_PHOTOS)
@@ -87,9 +88,29 @@ class Repair(xaibench.Analysis):
             for finding in found
             if finding["verdict"] == "confirmed"
         ]
-        selection = audit.selection(evidence, model_id, [entry for _, entry in confirmed])
-        selection, has_training = self._labelled(evidence, selection)
-        pool = Pool(evidence, model_id, selection)
+        model = original = evidence.models[model_id]
+        # A multi-label model's labels in turn, each on the weights that the last has left.
+        for selection in audit.selections(evidence, model_id, [entry for _, entry in confirmed]):
+            classes = selection.question.answers if selection.question else model.classes
+            if own := [(label, entry) for label, entry in confirmed if label in classes]:
+                selection, has_training = self._labelled(evidence, selection)
+                pool = Pool(evidence, model_id, selection)
+                pool = pool if model is original else pool.with_model(model)
+                earlier = [finding for finding in found if finding["class"] in classes]
+                model = yield from self._repair_pool(pool, audit, own, earlier, has_training)
+        if model is not original:
+            yield reporting.weights_file(model_id, model.network.module)
+
+    def _repair_pool(
+        self,
+        pool: Pool,
+        audit: Shortcuts,
+        confirmed: list[tuple[str, Entry]],
+        found: list[dict[str, Any]],
+        has_training: bool,
+    ) -> Generator[Output, None, Predictor]:
+        """Returns the repaired model, or the old one if nothing was trained."""
+        evidence, model_id, model = pool.evidence, pool.model_id, whole(pool.model)
         audited = sorted({finding["class"] for finding in found})
         audits = {one.context.label: one for one in audit.audits(pool, audited, for_training=True)}
         shortcuts = []
@@ -103,28 +124,28 @@ class Repair(xaibench.Analysis):
             yield xaibench.Text(summary, headline=True, alarm=True)
             yield xaibench.Finding("repair", "failed", summary, model_id, label)
         if not shortcuts:
-            return
-        held_out, items = selection.held_out or (), evidence.photos.items
-        labelled = [index for index, name in enumerate(pool.names) if items[name].label]
+            return model
+        held_out, items = pool.held_out or (), evidence.photos.items
+        labelled = [index for index, name in enumerate(pool.names) if items[name].label is not None]
         training = [index for index in labelled if pool.names[index] not in held_out]
         test = [index for index in labelled if pool.names[index] in held_out]
         data = variants(pool, shortcuts, training, all_ways=True)
-        if self.photos or not fitting.is_trainable(pool.model, pool.image(0)):
+        if self.photos or not fitting.is_trainable(model, pool.image(0)):
             yield from self._for_own_training(pool, data)
         else:
             fitted = self._fit(pool, shortcuts, data, audit.least_effect)
-            repaired = pool.model.with_network(replace(pool.model.network, module=fitted.network))
+            model = model.with_network(replace(model.network, module=fitted.network))
+            repaired = asked(model, pool.question)
             data = variants(pool, shortcuts, test, all_ways=False)
             before, after = (
                 prove(pool, shortcuts, data, data.outputs(m)) for m in (pool.model, repaired)
             )
             verdicts = list(reporting.findings(pool, shortcuts, before, after, audit.least_effect))
-            file = reporting.weights_file(model_id, fitted.network)
-            yield reporting.answer(verdicts, before, after, fitted.depth, file.name)
-            yield file
+            file = reporting.weights_name(model_id)
+            yield reporting.answer(verdicts, before, after, fitted.depth, file)
             yield from verdicts
             yield reporting.figures(pool, shortcuts, before, after)
-            yield from _taken_over(pool.with_model(repaired), list(audits.values()), found)
+            yield from _taken_over(pool.with_model(model), list(audits.values()), found)
         if not has_training:
             yield xaibench.Text(
                 f"The dataset has no training photos, so the repair of {model_id} uses "
@@ -132,6 +153,7 @@ class Repair(xaibench.Analysis):
                 "model on those or on new photos, and not on the whole dataset.",
                 headline=True,
             )
+        return model
 
     def _labelled(
         self, evidence: xaibench.Evidence, selection: Selection
@@ -139,6 +161,8 @@ class Repair(xaibench.Analysis):
         """By their labels alone, with the evaluation set held out; and whether that left any."""
         items, evaluated = evidence.photos.items, set(evidence.split.evaluation)
         owners = {name: item.label for name, item in items.items() if item.label}
+        if selection.question:
+            (owners,) = true_answers(evidence, [selection.question])
         if not (has_training := bool(owners.keys() - evaluated)):
             evaluated = _share_of(owners, selection.groups, _HELD_OUT, evidence.seed)
         classes = sorted(set(owners.values()))
@@ -161,15 +185,20 @@ class Repair(xaibench.Analysis):
         aside = _share_of(labels, groups, _VALIDATION, pool.evidence.seed)
         is_validation = torch.tensor([pool.names[index] in aside for index in data.rows["photo"]])
 
+        model, own, offset = whole(pool.model), slice(None), torch.zeros(1)
+        if isinstance(pool.model, Answering):
+            own = slice(pool.model.question.index, pool.model.question.index + 1)
+            offset = pool.model.logits_for(torch.zeros(1, len(model.classes)))  # the threshold
+
         def validated(fitted: fitting.Fitted) -> Proof:
-            return prove(pool, shortcuts, data, fitted.logits, is_validation)
+            return prove(pool, shortcuts, data, fitted.logits + offset, is_validation)
 
         def merit(fitted: fitting.Fitted) -> float:
             proof = validated(fitted)
             accuracies = [one.value for one in proof.with_cue + proof.without_cue]
             return sum(accuracies) / len(accuracies) - proof.most_flips / 2
 
-        shallow = fitting.last_layer(pool.model, data, is_validation)
+        shallow = fitting.last_layer(model, data, is_validation, own)
         if shallow is not None:
             proof = validated(shallow)
             is_enough = proof.most_flips <= limit and proof.worst_group.high >= _GOOD_ENOUGH
@@ -178,7 +207,7 @@ class Repair(xaibench.Analysis):
                 return shallow
         progress = pool.evidence.photos.report
         deep = fitting.all_layers(
-            pool.model, shallow.network if shallow else None, data, is_validation, progress
+            model, shallow.network if shallow else None, data, is_validation, progress, own
         )
         return max([shallow, deep], key=merit) if shallow else deep
 
@@ -187,7 +216,7 @@ class Repair(xaibench.Analysis):
         count = (data.rows["kind"] != "original").sum()
         yield xaibench.Text(
             f"{why}{count} edited copies of the training photos, with and without the confirmed "
-            f"cues, are in edited-photos/{pool.model_id}, in a folder per class. Train on them "
+            f"cues, are in edited-photos/{pool.name}, in a folder per class. Train on them "
             "together with your own, and audit the new model.",
             headline=True,
         )
@@ -232,7 +261,7 @@ def _taken_over(
                 summary=f"After the repair: {finding.summary}",
             )
             picture = audit_reporting.pictures(pool, result)
-            name = f"repair/{pool.model_id}-{len(grown)}"
+            name = f"repair/{pool.name}-{len(grown)}"
             yield xaibench.Figure(
                 name, picture, f"After the repair: {finding.summary}", photographic=True
             )

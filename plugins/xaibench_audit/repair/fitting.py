@@ -47,8 +47,10 @@ def _two_sided(outputs: Tensor) -> Tensor:
     return outputs if outputs.shape[1] > 1 else torch.cat([-outputs, outputs], 1) / 2
 
 
-def last_layer(model: Predictor, data: Variants, is_validation: Tensor) -> Fitted | None:
-    """None if the network doesn't end in a linear layer."""
+def last_layer(
+    model: Predictor, data: Variants, is_validation: Tensor, own: slice
+) -> Fitted | None:
+    """None if the network doesn't end in a linear layer. Only its `own` outputs change."""
     network = copy.deepcopy(model.network.module).cpu()
     linear = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear)]
     try:
@@ -57,8 +59,10 @@ def last_layer(model: Predictor, data: Variants, is_validation: Tensor) -> Fitte
         return None
     head = network.get_submodule(linear[-1]).requires_grad_(False)
     assert isinstance(head, nn.Linear)
-    expected = model(data.images(slice(4))).log_softmax(1)
-    found = _two_sided(head(features[:4])) if features.shape[1] == head.in_features else None
+    expected = _two_sided(model(data.images(slice(4)))[:, own]).log_softmax(1)
+    found = (
+        _two_sided(head(features[:4])[:, own]) if features.shape[1] == head.in_features else None
+    )
     if (
         found is None
         or found.shape != expected.shape
@@ -96,12 +100,12 @@ def last_layer(model: Predictor, data: Variants, is_validation: Tensor) -> Fitte
         return float(loss(given, given[originals], labels, weights * is_validation, pairing)), given
 
     # Staying near the old weights keeps what they learned from photos that aren't here.
-    settings = list(itertools.product(_RIDGES, (0 * head.weight, head.weight * spread)))
+    settings = list(itertools.product(_RIDGES, (0 * head.weight[own], head.weight[own] * spread)))
     (_, held_out), best = min(((validated(one), one) for one in settings), key=lambda x: x[0][0])
     weight, bias = fit(*best, torch.ones_like(is_validation))
-    head.weight.copy_(weight / spread)
+    head.weight[own].copy_(weight / spread)
     if head.bias is not None:
-        head.bias.copy_(bias - head.weight @ centre)
+        head.bias[own].copy_(bias - head.weight[own] @ centre)
     return Fitted(network, held_out, "its last layer")
 
 
@@ -111,8 +115,12 @@ def all_layers(
     data: Variants,
     is_validation: Tensor,
     progress: Progress,
+    own: slice,
 ) -> Fitted:
-    """In eval mode, so that batch norm keeps its statistics and a pair differs only by its edit."""
+    """In eval mode, so that batch norm keeps its statistics and a pair differs only by its edit.
+
+    Outputs besides its `own` are held at their old values.
+    """
     module = copy.deepcopy(model.module).requires_grad_()
     if start is not None:
         module.network.load_state_dict(start.state_dict())
@@ -120,18 +128,25 @@ def all_layers(
     labels, weights, originals = (data.column(name) for name in ("label", "weight", "original"))
     usable = (~is_validation).nonzero()[:, 0]
     steps = epochs * math.ceil(len(usable) / (2 * _PAIRS_PER_STEP))
+    old = None if own == slice(None) else data.outputs(model)
     optimiser = torch.optim.AdamW(module.parameters(), rate)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, max(steps, 20), pct_start=0.15)
     for step in range(steps):
         progress("Repairing all layers", step + 1, steps)
         rows = usable[weights[usable].multinomial(_PAIRS_PER_STEP, replacement=True)]
-        given, unedited = module(data.images(torch.cat([rows, originals[rows]]))).chunk(2)
+        both = torch.cat([rows, originals[rows]])
+        outputs = module(data.images(both))
+        given, unedited = _two_sided(outputs[:, own]).chunk(2)
+        total = loss(given, unedited, labels[rows], torch.ones(len(rows)), _PAIRING)
+        if old is not None:
+            drift = functional.huber_loss(outputs, old[both], reduction="none")
+            total = total + (drift.sum(1) - drift[:, own].sum(1)).mean()
         optimiser.zero_grad()
-        loss(given, unedited, labels[rows], torch.ones(len(rows)), _PAIRING).backward()
+        total.backward()
         nn.utils.clip_grad_norm_(module.parameters(), 1)
         optimiser.step()
         schedule.step()
-    logits = data.outputs(model.with_module(module).plain)
+    logits = _two_sided(data.outputs(model.with_module(module).plain)[:, own])
     return Fitted(module.network.cpu(), logits, "all its layers")
 
 

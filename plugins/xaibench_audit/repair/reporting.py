@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple
 
 import pandas as pd
 from safetensors.torch import save
@@ -17,13 +16,17 @@ from xaibench_audit.shortcuts.entries import as_data
 from xaibench_audit.shortcuts.pool import Pool
 
 
+def weights_name(model_id: str) -> str:
+    return f"models/{model_id}.safetensors"
+
+
 def weights_file(model_id: str, network: nn.Module) -> File:
     # Copies, as safetensors refuses weights that share memory.
     state = {
         name: value.detach().cpu().contiguous().clone()
         for name, value in network.state_dict().items()
     }
-    return File(f"models/{model_id}.safetensors", save(state))
+    return File(weights_name(model_id), save(state))
 
 
 def edited_photos(pool: Pool, data: Variants) -> Iterator[Output]:
@@ -32,16 +35,20 @@ def edited_photos(pool: Pool, data: Variants) -> Iterator[Output]:
     for number, row in enumerate(data.rows.itertuples()):
         if row.kind != "original":
             label = pool.model.classes[row.label]
-            name = f"edited-photos/{pool.model_id}/{label}/{number}-{row.kind}.png"
+            name = f"edited-photos/{pool.name}/{label}/{number}-{row.kind}.png"
             to_picture(data.pixels[number] / 255).save(stream := io.BytesIO(), "PNG")
             yield File(name, stream.getvalue())
             rows.append([name, label, pool.names[row.photo], row.kind])
     table = pd.DataFrame(rows, columns=["image", "label", "made_from", "kind"])
-    yield xaibench.Table(f"edited-photos/{pool.model_id}", table, in_report=False)
+    yield xaibench.Table(f"edited-photos/{pool.name}", table, in_report=False)
 
 
 def _range(measure: Measure) -> str:
     return f"{measure.low:.0%} to {measure.high:.0%}"
+
+
+def _figures(measure: Measure) -> tuple[str, float, float, float]:
+    return measure.name, measure.value, measure.low, measure.high
 
 
 def findings(
@@ -100,8 +107,8 @@ def figures(
         for position, one in enumerate(shortcuts):
             named = [pool.model.classes[one.label], one.ways[0].description]
             measures = (proof.effects, proof.with_cue, proof.without_cue)
-            rows += [[*named, weights, *astuple(each[position])] for each in measures]
-        rows += [["all", "", weights, *astuple(m)] for m in (proof.worst_group, proof.accuracy)]
+            rows += [[*named, weights, *_figures(each[position])] for each in measures]
+        rows += [["all", "", weights, *_figures(m)] for m in (proof.worst_group, proof.accuracy)]
     table = pd.DataFrame(
         rows, columns=["class", "cue", "weights", "measure", "value", "low", "high"]
     )
@@ -112,4 +119,4 @@ def figures(
         f"{pool.model_id} on photos that the repair didn't train on, with 95% intervals. "
         "A group is one class with a cue, or without it. The audit's edits add and remove the cues."
     )
-    return xaibench.Table(f"repair/{pool.model_id}", table, caption)
+    return xaibench.Table(f"repair/{pool.name}", table, caption)

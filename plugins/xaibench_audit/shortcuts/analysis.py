@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
@@ -17,6 +18,7 @@ from xaibench_audit.shortcuts.cue import RAISED
 from xaibench_audit.shortcuts.entries import Entry, Example, LookOf
 from xaibench_audit.shortcuts.pipeline import ClassAudit, gravest_first
 from xaibench_audit.shortcuts.pool import LEAST_PHOTOS, Pool, Selection, owners_of
+from xaibench_audit.shortcuts.questions import audited_answers, owners_by_question, questions_to
 from xaibench_audit.shortcuts.reporting import line_to_paste
 from xaibench_audit.twins import RELATED, connected, find_pairs
 
@@ -38,7 +40,6 @@ class Shortcuts(xaibench.Analysis):
     standalone = True
     title = "Shortcuts"
     question = "Is the model right for the right reasons?"
-    tasks = ("classification",)
     findings = ("shortcut",)
     counted_verdicts = RAISED
     irrelevant: list[Entry] = []
@@ -87,9 +88,10 @@ class Shortcuts(xaibench.Analysis):
                     raise xaibench.InputError(
                         f"There is no photo '{entry.like}'. {hint}".strip(), (key,)
                     )
-        for known in plan.model_classes.values():
+        for model, known in plan.model_classes.items():
             for key, name in named:
-                if name not in known:
+                # The classes of a model of values, such as "high area", are made for the audit.
+                if name not in known and plan.tasks[model].has_probabilities:
                     message = f"'{name}' is no class of the model. {nearest(name, known)}"
                     raise xaibench.InputError(message.strip(), (key,))
         for entry in self.irrelevant:
@@ -112,23 +114,39 @@ class Shortcuts(xaibench.Analysis):
         default = {"use": "occlusion", "patch": 2 * stride, "stride": stride}
         return self.explainer.entry() if self.explainer else default
 
-    def selection(
+    def selections(
         self, evidence: xaibench.Evidence, model_id: str, more: Sequence[Entry] = ()
-    ) -> Selection:
-        """The photos for one model's audit. `more` are entries whose examples it needs too."""
+    ) -> list[Selection]:
+        """The photos for one model's audit: once for a classifier, and else for each question.
+
+        `more` are entries whose examples it needs too.
+        """
         entries = [*more, *(entry for listed in self._entries.values() for entry in listed)]
         examples = [entry.like for entry in entries if isinstance(entry, Example)]
-        owners, groups = owners_of(evidence, model_id, examples), _groups(evidence)
-        able = self._able(owners, groups)
-        audited = sorted(able if self.classes else able[:_MOST_CLASSES])
-        return Selection(owners, groups, audited, self.per_class, examples)
+        if (questions := questions_to(evidence, model_id)) is None:
+            all_owners = [owners_of(evidence, model_id, examples)]
+        else:
+            all_owners = owners_by_question(evidence, model_id, questions, examples)
+        groups = _groups(evidence)
+        selections = [
+            Selection(owners, groups, [], self.per_class, examples, question=question)
+            for owners, question in zip(all_owners, questions or [None], strict=False)
+        ]
+        able = [name for selection in selections for name in self._able(selection)]
+        if questions:
+            sizes = Counter(owner for owners in all_owners for owner in owners.values())
+            able.sort(key=lambda name: -sizes[name])
+        audited = set(able if self.classes else able[:_MOST_CLASSES])
+        return [replace(one, audited=sorted(audited & {*self._able(one)})) for one in selections]
 
-    def _able(self, owners: dict[str, str], groups: dict[str, str]) -> list[str]:
+    def _able(self, selection: Selection) -> list[str]:
         """The wanted classes that have enough photos, by default the largest first."""
+        owners, groups, question = selection.owners, selection.groups, selection.question
         families = {(owner, groups.get(name, name)) for name, owner in owners.items()}
         sizes = Counter(owner for owner, _ in sorted(families))
         total = len({group for _, group in families})
         wanted = sorted(set(self.classes)) or [name for name, _ in sizes.most_common()]
+        wanted = [name for name in wanted if not question or name in audited_answers(question)]
         return [name for name in wanted if LEAST_PHOTOS <= sizes[name] <= total - 2 * LEAST_PHOTOS]
 
     def audits(
@@ -160,23 +178,31 @@ class Shortcuts(xaibench.Analysis):
         outputs: list[Output] = []
         headlines, untested = [], []
         for model_id, model in evidence.models.items():
-            selection = self.selection(evidence, model_id)
-            pool = Pool(evidence, model_id, selection) if selection.audited else None
-            if pool is None or not (audits := self.audits(pool, selection.audited)):
+            selections = self.selections(evidence, model_id)
+            own: list[Output] = []
+            outcomes: list[answers.Outcome] = []
+            tested_on: dict[str, int] = {}
+            for selection in (one for one in selections if one.audited):
+                pool = Pool(evidence, model_id, selection)
+                if audits := self.audits(pool, selection.audited):
+                    tested_on |= {a.context.label: len(a.context.target.others) for a in audits}
+                    results = gravest_first(list(self._results(pool, audits)))
+                    outcomes += [answers.Outcome.of(pool, result) for result in results]
+                    rows += answers.rows(pool, results)
+                    own += answers.review(pool, results, self.least_effect)
+            if not tested_on:
                 untested.append(model_id)
                 outputs.append(Gap("shortcut", _TOO_FEW, "Add photos", model_id))
                 continue
-            audited = [audit.context.label for audit in audits]
-            left_out = [name for name in self.classes or model.classes if name not in audited]
-            beyond = set(self._able(selection.owners, selection.groups)) - set(selection.audited)
+            asked = [name for s in selections if s.question for name in audited_answers(s.question)]
+            wanted = self.classes or asked or model.classes
+            left_out = [name for name in wanted if name not in tested_on]
+            beyond = {name for s in selections for name in self._able(s) if name not in s.audited}
             outputs += _gaps(
                 model_id, [name for name in left_out if name not in beyond], sorted(beyond)
             )
-            results = gravest_first(list(self._results(pool, audits)))
-            headlines.append(answers.answer(pool, results, audited, left_out))
-            rows += answers.rows(pool, results)
-            outputs += answers.review(pool, results, self.least_effect)
-            outputs += self._undecided(pool, results)
+            headlines.append(answers.answer(model_id, outcomes, tested_on, left_out))
+            outputs += [*own, *self._undecided(model_id, outcomes)]
             model.release()
         if not headlines:  # So that a limit on shortcuts is missed, and not met by default.
             raise xaibench.NotApplicable(_TOO_FEW)
@@ -199,19 +225,17 @@ class Shortcuts(xaibench.Analysis):
             yield from audit.search(stated) if self.search else stated
         pool.evidence.photos.report(step, len(audits), len(audits))
 
-    def _undecided(self, pool: Pool, results: list[trial.Result]) -> Iterator[Output]:
+    def _undecided(self, model_id: str, outcomes: list[answers.Outcome]) -> Iterator[Output]:
         """What must not matter misses a limit until it is shown not to."""
         for entry in self.irrelevant:
-            own, line = [one for one in results if one.cue.entry == entry], line_to_paste(entry)
+            own, line = [one for one in outcomes if one.entry == entry], line_to_paste(entry)
             if not own:
                 reason = f"`{line}` could not be tested, as too few of the audited photos show it"
                 yield xaibench.Text(f"{reason}.", headline=True)
-                yield Gap("shortcut", reason, "Give a clearer example", pool.model_id)
-            if undecided := [
-                pool.model.classes[r.label] for r in own if r.verdict == "inconclusive"
-            ]:
+                yield Gap("shortcut", reason, "Give a clearer example", model_id)
+            if undecided := [one.label for one in own if one.verdict == "inconclusive"]:
                 remedy = "Add photos, or raise the analysis's `per_class` and `trials`"
-                yield Gap("shortcut", f"`{line}` is inconclusive", remedy, pool.model_id, undecided)
+                yield Gap("shortcut", f"`{line}` is inconclusive", remedy, model_id, undecided)
 
     def _caveats(self) -> Iterator[Output]:
         wanted = self._wanted_encoder()

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self, get_args
 
 import pandas as pd
 
@@ -10,7 +11,8 @@ import xaibench
 from xaibench.contracts import Output
 from xaibench.errors import listing
 from xaibench_audit.shortcuts import reporting
-from xaibench_audit.shortcuts.cue import RAISED
+from xaibench_audit.shortcuts.cue import RAISED, Verdict
+from xaibench_audit.shortcuts.entries import Entry
 from xaibench_audit.shortcuts.pool import Pool
 from xaibench_audit.shortcuts.trial import ROUND, Result
 from xaibench_audit.wording import counted
@@ -23,19 +25,36 @@ _OPENINGS = {
 }
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What the answer needs of one result, without the photos that its edits hold."""
+
+    label: str
+    entry: Entry
+    verdict: Verdict
+    effect: float
+    claim: str
+
+    @classmethod
+    def of(cls, pool: Pool, result: Result) -> Self:
+        label, claim = pool.model.classes[result.label], reporting.claim(pool, result)
+        return cls(label, result.cue.entry, result.verdict, result.added.effect, claim)
+
+
 def answer(
-    pool: Pool, results: list[Result], audited: list[str], left_out: list[str]
+    model_id: str, outcomes: list[Outcome], tested_on: dict[str, int], left_out: list[str]
 ) -> xaibench.Text:
-    """For the first screen. `results` come gravest first."""
+    """For the first screen. `tested_on` counts the other photos of each audited class."""
+    results = sorted(outcomes, key=lambda one: (get_args(Verdict).index(one.verdict), -one.effect))
     counts = Counter(result.verdict for result in results)
-    tally = f"{counted(len(results), 'possible cue')} in {len(audited)} of its classes"
+    tally = f"{counted(len(results), 'possible cue')} in {len(tested_on)} of its classes"
     tallies = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     if results and results[0].verdict in RAISED:
-        sentences = [_OPENINGS[results[0].verdict], reporting.claim(pool, results[0])]
+        sentences = [_OPENINGS[results[0].verdict], results[0].claim]
         sentences.append(f"Of {tally}: {tallies}.")
     else:
         sentences = [
-            f"{pool.model_id} was tried on {tally}, and none is confirmed, suspected or unreviewed"
+            f"{model_id} was tried on {tally}, and none is confirmed, suspected or unreviewed"
             f"{f' ({tallies})' if tallies else ''}. Cues of other kinds may remain."
         ]
     if left_out:
@@ -43,8 +62,7 @@ def answer(
             "Not audited, as they have too few photos or the classes are too many: "
             f"{listing(left_out, 4)}."
         )
-    fewest = min(len(pool.target(pool.model.classes.index(name)).others) for name in audited)
-    if fewest < ROUND:
+    if (fewest := min(tested_on.values())) < ROUND:
         sentences.append(
             f"With as few as {fewest} photos to test on, only a strong cue can be found."
         )
@@ -59,7 +77,7 @@ def review(pool: Pool, results: list[Result], limit: float) -> Iterator[Output]:
         if result.is_large:
             shown[result.label] += 1
             yield xaibench.Figure(
-                f"shortcuts/{pool.model_id}-{rank}-{result.verdict}",
+                f"shortcuts/{pool.name}-{rank}-{result.verdict}",
                 reporting.pictures(pool, result),
                 f"{result.verdict.capitalize()}: {finding.summary}",
                 in_report=shown[result.label] <= _SHOWN_PER_CLASS and rank <= _SHOWN_IN_ALL,

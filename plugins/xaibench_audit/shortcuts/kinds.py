@@ -14,6 +14,7 @@ from xaibench.keys import seed_from
 from xaibench_audit.shortcuts.geometry import largest_part
 from xaibench_audit.shortcuts.painting import outlined
 from xaibench_audit.shortcuts.pool import Pool
+from xaibench_audit.shortcuts.questions import whole
 
 Chances = Callable[[int], Tensor]
 """Gives each patch's chance of showing something, for one of the pool's photos."""
@@ -53,7 +54,7 @@ class Kinds:
     def __init__(self, pool: Pool, encoder: Encoder) -> None:
         self.pool = pool
         self._encode = functools.partial(
-            _encoded, encoder, pool.model if encoder.reads_model else None
+            _encoded, encoder, whole(pool.model) if encoder.reads_model else None
         )
         self._patches: dict[str, Tensor] = {}
         self._subjects: dict[int, Tensor] = {}

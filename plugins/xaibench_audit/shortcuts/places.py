@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+import xaibench
 from xaibench_audit.filters import blur
 from xaibench_audit.shortcuts.context import DONORS, Context, Finder
 from xaibench_audit.shortcuts.cue import Area, Cue, Way
@@ -84,11 +85,22 @@ def hot_spots(context: Context) -> list[Spot]:
     """Half from the photos that the model is surest of, and half from all."""
     pool, label = context.pool, context.target.label
 
+    output = pool.question.index if pool.question else label
+    if pool.question and not label:
+        return []  # A map shows only what speaks for yes.
+
     def find() -> Iterator[Spot]:
         ranked = pool.surest(context.target.proposing.own, label)
         step = max(1, len(ranked) // EXPLAINED)
         for index in list(dict.fromkeys(ranked[: EXPLAINED // 2] + ranked[::step]))[:EXPLAINED]:
-            made = pool.evidence.explain(pool.model_id, context.explainer, pool.image(index), label)
+            try:
+                made = pool.evidence.explain(
+                    pool.model_id, context.explainer, pool.image(index), output
+                )
+            except xaibench.Undefined:
+                if not pool.question:
+                    raise
+                continue  # It has no region or box of the class on this photo.
             if not made.is_flat:
                 yield Spot(index, blur(made.heat, 0.05 * min(pool.size)))
 

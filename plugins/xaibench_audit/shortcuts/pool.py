@@ -11,15 +11,14 @@ import torch
 from torch import Tensor
 
 import xaibench
-from xaibench.contracts import Predictor
+from xaibench.contracts import Predictor, Question
 from xaibench.keys import seed_from
 from xaibench_audit.filters import blockiness
+from xaibench_audit.shortcuts.questions import SURE, asked
 
 LEAST_PHOTOS = 6
 """Unrelated photos that a class needs, and that the other classes need together."""
 _MOST_BYTES = 1_000_000_000
-# A model that is this sure of another class than the label has seen something of that class.
-_SURE = 0.9
 _MOST_OTHERS = 150
 
 
@@ -66,16 +65,22 @@ class Selection:
     """Photos that entries name."""
     held_out: frozenset[str] | None = None
     """If given, just these are the test side, and nothing is learned from them."""
+    question: Question | None = None
+    """For a model that is no classifier: the yes or no whose answers are the classes."""
 
 
 class Pool:
     """Photos as the model sees them. It takes the fault's mask from a photo, and no other."""
 
     def __init__(self, evidence: xaibench.Evidence, model_id: str, selection: Selection) -> None:
-        self.evidence, self.model_id, self.model = evidence, model_id, evidence.models[model_id]
+        self.evidence, self.model_id, self.question = evidence, model_id, selection.question
+        self.model = asked(evidence.models[model_id], self.question)
+        self.name = f"{model_id}-{self.question.answers[1]}" if self.question else model_id
+        """For files, which must differ between a model's pools."""
         self.size, self.held_out = self.model.preprocessing.size, selection.held_out
         owners, groups, items = selection.owners, selection.groups, evidence.photos.items
         labels = {name: items[name].label or owner for name, owner in owners.items()}
+        labels = owners if self.question else labels
         self.learnable = {
             name: label if label in selection.audited else ""
             for name, label in labels.items()
@@ -119,7 +124,8 @@ class Pool:
     def with_model(self, model: Predictor) -> "Pool":
         """The same photos, for another model with the same preprocessing."""
         other = copy.copy(self)
-        other.model, other.logits = model, model.predict(len(self.names), self.image)
+        other.model = asked(model, self.question)
+        other.logits = other.model.predict(len(self.names), self.image)
         return other
 
     def image(self, index: int | slice | list[int]) -> Tensor:
@@ -213,7 +219,7 @@ def owners_of(
     owners = {name: item.label for name, item in evidence.photos.items.items()}
     predictions = evidence.predictions.dropna(subset="predicted")
     for row in predictions[predictions["model"] == model_id].itertuples():
-        if owners[row.image] is None or row.confidence > _SURE:
+        if owners[row.image] is None or row.confidence > SURE:
             owners[row.image] = row.predicted
     model = evidence.models[model_id]
     for name in examples:

@@ -129,7 +129,8 @@ def pictures(pool: Pool, result: Result) -> Any:
             steps = ("before", f"cue {title}", "control edit")
             decisions = pool.model.decide(pool.model(images))
             for step, image, said in zip(steps, images, decisions, strict=True):
-                row.append((_picture(image), f"{step}\n{said.predicted} {said.confidence:.0%}"))
+                sureness = "" if pool.question else f" {said.confidence:.0%}"
+                row.append((_picture(image), f"{step}\n{said.predicted}{sureness}"))
         rows.append(row)
         titles.append(f"{title}, two photos")
     return picture_grid(rows, titles, legend=False)
