@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 
 import make_reference
 import xaibench
+from audit.rules import Leaning, write_photos
 from support import cli, model_entry, photo_folder, save_image
 
 ROOT = Path(__file__).parents[1]
@@ -76,6 +77,22 @@ def test_from_a_training_script_to_a_release_gate(tmp_path, monkeypatch):
     assert 'failures="0" errors="0"' in Path("runs/candidate/junit.xml").read_text()
     run = xaibench.open_run("runs/candidate")
     assert run.tables["operating-point"]["origin"].tolist() == ["spec", "validation"]
+
+
+def test_from_a_finding_to_repaired_weights(tmp_path):
+    write_photos(tmp_path / "all", "fixed", count=90)
+    for path in (tmp_path / "all/photos").glob("*/*.png"):
+        part = tmp_path / "photos" / ("train", "test")[int(path.stem) % 2] / path.parent.name
+        part.mkdir(parents=True, exist_ok=True)
+        path.rename(part / path.name)
+    Path("net.py").write_text("from audit.rules import Leaning as build\n")
+    save_file(Leaning().state_dict(), "net.safetensors")
+    smaller = ["search=false", "encoder=colour-texture", "classes=[bad]"]
+    follow(ROOT / "docs/repair.md", *(f"--set=analyses.shortcuts.{one}" for one in smaller))
+    before, after = (xaibench.open_run(name).findings for name in ("before", "after"))
+    # The last is the dark blob, on which the model now rests.
+    assert [finding["verdict"] for finding in before] == ["confirmed", "repaired", "unreviewed"]
+    assert [finding["verdict"] for finding in after] == ["cleared"]
 
 
 def test_writing_a_paper(tmp_path):

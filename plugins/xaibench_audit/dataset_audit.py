@@ -24,7 +24,7 @@ from xaibench_audit.wrong_labels import label_check
 
 _SHOWN_GROUPS, _SHOWN_TWINS = 6, 4
 _LEAST_PHOTOS = 5
-_DEFAULT_ENCODER = Dinov2(size=112)
+_DEFAULT_ENCODER = Dinov2(size=112, depth=12)
 """Not the audited model: one that was trained on these labels has learned the wrong ones too."""
 
 

@@ -33,6 +33,26 @@ class Rule(nn.Module):
         return torch.stack([20 * evidence, 0 * evidence], 1)
 
 
+class Leaning(nn.Module):
+    """Has two features, the dark blob and the tag, and a last layer that leans on both."""
+
+    def __init__(self, mixed=False, has_weights=True):
+        super().__init__()
+        # Mixed, the last layer gets only the sum of the two, and can't tell them apart.
+        self.first = nn.Linear(2, 1 if mixed else 2, bias=False)
+        self.last = nn.Linear(self.first.out_features, 1)
+        self.first.weight.data = torch.ones(1, 2) if mixed else torch.eye(2)
+        self.last.weight.data.fill_(-10)
+        self.last.bias.data.fill_(2)
+        self.has_weights = has_weights
+
+    def forward(self, images):
+        darkness = 0.5 - avg_pool2d(images.mean(1), 3, 1).amin((1, 2))
+        green = (images[:, 1] - images[:, 0]).amax((1, 2)) / 2
+        logits = self.last(self.first(torch.stack([darkness, green], 1)))
+        return logits if self.has_weights else logits.detach()
+
+
 def tag(image, left, top):
     """A green and white chequer of 9×9 pixels."""
     cells = torch.arange(9) // 3

@@ -5,32 +5,13 @@ import hashlib
 import pytest
 import torch
 from safetensors.torch import load_file
-from torch import nn
-from torch.nn.functional import avg_pool2d
 
 import xaibench
-from audit.rules import CORNER, SIDE, tag, write_photos
+from audit import rules
+from audit.rules import CORNER, SIDE, Leaning, tag, write_photos
 from support import photo_folder
 
 PLACE = {"box": [0.65, 0.05, 0.95, 0.3]}
-
-
-class Leaning(nn.Module):
-    def __init__(self, mixed=False, has_weights=True):
-        super().__init__()
-        # Mixed, the last layer gets only the sum of the two, and can't tell them apart.
-        self.first = nn.Linear(2, 1 if mixed else 2, bias=False)
-        self.last = nn.Linear(self.first.out_features, 1)
-        self.first.weight.data = torch.ones(1, 2) if mixed else torch.eye(2)
-        self.last.weight.data.fill_(-10)
-        self.last.bias.data.fill_(2)
-        self.has_weights = has_weights
-
-    def forward(self, images):
-        darkness = 0.5 - avg_pool2d(images.mean(1), 3, 1).amin((1, 2))
-        green = (images[:, 1] - images[:, 0]).amax((1, 2)) / 2
-        logits = self.last(self.first(torch.stack([darkness, green], 1)))
-        return logits if self.has_weights else logits.detach()
 
 
 def repair(folder, irrelevant=(PLACE,), split=True, **args):
@@ -38,7 +19,7 @@ def repair(folder, irrelevant=(PLACE,), split=True, **args):
     paths = sorted(path.relative_to(folder / "photos") for path in folder.glob("photos/*/*"))
     rows = [f"{p},{p.parent},{'test' if int(p.stem) % 2 or not split else 'train'}" for p in paths]
     (folder / "labels.csv").write_text("\n".join(["image,label,split", *rows]))
-    model = {"use": "python", "id": "net", "factory": f"{__file__}:Leaning", "args": args}
+    model = {"use": "python", "id": "net", "factory": f"{rules.__file__}:Leaning", "args": args}
     model |= {"size": SIDE, "mean": 0, "std": 1, "classes": ["bad", "good"]}
     audit = {"use": "shortcuts", "encoder": "colour-texture", "search": False, "classes": ["bad"]}
     spec = {"dataset": {"use": "table", "file": "labels.csv", "root": "photos"}, "models": [model]}
@@ -115,7 +96,13 @@ def test_a_model_that_cannot_be_trained_gets_edited_photos(tmp_path):
 
 
 def test_it_needs_the_audit_before_it(tmp_path):
-    model = {"use": "python", "factory": f"{__file__}:Leaning", "size": SIDE, "mean": 0, "std": 1}
+    model = {
+        "use": "python",
+        "factory": f"{rules.__file__}:Leaning",
+        "size": SIDE,
+        "mean": 0,
+        "std": 1,
+    }
     dataset = {"use": "folder", "root": photo_folder(tmp_path / "photos", "ab")}
     with pytest.raises(xaibench.InputError, match="needs the analysis `shortcuts` before it"):
         xaibench.run({"dataset": dataset, "models": [model], "analyses": ["repair", "shortcuts"]})

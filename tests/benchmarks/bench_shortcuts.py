@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 import xaibench
+from xaibench_audit.shortcuts.cue import RAISED
 
 MODELS = {
     "cnn": {
@@ -137,7 +138,7 @@ def measure(case, data, runs, seed):
     given, start = spec(case, data, runs, seed), time.process_time()
     run = xaibench.run(given, out=runs / f"{case.replace(' ', '_')}_{seed}")
     assert not run.failures, run.failures
-    found = [finding for finding in run.findings if finding["verdict"] != "cleared"]
+    found = [finding for finding in run.findings if finding["verdict"] in RAISED]
     verdicts = [finding["verdict"] for finding in found]
     row = {"case": case, "kind": kind, "cpu": round(time.process_time() - start)}
     row |= {verdict: verdicts.count(verdict) for verdict in ("confirmed", "suspected")}
@@ -148,7 +149,11 @@ def measure(case, data, runs, seed):
         finding
         for finding in found
         if finding["class"] == planted[0]
-        and (finding["details"]["cue"] == name if name else in_place(finding, dataset))
+        and (
+            finding["details"]["cue"] in (name, "whole look")
+            if name
+            else in_place(finding, dataset)
+        )
     ]
     row["truth"] = round(run.tables["planted-effect"]["flipped"][0], 2)
     row["named"] = bool(hits)

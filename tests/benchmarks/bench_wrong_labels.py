@@ -66,7 +66,7 @@ if __name__ == "__main__":
     for root in sys.argv[1:]:
         dataset = xaibench.resolve("dataset", {"use": "folder", "root": root})
         items = sorted(dataset.items(), key=lambda item: item.name)
-        for encoder in (Dinov2(size=112), ColourTexture()):
+        for encoder in (Dinov2(size=112, depth=12), ColourTexture()):
             print(root, encoder.name)
             rows = [pooled(encoder.patches(dataset.read(item).image)) for item in items]
             compare(torch.stack(rows), pd.factorize(np.array([item.label for item in items]))[0])

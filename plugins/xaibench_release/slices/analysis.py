@@ -71,7 +71,8 @@ class Slices(xaibench.Analysis):
             check_among(names, known, "metadata column of the dataset", key)
 
     def downloads(self) -> list[str]:
-        return self.encoder.downloads() if self.encoder else []
+        """The default encoder's too, as it steps in where a model shows no features."""
+        return (self.encoder or xaibench.resolve("encoder", None)).downloads()
 
     def passes(self, plan: Plan) -> float:
         return len(plan.split.evaluation) if self.search else 0
