@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from xaibench_standard.analyses.ranking import wording
+from xaibench_standard.analyses.ranking import tables, wording
 from xaibench_standard.analyses.ranking.decision import Decision, MetricRule, Rules
 
 METRICS = {
@@ -87,7 +87,11 @@ def test_a_control_counts_where_it_applies(box, chosen):
 def test_skipping_hard_photos_gains_nothing():
     decision = decided(gap={"picky": [3] * 4 + [np.nan] * 10, "steady": 2, "control": 0})
     assert decision.metrics["gap"].explainers == ["picky", "steady"]
-    assert decision.overall.explainers == ["steady", "picky"]
+    order, *_ = tables.shown({"net": decision})
+    assert order.frame[["explainer", "blank"]].dropna().values.tolist() == [
+        ["steady", 0],
+        ["picky", 10],
+    ]
     assert decision.chosen == ["steady"]
 
 

@@ -21,7 +21,7 @@ _PANELS_IN_A_ROW = 4
 
 def figures(model: str, decision: Decision) -> Iterator[xaibench.Figure]:
     contests = measured = list(decision.metrics.values())
-    if decision.overall and decision.deciding[1:]:
+    if decision.overall and decision.overall.name not in decision.metrics:
         contests = [decision.overall, *contests]
     caption = (
         "Means with their 95% intervals. Explainers that share a letter may be equally good. The "

@@ -190,7 +190,9 @@ class Contest:
         worst = self.values.min(axis=1) if self.higher_is_better else self.values.max(axis=1)
         filled = self.values.fillna(dict.fromkeys(self.explainers, worst))
         filled = filled if self.not_tried is None else filled.mask(self.not_tried)
-        return self if filled.equals(self.values) else replace(self, values=filled)
+        if filled.equals(self.values):
+            return self
+        return replace(self, name=f"{self.name}, with blank maps", values=filled)
 
 
 def together(name: str, categories: list[list[Contest]]) -> Contest:
