@@ -32,12 +32,12 @@ class ModelBlindness(Randomisation):
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         other = case.explain(model=_lookalike(case))
-        cells = [
+        before, after = [
             nn.functional.adaptive_avg_pool2d(one.values.double().sum(0, keepdim=True), _GRID)
             for one in (attribution, other)
         ]
         try:
-            return correlation(*cells, ranks=True)
+            return correlation(before, after, ranks=True)
         except xaibench.Undefined:  # One of them is even, so only equality can be told.
             return float(torch.allclose(attribution.heat, other.heat))
 

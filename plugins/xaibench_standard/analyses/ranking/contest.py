@@ -209,7 +209,7 @@ def together(name: str, categories: list[list[Contest]]) -> Contest:
         shares = (1 + np.nanmean(leads, axis=2)) / 2
     values = pd.DataFrame(shares, contests[0].values.index, names)
     changes = {"higher_is_better": True, "bounds": (0, 1), "meetings": leads, "not_tried": None}
-    return replace(contests[0], name=name, values=values, **changes)  # type: ignore[arg-type]
+    return replace(contests[0], name=name, values=values, **changes)
 
 
 def _meetings(contest: Contest, names: list[str]) -> np.ndarray:

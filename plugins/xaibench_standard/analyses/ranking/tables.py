@@ -52,8 +52,9 @@ def _verdicts(decision: Decision) -> pd.DataFrame:
     assert decision.overall is not None
     table = decision.overall.standings[["rank", "explainer", "mean", "low", "high", "letters", "n"]]
     if len(decision.deciding) == 1:
-        blank = decision.metrics[decision.deciding[0]].standings.set_index("explainer")["left_out"]
-        blank = table["explainer"].map(blank.drop(list(decision.rules.controls), errors="ignore"))
+        scored = decision.metrics[decision.deciding[0]].values.count()
+        forfeits = decision.overall.values.count() - scored
+        blank = table["explainer"].map(forfeits[decision.overall.explainers])
         if blank.sum():
             table = table.assign(blank=blank.astype("Int64"))
     return table.assign(verdict=[wording.standing(name, decision) for name in table["explainer"]])
