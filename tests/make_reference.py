@@ -1,12 +1,14 @@
-"""Writes docs/components.md from the installed components."""
+"""Writes docs/components.md from the installed components, and docs/python.md."""
 
 import inspect
 from pathlib import Path
 
+from python_reference import python_reference
 from xaibench.cli.describing import declared, installed, parameter
 from xaibench.spec.registry import KINDS, Registry
 
 PAGE = Path(__file__).parents[1] / "docs/components.md"
+PYTHON_PAGE = PAGE.with_name("python.md")
 
 
 def reference():
@@ -33,3 +35,4 @@ def reference():
 
 if __name__ == "__main__":
     PAGE.write_text(reference(), "utf-8")
+    PYTHON_PAGE.write_text(python_reference(), "utf-8")

@@ -1,5 +1,6 @@
 """The docs' commands and examples run, and their specs and links are valid."""
 
+import inspect
 import json
 import re
 import runpy
@@ -132,7 +133,7 @@ def test_the_readmes_spec_and_plugin(tmp_path):
     exec(source, network := {})
     save_file(network["build"]().state_dict(), "net.safetensors")
     follow(ROOT / "README.md")
-    assert {"deletion", "peak"} < set(xaibench.open_run("runs/spec").scores["metric"])
+    assert {"removal-gap", "peak"} <= set(xaibench.open_run("runs/spec").scores["metric"])
 
 
 def test_every_spec_in_the_docs_fits_the_schema():
@@ -165,3 +166,22 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_is_current():
     assert make_reference.PAGE.read_text("utf-8") == make_reference.reference()
+
+
+def test_the_python_reference_is_current():
+    assert make_reference.PYTHON_PAGE.read_text("utf-8") == make_reference.python_reference()
+
+
+def test_the_python_reference_has_every_public_name():
+    """It is made from the source, so compare it with what an import really gives."""
+    page = make_reference.python_reference()
+    for name in xaibench.__all__:
+        assert f"### `xaibench.{name}`" in page
+    for name, value in vars(xaibench.contracts).items():
+        if not (name.startswith("_") or inspect.ismodule(value)):
+            assert f"### `xaibench.contracts.{name}`" in page
+    for name in dir(xaibench.contracts.Run):
+        assert name.startswith("_") or f"| `run.{name}" in page
+    assert not re.findall(r"^\| `.*\) -> .*` \|  \|$", page, re.MULTILINE), (
+        "methods need docstrings"
+    )

@@ -47,9 +47,14 @@ def run(
     progress: bool = False,
     budget: str | float | None = None,
 ) -> Run:
-    """Run or resume a spec file, a study's name or a dict. `out` defaults to runs/NAME.
+    """Run or resume a spec, which is a YAML file, a study's name or a dict.
 
-    `budget`, such as "10m" or a number of seconds, gives the answers that fit in that time.
+    `out` is the run folder, by default runs/NAME. `overrides` are changes such as "seed=1", as for
+    `--set`. `workers` or `cluster` spreads the maps and scores over processes. `budget`, such as
+    "10m" or a number of seconds, gives the answers that fit in that time.
+
+    A bad spec or input raises `InputError`. A missed requirement raises nothing, and is listed in
+    the result's `failures`.
     """
     from xaibench.engine.budget import Budget
     from xaibench.engine.execution import execute
@@ -63,7 +68,11 @@ def run(
 
 
 def compare(first: str | Path | Run, second: str | Path | Run, rebuild: bool = True) -> Comparison:
-    """What changed between two runs. `rebuild` builds their models, to try each other's cues."""
+    """What changed from the first run, A, to the second, B.
+
+    With `rebuild`, both models are built from their specs, which runs the Python files that those
+    name, so that each can be tested on the cues that only the other run found.
+    """
     a, b = (one if isinstance(one, Run) else open_run(one) for one in (first, second))
     registry = active_resolver().registry
     given = {"first": a, "second": b, "rebuild": rebuild}

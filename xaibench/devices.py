@@ -36,6 +36,7 @@ def describe_hardware(device: torch.device) -> str:
 
 
 def synchronise(device: torch.device) -> None:
+    """Wait until the device has finished its work, so that a timing is true."""
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
 

@@ -9,7 +9,11 @@ Where = tuple[str | int, ...]
 
 
 class InputError(Exception):
-    """A bad spec or input. The command line prints the message and exits with 2."""
+    """A bad spec or input. The command line prints the message and exits with 2.
+
+    Raise it from a component to stop a run with a message for the user. `where` is the path of keys
+    to the setting at fault, such as `("classes",)`, from which the message gets its line.
+    """
 
     def __init__(self, message: str, where: Where = ()) -> None:
         super().__init__(message)
@@ -17,9 +21,10 @@ class InputError(Exception):
 
 
 class Undefined(Exception):
-    """No value exists for this input, as for a constant map or an empty mask."""
+    """Raise this where no value exists, as for a constant map or an empty mask."""
 
     status = "undefined"
+    """What the result's row then says."""
 
 
 class NotFinite(Undefined):
@@ -27,9 +32,10 @@ class NotFinite(Undefined):
 
 
 class NotApplicable(Exception):
-    """The pairing makes no sense, as for a ReLU rule on a network without ReLU."""
+    """Raise this where a pairing makes no sense, as for a ReLU rule on a network without ReLU."""
 
     status = "not-applicable"
+    """What the result's row then says."""
 
 
 class Unreadable(Exception):

@@ -89,6 +89,7 @@ class Factory(str):
         return Path(source) if source.endswith(".py") else None
 
     def load(self) -> Callable[..., Any]:
+        """Import and return the callable. Raises `InputError` if that fails."""
         source, _, name = self.rpartition(":")
         note_imports()
         try:
@@ -101,6 +102,7 @@ class Factory(str):
         return callables[name]
 
     def digest(self) -> str:
+        """A digest of the callable's name and code."""
         source, _, name = self.rpartition(":")
         file = self.file or Path(inspect.getfile(importlib.import_module(source)))
         return digest(name, file_digest(file, "" if self.file else source))

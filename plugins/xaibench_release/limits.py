@@ -52,12 +52,17 @@ class Limit(Requirement):
     quality: str | None = None
     """A measure of the model's task, such as MAE, AUROC, IoU or mAP, to bound by min or max."""
     metric: str | None = None
+    """A metric's id, whose means are bounded by min or max."""
     findings: str | None = None
     """A kind of finding, whose confirmed and suspected ones are counted."""
     min: float | None = None
+    """The least value of a quality or of a metric's mean."""
     max: float | None = None
+    """The greatest value of those, or the most findings."""
     model: str | None = None
+    """The id of the one model that the limit is about. By default all."""
     explainer: str | None = None
+    """The explainer whose mean of a metric is bounded. By default all but the controls."""
     skip_classes: Names = []
     """Classes that the limit is not about. Any other class that wasn't measured misses it."""
     max_unmeasured: float = Field(0.02, ge=0, le=1)

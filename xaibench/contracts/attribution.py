@@ -22,16 +22,20 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Attribution:
-    """A map. An explainer gives `values`, `details` and `note`; the host fills in the rest."""
+    """An attribution map. An explainer gives `values`, `details` and `note`; xaibench the rest."""
 
     values: Tensor
     """C×H×W at the model's size, C 1 or 3, signed and unscaled."""
     details: dict[str, Any] = field(default_factory=dict)
     """Numbers, text, arrays, and lists or dicts of them."""
     heat_rule: HeatRule = "positive"
+    """How `heat` reads the signs of `values`."""
     kind: MapKind = "relevance"
+    """The `kind` of the explainer that made it."""
     target: int | None = None
+    """The index of the class or output that it explains."""
     explainer: Component | None = field(default=None, repr=False)
+    """The component that made it, where that is at hand."""
     seconds: float | None = None
     """How long the explainer alone took, with the device synchronised."""
     photo: Tensor | None = field(default=None, repr=False)
@@ -44,13 +48,13 @@ class Attribution:
 
     @classmethod
     def stored(cls, fields: dict[str, Any], **declared: Any) -> Attribution:
-        """From a store, where a coarse map is kept coarse."""
+        """The map from its stored fields, enlarged if it was stored coarse."""
         kept = {name: fields[name] for name in ("seconds", "note", "centres") if name in fields}
         made = cls(fields["values"], fields["details"], **kept, **declared)
         return made.enlarged(tuple(fields.get("size", made.values.shape[1:])))
 
     def enlarged(self, size: tuple[int, ...]) -> Attribution:
-        """With C×H×W float32 values of this size."""
+        """A copy whose values are C×H×W float32 of this height and width."""
         if self.centres is None:
             return replace(
                 self, values=resize(self.values.float(), (size[0], size[1])).contiguous()
@@ -112,8 +116,11 @@ class Score(float):
     """A metric's value, which is a float, with what the metric wants to keep beside it."""
 
     details: dict[str, Any]
+    """Numbers, text, arrays, and lists or dicts of them."""
     note: str
+    """Why there is no value, or what qualifies it."""
     status: str
+    """ok, undefined or not-applicable."""
 
     def __new__(
         cls,
@@ -128,5 +135,5 @@ class Score(float):
 
     @property
     def value(self) -> float:
-        """NaN unless `status` is ok."""
+        """The score as a plain float. It is NaN unless `status` is ok."""
         return float(self)

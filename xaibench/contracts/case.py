@@ -52,10 +52,10 @@ class CaseInputs:
 
 
 class Case:
-    """One component's own view of a photo and a model. Its tensors are copies, on the CPU.
+    """What an explainer or a metric gets: one photo, one target and the model.
 
-    Reading `mask`, `label`, `name`, `region`, `background` or `score` adds that input to the
-    result's key.
+    Its tensors are copies on the CPU, so changing them harms nothing. Reading `mask`, `label`,
+    `name`, `region`, `background` or `score` makes the stored result depend on that input.
     """
 
     def __init__(
@@ -67,10 +67,13 @@ class Case:
         score: Callable[[Any], Score] | None = None,
     ) -> None:
         self.image = inputs.photo.image.clone()
+        """3×H×W, RGB in [0, 1], at the model's size and before normalisation."""
         self.target = inputs.target.index
+        """The index of the class or output that is explained."""
         self.target_detail = copy.deepcopy(inputs.target.detail)
         """The region or box that is explained, for a task that has one."""
         self.model = inputs.model
+        """The `Predictor`: call it on a batch of images for their logits."""
         self.explainer = explainer
         """For metrics: what made the map."""
         self._inputs, self._explain, self._score = inputs, explain, score
@@ -90,7 +93,7 @@ class Case:
 
     @property
     def seed(self) -> int:
-        """That of `generator`, for libraries that take a number."""
+        """The seed of `generator`, for libraries that take a number."""
         self._inputs.note_draws()
         return self._inputs.seed_for(self._component_name)
 
@@ -118,11 +121,13 @@ class Case:
 
     @property
     def name(self) -> str:
+        """The photo's name in the dataset."""
         note_read("name")
         return self._inputs.name
 
     @property
     def label(self) -> int | None:
+        """The index of the photo's true class, or None if it hasn't exactly one."""
         note_read("label")
         return self._inputs.label
 

@@ -33,6 +33,7 @@ class Component(Parameters):
     """
 
     name: ClassVar[str]
+    """What a spec calls it, as in `use: NAME`."""
     not_in_key: ClassVar[tuple[str, ...]] = ()
     """The fields that change none of this component's stored results."""
 

@@ -20,8 +20,11 @@ class Item:
     label: str | None = None
     """None if it is unknown. Several classes or values are joined by `;`, and no class is ""."""
     path: Path | None = None
+    """The photo's file. Without one, the dataset must implement `read`."""
     mask: Path | None = None
+    """The file of its mask."""
     split: Literal["train", "val", "test"] | None = None
+    """The dataset's own split, if it has one."""
     group: str | None = None
     """Items of one group, such as photos of one part, stay on one side of a split."""
     recipe: object = None
@@ -31,7 +34,7 @@ class Item:
     marked: tuple[str, ...] | None = None
     """The classes that its annotation marks, if it has one."""
     listed: tuple[str, ...] = ()
-    """All that its label columns or its annotation file can name, in their own order."""
+    """Every class that its label columns or its annotation file can name, in their own order."""
     stratum: str | None = None
     """What splits and samples draw evenly from, if not the label. The task sets it."""
 

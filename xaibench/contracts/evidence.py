@@ -31,9 +31,9 @@ class _RecordingPlan(Plan):
 
 
 class Evidence(Results):
-    """A run so far, with its photos and models, so that an analysis can experiment.
+    """What an analysis gets: the results so far, and the photos and models to experiment with.
 
-    It records what is read of it, and the analysis runs again only when one of those changes.
+    It records what is read of it, so the analysis runs again only when one of those inputs changes.
     """
 
     def __init__(
@@ -50,8 +50,13 @@ class Evidence(Results):
     ) -> None:
         super().__init__(index, load)
         self._plan, self._split, self._models, self._explain = plan, split, models, explain
-        self.photos, self.seed, self._score = photos, seed, score
+        self._score = score
+        self.photos = photos
+        """All readable photos of the dataset."""
+        self.seed = seed
+        """Derived from the run's seed and the analysis's name."""
         self.generator = torch.Generator().manual_seed(seed)
+        """A random number generator with that seed."""
 
     @property
     def images(self) -> pd.DataFrame:
@@ -60,15 +65,18 @@ class Evidence(Results):
 
     @property
     def plan(self) -> Plan:
+        """The spec's components, by id."""
         return _RecordingPlan(**vars(self._plan))
 
     @property
     def split(self) -> Split:
+        """Which photos are for training, validation and evaluation."""
         note_read("split")
         return self._split
 
     @property
     def models(self) -> dict[str, Predictor]:
+        """Each model by its id, ready to be called on images."""
         note_read("models")
         return dict(self._models)
 

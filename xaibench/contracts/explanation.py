@@ -21,7 +21,9 @@ class Explainer(Component):
     """A method that says which pixels matter for a prediction."""
 
     kind: ClassVar[MapKind] = "relevance"
+    """Whether its values are contributions to the output (relevance) or slopes (sensitivity)."""
     heat_rule: ClassVar[HeatRule] = "positive"
+    """How its maps become heat, unless the spec chooses another rule."""
     control: ClassVar[bool] = False
     """Whether it ignores the model, and so shows what a score is worth."""
     live: ClassVar[bool] = True
@@ -37,6 +39,7 @@ class Explainer(Component):
 
     @classmethod
     def takes_batches(cls) -> bool:
+        """Whether the class implements `explain_batch`."""
         return cls.explain_batch is not Explainer.explain_batch
 
     def passes(self, size: tuple[int, int]) -> float:
@@ -48,9 +51,11 @@ class Metric(Component):
     """A number that judges one map."""
 
     better: ClassVar[Literal["higher", "lower"]]
+    """Which direction is better."""
     bounds: ClassVar[Bounds] = (None, None)
     """The least and the greatest possible score, or None. Intervals stay within them."""
     category: ClassVar[str | None] = None
+    """A word by which rankings group and choose metrics."""
     pass_mark: ClassVar[float | None] = None
     """For a test to pass: an explainer fails it with a mean that is this bad or worse."""
     needs: ClassVar[tuple[Need, ...]] = ()
@@ -68,6 +73,7 @@ class Metric(Component):
 
     @classmethod
     def takes_batches(cls) -> bool:
+        """Whether the class implements `score_batch`."""
         return cls.score_batch is not Metric.score_batch
 
     def rescale(self, rows: pd.DataFrame) -> pd.Series:

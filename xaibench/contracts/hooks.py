@@ -24,6 +24,7 @@ from xaibench.image import Photo
 
 hookspec = pluggy.HookspecMarker("xaibench")
 hookimpl = pluggy.HookimplMarker("xaibench")
+"""The decorator for a plugin's hooks, such as `xaibench_explainers`; see docs/plugins.md."""
 
 
 @hookspec

@@ -57,6 +57,7 @@ class LogitModule(nn.Module):
         return (images.to(memory_format=self.layout) - self.mean).div_(self.std)
 
     def forward(self, images: Tensor) -> Tensor:
+        """N×classes logits for N×3×H×W images in [0, 1]."""
         if self.one_at_a_time and len(images) > 1 and not self.training:
             return torch.cat([self.forward(image) for image in images.split(1)])
         given = images.repeat(2, 1, 1, 1) if self.needs_pairs and len(images) == 1 else images
@@ -66,12 +67,13 @@ class LogitModule(nn.Module):
         return logits[: len(images)].to(images.device, self.mean.dtype)
 
     def logits_of(self, run_network: Callable[[], Any], count: int) -> Tensor:
+        """The logits within what `run_network()` returns for `count` images."""
         outputs = self.reader(run_network, count)
         return self.focus.apply(outputs) if self.focus.apply else outputs
 
 
 def outline(module: nn.Module) -> list[Any]:
-    """Changes when a layer is swapped, hooked, given other settings or switched to training."""
+    """A summary that changes when a layer is swapped, hooked, reconfigured or set to training."""
 
     def described(name: str, value: Any) -> Any:
         if "hook" in name:

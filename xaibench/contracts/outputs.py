@@ -39,16 +39,18 @@ class Reader:
         return False
 
     def __call__(self, run_network: Callable[[], Any], count: int) -> Tensor:
+        """Call `run_network()` for `count` images, and read what it returns."""
         return self.read(named_outputs(run_network()), count)
 
     def read(self, tensors: dict[Place, Tensor], count: int) -> Tensor:
         # In train mode, a network with an auxiliary head returns more, with the main output first.
+        """The outputs among the returned tensors, with a row for each of `count` images."""
         chosen = tensors.get(self.place, next(iter(tensors.values())))
         return chosen if chosen.ndim > 1 else chosen.reshape(count, -1)
 
 
 def named_outputs(returned: Any, depth: int = _DEEPEST) -> dict[Place, Tensor]:
-    """Each tensor by its place."""
+    """Each tensor in what a network returned, by its key or position."""
     if isinstance(returned, Tensor):
         return {None: returned.dequantize() if returned.is_quantized else returned}
     if hasattr(returned, "_asdict"):
@@ -76,7 +78,7 @@ def chosen_place(outputs: dict[Place, Tensor], output: str | int) -> Place:
 
 
 def describe_outputs(outputs: dict[Place, Tensor]) -> str:
-    """Their places and shapes, for a message."""
+    """The keys or positions and the shapes of a network's outputs, for a message."""
     return listing(
         f"{'a tensor' if place is None else f'[{place!r}]'} of shape {tuple(value.shape)}"
         for place, value in outputs.items()

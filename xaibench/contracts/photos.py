@@ -68,6 +68,7 @@ class Photos:
 
     @property
     def dataset(self) -> Dataset:
+        """The dataset that they come from."""
         note_read("dataset", "items", "pixels", "masks")
         return self._source.dataset
 
@@ -79,10 +80,12 @@ class Photos:
 
     @property
     def facts(self) -> dict[str, PhotoFacts]:
+        """Each photo's size, file format and a digest of its pixels."""
         note_read("names", "pixels")
         return self._facts
 
     def only(self, names: Iterable[str]) -> "Photos":
+        """The same view, narrowed to these photos."""
         items = {name: self._items[name] for name in names}
         return Photos(self._source, items, {name: self._facts[name] for name in items})
 

@@ -95,6 +95,7 @@ class Split:
     method: str = "nothing held out"
 
     def roles(self) -> dict[str, str]:
+        """For each photo, whether it is for training, validation or evaluation."""
         parts = ("training", "validation", "evaluation")
         return {name: part for part in parts for name in getattr(self, part)}
 

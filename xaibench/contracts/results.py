@@ -68,6 +68,7 @@ class Results:
 
     @property
     def scores(self) -> pd.DataFrame:
+        """One row per model, explainer, metric, photo and target. Only `ok` rows have a value."""
         return self._table("scores").astype({"value": float})
 
     @property
@@ -79,12 +80,12 @@ class Results:
 
     @property
     def findings(self) -> list[dict[str, Any]]:
-        """Those of all analyses; for an analysis, those of the ones before it."""
+        """The entries of findings.json. An analysis gets those of the analyses before it."""
         return [finding for section in self._part("sections") for finding in section["findings"]]
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        """What the analyses produced, by name."""
+        """The tables that the analyses produced, by name."""
         blocks = (block for section in self._part("sections") for block in self.blocks(section))
         return {block["name"]: block["frame"] for block in blocks if block["type"] == "table"}
 
@@ -113,6 +114,7 @@ class Results:
         return rows.assign(group=rows["image"].map(groups))
 
     def accuracy(self) -> pd.DataFrame:
+        """Each model's accuracy, with its 95% interval from `low` to `high`."""
         return stats.accuracy(self.grouped(self.predictions))
 
     def summary(self) -> pd.DataFrame:
@@ -128,7 +130,7 @@ class Results:
     def attribution(
         self, model: str, explainer: str, image: str, target: int | None = None
     ) -> Attribution:
-        """A map. Where a photo has several, `target` chooses; by default the first."""
+        """A stored map, with its photo. Where a photo has several, `target` chooses one."""
         row = self._row("maps", target, model, explainer, image)
         rules = {key: self._part("explainers")[explainer][key] for key in ("heat_rule", "kind")}
         made = Attribution.stored(self._load(row["key"]), target=row["target"], **rules)
@@ -148,7 +150,10 @@ class Results:
         target: int | None = None,
         repeat: int | None = None,
     ) -> dict[str, Any]:
-        """What a metric kept beside its value, such as a curve; by default in the first repeat."""
+        """What a metric stored beside its value, such as a curve.
+
+        By default it is that of the photo's first target and of the first repeat.
+        """
         row = self._row("scores", target, model, explainer, metric, image)
         keys = [one["key"] for one in _repeats(row) if repeat in (None, one["repeat"])]
         if not keys:
@@ -199,16 +204,19 @@ class Results:
 
 
 class Run(Results):
-    """A finished run."""
+    """The results of a run, as `xaibench.run` and `xaibench.open_run` return them."""
 
     def __init__(self, folder: Path, index: Index, load: Callable[[str], Any]) -> None:
         super().__init__(index, load)
-        self.folder, self.load = folder, load
+        self.folder = folder
+        """The run folder, which holds report.html."""
+        self.load = load
         self.index = index
         """What the run consists of, with the key of each result; see docs/run-folder.md."""
 
     @property
     def manifest(self) -> dict[str, Any]:
+        """The resolved spec, the versions, the device, and hashes of the data and weights."""
         return dict(self.index["manifest"])
 
     @property
@@ -233,9 +241,10 @@ class Run(Results):
 
 @dataclass(frozen=True)
 class Comparison:
-    """What changed between two runs."""
+    """What changed from run A to run B."""
 
     statements: list[str]
+    """The comparison in sentences, as `xaibench compare` prints it."""
     changed: pd.DataFrame
     """The photos whose prediction differs; those that B newly gets wrong come first."""
     scores: pd.DataFrame

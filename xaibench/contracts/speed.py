@@ -63,7 +63,7 @@ class FastPath:
 
 
 def cpu_batch(activation_bytes: int, size: Sequence[int]) -> int:
-    """From the largest activation of one image."""
+    """The batch size for a CPU, given the bytes of one image's largest activation."""
     by_pixels = max(_CPU_BATCH, _CPU_BATCH * 224 * 224 // math.prod(size))
     return max(1, min(_CPU_ACTIVATION_BYTES // max(1, activation_bytes), by_pixels, LARGEST_BATCH))
 

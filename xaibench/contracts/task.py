@@ -110,6 +110,7 @@ class Task(Component):
     measures: ClassVar[dict[str, Literal["higher", "lower", "neither"]]] = {}
     """What `quality` can give, and which way is better. A spec may set limits on these."""
     error_name: ClassVar[str] = "error"
+    """What reports call the value of `error`."""
     given_threshold: float | None = Field(None, alias="threshold")
     """Where the model decides. A model's own `threshold` sets it."""
 
@@ -181,10 +182,10 @@ class Task(Component):
 
     @abstractmethod
     def decide(self, outputs: Tensor, classes: Sequence[str]) -> Decision:
-        """From one photo's outputs."""
+        """The model's decision, from one photo's outputs."""
 
     def is_correct(self, decision: Decision, item: Item) -> bool | None:
-        """None where that has no answer. Accuracy is the share of the others that is true."""
+        """Whether a decision is right, or None if that has no answer. Accuracy counts these."""
         return None if item.label is None else decision.predicted == item.label
 
     def scaled_to(self, predictions: Sequence[Prediction]) -> Self:
@@ -192,7 +193,7 @@ class Task(Component):
         return self
 
     def error(self, prediction: Prediction) -> float | None:
-        """Where `is_correct` has no answer: 0 for a perfect one, and about 1 for a useless one."""
+        """How wrong a prediction is, where `is_correct` has no answer: 0 to about 1."""
         return None
 
     def has_changed(
@@ -217,7 +218,7 @@ class Task(Component):
         return outputs
 
     def log_odds(self, logits: Tensor, index: int) -> Tensor:
-        """Of one class, per row."""
+        """One class's log-odds, per row of logits."""
         return logits[:, index]
 
     def margin(self, logits: Tensor, index: int) -> Tensor:

@@ -25,7 +25,7 @@ def coloured(values: Tensor, colours: str = HEAT_COLOURS) -> Tensor:
 
 
 def stretched(values: Tensor) -> Tensor:
-    """Scaled to the 99.5th percentile, as a few extreme pixels would leave the rest black."""
+    """Heat scaled to its 99.5th percentile, as a few extreme pixels would leave the rest black."""
     top = values.abs().quantile(0.995)
     scale = top if top > 0 else values.abs().max()
     return (values / scale).clamp(-1, 1) if scale > 0 else values
@@ -46,7 +46,7 @@ def blended(image: Tensor, heat: Tensor, opacity: float = 0.7) -> Tensor:
 def overlay(
     image: Tensor, heat: Tensor | None = None, mask: Tensor | None = None, opacity: float = 0.7
 ) -> Image.Image:
-    """A picture of the photo, with its heat and its mask's outline."""
+    """A Pillow picture of a 3×H×W photo in [0, 1], with its H×W heat and its mask's outline."""
     shown = image if heat is None else blended(image, heat, opacity)
     if mask is not None:
         shown = torch.where(outline(mask), torch.tensor(OUTLINE_COLOUR).view(3, 1, 1) / 255, shown)

@@ -180,7 +180,10 @@ def active_resolver() -> Resolver:
 
 
 def resolve(kind: str, entry: Any) -> Any:
-    """Make a component from a spec entry. In a run, the spec's plugins and presets count too."""
+    """Make a component of a kind, such as "explainer", from its name or its spec entry.
+
+    In a run, the spec's plugins and presets count too.
+    """
     return active_resolver().one(kind, entry)
 
 
