@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -12,6 +13,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
     threadpool_limits(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cheap_garbage_collection():
+    """A run collects garbage whenever it puts a model aside, and would go through every import."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

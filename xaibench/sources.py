@@ -95,14 +95,27 @@ def local_imports(path: Path) -> tuple[dict[str, Path], set[str]]:
     waiting = [path]
     while waiting:
         file = waiting.pop()
-        imports = _host_imports(file) if _is_host(file) else _direct_imports(file, path.parent)
-        for name, source in imports.items():
+        for name, source in _imports_of(file, path.parent).items():
             if source is None:
                 libraries.add(name)
             elif name not in found:
                 found[name] = source
                 waiting.append(source)
     return found, libraries
+
+
+def _imports_of(file: Path, script_folder: Path) -> dict[str, Path | None]:
+    if _is_host(file):
+        return _host_imports(file)
+    if import_root(file)[1].startswith("xaibench_"):
+        return _bundle_imports(file, file.read_bytes())
+    return _direct_imports(file, script_folder)
+
+
+@functools.lru_cache(maxsize=1024)
+def _bundle_imports(file: Path, content: bytes) -> dict[str, Path | None]:
+    """Each of a bundle's components would follow the same imports again."""
+    return _direct_imports(file, file.parent)
 
 
 def _direct_imports(file: Path, *script_folders: Path) -> dict[str, Path | None]:

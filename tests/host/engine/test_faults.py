@@ -99,7 +99,7 @@ def test_twenty_kills_in_a_row_lose_nothing_and_repeat_only_the_work_in_flight(t
         tmp_path,
         dataset={"use": "synthetic", "per_class": 30, "size": 32},
         models=[model_entry(4, train={"use": "full", "epochs": 6})],
-        analyses=["classification"],
+        analyses=["ranking"],
         split={"keep_groups": False},
     )
     # "net: " is whichever of training, predicting and explaining comes next.
