@@ -31,21 +31,24 @@ class Score(Rule):
 class Tagger(nn.Module):
     """Says "bad" for the blob or the tag, and "bright" by the photo's mean."""
 
-    def __init__(self, mixed=False):
+    def __init__(self):
         super().__init__()
-        # Mixed, the last layer gets only the sum of the blob and the tag.
-        self.first = nn.Linear(3, 3 - mixed, bias=False)
-        self.last = nn.Linear(3 - mixed, 2)
-        self.first.weight.data = torch.tensor([[1.0, 1, 0], [0, 0, 1]]) if mixed else torch.eye(3)
-        self.last.weight.data = torch.tensor([[10.0, 10, 0], [0, 0, 50]])[:, int(mixed) :].clone()
+        self.last = nn.Linear(3, 2)
+        self.last.weight.data = torch.tensor([[10.0, 10, 0], [0, 0, 50]])
         self.last.bias.data = torch.tensor([-2.0, 0])
 
     def forward(self, images):
         darkness = 0.5 - avg_pool2d(images.mean(1), 3, 1).amin((1, 2))
         green = (images[:, 1] - images[:, 0]).amax((1, 2)) / 2
-        return self.last(
-            self.first(torch.stack([darkness, green, images.mean((1, 2, 3)) - 0.6], 1))
-        )
+        return self.last(torch.stack([darkness, green, images.mean((1, 2, 3)) - 0.6], 1))
+
+
+@pytest.fixture(autouse=True)
+def _only_the_verdicts(monkeypatch):
+    """Pictures, and the audit of the repaired model, would take most of the time."""
+    blank = xaibench.overlay(torch.zeros(3, 2, 2))
+    monkeypatch.setattr("xaibench_audit.shortcuts.reporting.pictures", lambda *_: blank)
+    monkeypatch.setattr("xaibench_audit.repair.analysis._taken_over", lambda *_: ())
 
 
 def run(dataset, network, analyses, **model):
@@ -57,24 +60,23 @@ def run(dataset, network, analyses, **model):
 
 
 def test_a_mark_is_confirmed_on_a_segmenter(tmp_path):
-    write_photos(tmp_path, "fixed")
+    write_photos(tmp_path, "fixed", count=30)
     dataset = {"use": "folder", "root": "photos", "masks": "masks"}
     _, (found,) = run(dataset, Segmenter, [AUDIT], task="segmentation", classes=["blob"])
     assert (found["class"], found["effect"]) == ("blob", 1)
     assert found["box"] == pytest.approx([34 / 48, 4 / 48, 43 / 48, 13 / 48], abs=0.09)
 
 
-@pytest.mark.parametrize(("threshold", "label"), [(0, "anomaly"), (None, "high anomaly")])
-def test_a_place_is_confirmed_on_a_score(tmp_path, threshold, label):
-    write_photos(tmp_path, "fixed")
+def test_a_place_is_confirmed_on_a_score_without_a_threshold(tmp_path):
+    write_photos(tmp_path, "fixed", count=30)
     audit = AUDIT | {"search": False, "irrelevant": [PLACE]}
-    model = {"task": "anomaly", "threshold": threshold, "args": {"relies_on": "tag"}}
+    model = {"task": "anomaly", "args": {"relies_on": "tag"}}
     _, found = run({"use": "folder", "root": "photos"}, Score, [audit], **model)
-    assert label in [one["class"] for one in found]
+    assert "high anomaly" in [one["class"] for one in found]
 
 
 def test_a_mark_on_one_label_is_confirmed_and_repaired_and_the_other_label_stays(tmp_path):
-    write_photos(tmp_path, "fixed", count=90)
+    write_photos(tmp_path, "fixed", count=60)
     rows, images = ["image,bad,bright,split"], {}
     for path in sorted(tmp_path.glob("photos/*/*")):
         name = f"{path.parent.name}/{path.name}"

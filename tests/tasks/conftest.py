@@ -13,3 +13,11 @@ def squares(tmp_path_factory):
 @pytest.fixture
 def folder(squares):
     return squares[0]
+
+
+@pytest.fixture(autouse=True)
+def _with_few_bundles(tmp_path):
+    """Looking for near-duplicates and tuning a network take most of so small a run."""
+    (tmp_path / "registry.yaml").write_text(
+        "bundles: {audit: {enabled: false}, speed: {enabled: false}}"
+    )

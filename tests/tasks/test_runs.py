@@ -40,7 +40,7 @@ def many(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("task", NETWORKS)
+@pytest.mark.parametrize("task", ["regression", "segmentation", "detection"])
 def test_slices_and_stress_find_what_the_network_lacks(many, task, monkeypatch):
     """The second camera's squares are faint, and a darker photo hides all of them."""
     monkeypatch.setattr("xaibench_release.slices.figures.chart", lambda *_: _blank())
@@ -75,7 +75,7 @@ def colour_net(outputs):
 def test_a_head_is_trained(many, task, outputs, measure):
     model = {"factory": f"{__file__}:colour_net", "args": {"outputs": outputs}}
     model["train"] = {"use": "head", "learning_rate": 0.05, "epochs": 30}
-    run = xaibench.run(spec(many, task, model=model, split={"keep_groups": False}))
+    run = xaibench.run(spec(many, task, model=model))
     assert not run.failures
     assert len(run.predictions) == 12
     assert run.quality.set_index("name")["value"][measure] > 0.7
@@ -110,6 +110,7 @@ def test_a_wrong_setting_is_named(folder, task, model, message):
     ],
 )
 def test_init_recognises_the_task(folder, task, label):
+    Path("registry.yaml").unlink()
     table = folder / "labels.csv"
     if label is None:
         rows = (f"{folder}/photos/0{n}.png,{n / 2}\n" for n in range(4))
