@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from pydantic import Field
@@ -130,7 +131,7 @@ class Shortcuts(xaibench.Analysis):
         groups = _groups(evidence)
         selections = [
             Selection(owners, groups, [], self.per_class, examples, question=question)
-            for owners, question in zip(all_owners, questions or [None], strict=False)
+            for owners, question in zip_longest(all_owners, questions or ())
         ]
         able = [name for selection in selections for name in self._able(selection)]
         if questions:
