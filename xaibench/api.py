@@ -19,13 +19,14 @@ from xaibench.contracts.network import Network
 from xaibench.contracts.outputs import FirstPass, Reader
 from xaibench.contracts.plan import Entry
 from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.contracts.task import Target
 from xaibench.devices import Precision, choose_device
 from xaibench.engine.calls import as_attribution, call_explainer, score_alone
 from xaibench.engine.folder import open_run
 from xaibench.errors import InputError, NotApplicable, Undefined, reason
 from xaibench.image import Photo, resize_mask
 from xaibench.isolation import plain_torch
-from xaibench.model.predictor import BatchedPredictor, Runtime
+from xaibench.model.predictor import BatchedPredictor, PredictedTarget, Runtime
 from xaibench.spec.resolver import active_resolver, heat_rule_for, resolve
 from xaibench.spec.schema import Settings
 from xaibench.spec.validation import validate
@@ -121,7 +122,9 @@ def explain(
     entry = _entry("explainer", explainer, parameters)
     component = entry.component
     with plain_torch():
-        cases = list(_cases(module, _checked(images), component.passes, **shared))
+        cases = list(
+            _cases(module, _checked(images), component.passes, component.predicts, **shared)
+        )
         model, batches = cases[0].model, [[case] for case in cases]
         if component.takes_batches() and all(case.target.detail is None for case in cases):
             batches = [cases[rows] for rows in model.batches(len(cases))]
@@ -190,6 +193,7 @@ def _cases(
     module: nn.Module,
     pixels: Tensor,
     passes: Callable[[tuple[int, int]], float],
+    explainer_predicts: bool = False,
     *,
     mean: Any = None,
     std: Any = None,
@@ -224,7 +228,9 @@ def _cases(
         planes = [torch.as_tensor(mask).cpu().float().squeeze(0) for mask in masks]
         marked = [resize_mask(plane > plane.max() / 2, size) for plane in planes]
         photos = [replace(photo, mask=mask) for photo, mask in zip(photos, marked, strict=True)]
-    if target is None:
+    if target is None and explainer_predicts and not model.has_own_targets:
+        targets: list[Target] = [PredictedTarget(model, image) for image in pixels]
+    elif target is None:
         targets = list(map(model.first_target, model(pixels)))
     else:
         targets = list(map(model.target_for, pixels, _indices(target, count, model)))

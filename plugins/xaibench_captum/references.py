@@ -1,6 +1,6 @@
 """Explainers that compare the image with reference images."""
 
-import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench.contracts import ClassOutput
+from xaibench.contracts import ClassOutput, LogitModule, class_gradient, targets_of
 from xaibench.image import Fill
 from xaibench_captum.extra import CaptumExplainer
 from xaibench_captum.rescaling import Rescaled
@@ -19,23 +19,38 @@ _ROUNDING = 1e-3
 _PIXELS_AT_ONCE = 50 * 224 * 224
 
 
-def deep_lift(case: xaibench.Case, references: Tensor) -> xaibench.Attribution:
-    """The mean map over the references, taken one at a time so that memory stays flat."""
-    from captum import attr
+def deep_lift(
+    cases: Sequence[xaibench.Case], references: Callable[[xaibench.Case], Tensor]
+) -> list[xaibench.Attribution]:
+    """Each case's mean map over its references, taken one at a time so that memory stays flat."""
+    model, images = cases[0].model, torch.stack([case.image for case in cases])
+    logits: dict[int, Tensor] = {}
 
-    if case.model.module.one_at_a_time:
-        raise xaibench.NotApplicable("the network can't take an image and its reference together")
-    images = case.image[None].clone().requires_grad_()
-    network = Rescaled(case.model.module, case.image)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Setting forward, backward hooks")
-        method = attr.DeepLift(network)
-        maps = (method.attribute(images, one[None], case.target).detach() for one in references)
-        values = sum(maps, torch.zeros_like(images))[0] / len(references)
-    logits = torch.stack(network.logits[1:]).double()[..., case.target]
-    change = -float(logits.diff().mean())
+    def maps(form: LogitModule, rows: slice) -> Tensor:
+        total, passes, choose = torch.zeros_like(images[rows]), [], targets_of(cases[rows])
+
+        def targets(found: Tensor) -> Sequence[int]:
+            passes.append(found.detach())
+            return choose(found)
+
+        for starts in zip(*map(references, cases[rows]), strict=True):
+            network = Rescaled(form, start := torch.stack(starts))
+            passes.append(network.reference_logits.double())
+            multipliers = class_gradient(network.logits, model.task, images[rows], targets, "logit")
+            total += multipliers * (images[rows] - start)
+        pairs = torch.stack(passes, 1).unflatten(1, (-1, 2))
+        logits.update(enumerate(pairs, rows.start))
+        return total / pairs.shape[1]
+
+    values = model.each_batch(len(cases), maps, gradients=True, exact=True)
+    return [_checked(values[n], logits[n][..., case.target]) for n, case in enumerate(cases)]
+
+
+def _checked(values: Tensor, logits: Tensor) -> xaibench.Attribution:
+    """`logits` has a row per reference: the target's for it, and for the image."""
+    change = float(logits.diff().mean())
     error = abs(float(values.double().sum()) - change)
-    # Captum passes the plain gradient through whatever it doesn't know, and this is what shows it.
+    # The plain gradient passes through whatever has no rule, and this is what shows it.
     if error > _ROUNDING * (abs(change) + 0.01 * (values.abs().sum() + logits.abs().max())):
         raise xaibench.NotApplicable(
             "the network has a step without a rule: the map doesn't sum to the logit's change"
@@ -43,7 +58,7 @@ def deep_lift(case: xaibench.Case, references: Tensor) -> xaibench.Attribution:
     return xaibench.Attribution(values, {"completeness_error": error, "score_change": change})
 
 
-class DeepLift(CaptumExplainer):
+class DeepLift(xaibench.Explainer):
     """The logit's change from a baseline, shared among the pixels by the rescale rule.
 
     Every activation is rescaled, and the two factors of a gate share its change equally.
@@ -51,17 +66,18 @@ class DeepLift(CaptumExplainer):
 
     name = "deeplift"
     heat_rule = "absolute"
+    predicts = True
     baseline: Fill = "black"
     """black, white, mean, blur, normalised-zero, a grey level, [R, G, B] or {blur: WIDTH}."""
 
-    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        return deep_lift(case, case.filled(self.baseline)[None])
+    def explain_batch(self, cases: Sequence[xaibench.Case]) -> list[xaibench.Attribution]:
+        return deep_lift(cases, lambda case: case.filled(self.baseline)[None])
 
     def passes(self, size: tuple[int, int]) -> float:
-        return 22
+        return 5
 
 
-class Shap(CaptumExplainer):
+class Shap(xaibench.Explainer):
     """A SHAP method, which compares the image with reference images."""
 
     heat_rule = "absolute"
@@ -83,13 +99,14 @@ class DeepShap(Shap):
     name = "deep-shap"
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        return deep_lift(case, self.reference_images(case))
+        # Photo by photo, as each has a copy of all references.
+        return deep_lift([case], self.reference_images)[0]
 
     def passes(self, size: tuple[int, int]) -> float:
-        return 4 + 18 * (self.references or 3)
+        return 5 * (self.references or 3)
 
 
-class GradientShap(Shap):
+class GradientShap(Shap, CaptumExplainer):
     """Expected gradients, at random points between the image and random reference images."""
 
     name = "gradient-shap"

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import handle_torch_function, has_torch_function
 
 from xaibench_speed import winograd
 from xaibench_speed.packed import Packed, Pair
@@ -51,10 +52,28 @@ class FastConv(nn.Module):
         self._scheme: Any = winograd.SCHEMES.get(self.kernel_size) if plain else None
 
     def forward(self, x: Tensor, plus: Tensor | None = None) -> Tensor:
-        if not torch.is_grad_enabled():
-            return self.run(x, plus, self.padding, self.activation)
-        y: Tensor = _Differentiable.apply(x, plus, self)
-        return y if self.activation in (None, "relu") else _ACTIVATIONS[str(self.activation)](y)
+        if not has_torch_function((x,)):
+            return self._activated(x, plus, self.activation)
+        # Whoever watches the network's calls sees one step, and then the activation.
+        step = self.conv2d if plus is None else self.add
+        y: Tensor = handle_torch_function(step, (x,), x, plus)
+        if self.activation is None:
+            return y
+        y = _ACTIVATIONS[self.activation](y, inplace=not y.requires_grad)
+        return y
+
+    def conv2d(self, x: Tensor, plus: None) -> Tensor:
+        return self._activated(x, plus, None)
+
+    def add(self, x: Tensor, plus: Tensor) -> Tensor:
+        return self._activated(x, plus, None)
+
+    def _activated(self, x: Tensor, plus: Tensor | None, activation: str | None) -> Tensor:
+        varies = x.requires_grad or (plus is not None and plus.requires_grad)
+        if not (varies and torch.is_grad_enabled()):
+            return self.run(x, plus, self.padding, activation)
+        y: Tensor = _Differentiable.apply(x, plus, self, activation == "relu")
+        return y if activation in (None, "relu") else _ACTIVATIONS[str(activation)](y)
 
     def run(
         self,
@@ -199,8 +218,7 @@ class _Differentiable(torch.autograd.Function):
     """A tuned convolution with a gradient for its input."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, plus: Tensor | None, layer: FastConv) -> Tensor:
-        relu = layer.activation == "relu"
+    def forward(ctx: Any, x: Tensor, plus: Tensor | None, layer: FastConv, relu: bool) -> Tensor:
         # Winograd's rounding would break a flat area's ties, and so reroute max pooling's gradient.
         y = layer.run(x, plus, layer.padding, "relu" if relu else None, ties=True)
         ctx.layer, ctx.shape = layer, x.shape
@@ -210,12 +228,12 @@ class _Differentiable(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         for y in ctx.saved_tensors:
             upstream = torch.ops.aten.threshold_backward(_channels_last(upstream), y, 0)
-        for_x, for_plus, _ = ctx.needs_input_grad
+        for_x, for_plus, *_ = ctx.needs_input_grad
         gradient = ctx.layer.input_gradient(upstream, ctx.shape) if for_x else None
-        return gradient, upstream if for_plus else None, None
+        return gradient, upstream if for_plus else None, None, None
 
 
 class FastLinear(nn.Linear):

@@ -7,16 +7,19 @@ from contextlib import suppress
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from xaibench.contracts import FastPath, LogitModule, Traits
 from xaibench.devices import Precision, allows_channels_last
 from xaibench_speed import heap, tuning
 from xaibench_speed.steps import watch
-from xaibench_speed.tuning import gradients_agree, refer_to, shared_layers, tune
+from xaibench_speed.tuning import refer_to, serves_gradients, shared_layers, tune
+from xaibench_speed.winograd import SCHEMES
 
 # Tracing and checking a network costs about what this many passes save. A gradient counts as three.
 _PASSES_THAT_REPAY_TUNING = 50
+# A network with no batch norm to fold and no convolution for Winograd gains less.
+_PASSES_THAT_REPAY_PACKING = 150
 # Without an estimate of the work to come, tune only after this many passes.
 _PASSES_BEFORE_TUNING = 160
 
@@ -35,7 +38,8 @@ class TunedPath(FastPath):
         self._passes_left = _PASSES_BEFORE_TUNING if self._precision == "float32" else 0
 
     def expect(self, passes: float) -> None:
-        if passes >= _PASSES_THAT_REPAY_TUNING:
+        gains_much = any(map(_is_rewritten, self.plain.modules()))
+        if passes >= (_PASSES_THAT_REPAY_TUNING if gains_much else _PASSES_THAT_REPAY_PACKING):
             self._passes_left = 0
 
     def module_for(self, count: int, gradients: bool, image: Tensor | None) -> LogitModule:
@@ -66,7 +70,7 @@ class TunedPath(FastPath):
         if self._precision != "float32":
             # A form is checked before it is reduced, as rounding would hide a wrong gradient.
             return tune(plain, probe, self._precision, gradients=True)
-        if forward is not plain and gradients_agree(forward, plain, probe[:1]):
+        if forward is not plain and serves_gradients(forward, plain, probe[:1]):
             return forward, self.names["forward"]
         return plain, "plain"
 
@@ -85,3 +89,9 @@ class TunedPath(FastPath):
             self._tuned.clear()
             gc.collect()  # traced graphs are full of cycles
         heap.trim(always=everything)
+
+
+def _is_rewritten(layer: nn.Module) -> bool:
+    if isinstance(layer, nn.Conv2d):
+        return layer.kernel_size in SCHEMES and layer.stride == (1, 1) and layer.groups == 1
+    return isinstance(layer, nn.BatchNorm2d)

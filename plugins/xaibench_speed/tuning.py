@@ -2,10 +2,13 @@
 
 import copy
 import math
+import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
@@ -30,6 +33,10 @@ _GRADIENT_CHECKS = 4
 _LARGEST_FUSED_PIXELS = 640 * 640
 # For fewer, finding the variants takes longer than a small network saves.
 LEAST_MIXTURES = 100
+# Timings are noisy, so a form is slower only if it takes this much longer in every round.
+_SLOWER, _ROUNDS = 1.1, 3
+# In seconds. The time of a shorter pass says more about the clock and Python than about the form.
+SHORTEST_TIMED = 0.02
 
 
 class ChannelsLast(nn.Module):
@@ -102,20 +109,26 @@ def tune(
     plain: LogitModule, probe: Tensor, precision: Precision, gradients: bool = False
 ) -> tuple[LogitModule, str]:
     """The fastest form with the plain module's logits, and gradients if asked; and its name."""
-    expected = _logits(plain, probe)
+    start, expected = time.process_time(), _logits(plain, probe)
+    plain_seconds = time.process_time() - start
+    # The structure shows on one image, if the network takes one.
+    watched = plain.normalise(probe if plain.needs_pairs else probe[:1])
     for name, rewrite in _forms(probe, plain.mean.device, precision).items():
         # Whatever stops a rewrite, the next form or the plain module serves.
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
             # Weights are shared, not copied: no rewrite changes one in place.
             weights = {id(tensor): nn.Parameter(tensor, False) for tensor in plain.parameters()}
             candidate = copy.deepcopy(plain, weights)
-            rewritten = rewrite(candidate.network, plain.normalise(probe))
+            rewritten = rewrite(candidate.network, watched)
             candidate.network = rewritten.eval().requires_grad_(False)
             if not (gives(candidate, probe, expected) and _short_way_agrees(candidate, probe[:1])):
                 continue
-            if gradients and not gradients_agree(candidate, plain, probe[:1]):
+            if gradients and not serves_gradients(candidate, plain, probe[:1]):
                 continue
             if precision == "float32":
+                timed = partial(_forward_seconds, images=probe)
+                if _is_slower(candidate, plain, timed, (timed(candidate), plain_seconds)):
+                    continue
                 return candidate, name
             candidate.network = Reduced(candidate.network, getattr(torch, precision))
             error = _error(_logits(candidate, probe), expected)
@@ -127,18 +140,48 @@ def gives(module: LogitModule, images: Tensor, expected: Tensor) -> bool:
     return _error(_logits(module, images), expected) <= _LOGIT_TOLERANCE
 
 
-def gradients_agree(tuned: LogitModule, plain: LogitModule, image: Tensor) -> bool:
-    """Whether it keeps the network's own backward functions, and every class's gradient."""
+def serves_gradients(tuned: LogitModule, plain: LogitModule, image: Tensor) -> bool:
+    """Whether it keeps the network's backward functions and all gradients, and is no slower."""
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        (kept, found), (own, expected) = _gradients(tuned, image), _gradients(plain, image)
-        errors = map(_error, found, expected)
-        return kept == own and all(error <= _GRADIENT_TOLERANCE for error in errors)
+        found, expected = _gradients(tuned, image), _gradients(plain, image)
+        errors = map(_error, found.sums, expected.sums)
+        if found.custom != expected.custom or not all(e <= _GRADIENT_TOLERANCE for e in errors):
+            return False
+        first = (found.seconds, expected.seconds)
+        return not _is_slower(tuned, plain, lambda form: _gradients(form, image).seconds, first)
     return False
 
 
+def _is_slower(
+    tuned: LogitModule,
+    plain: LogitModule,
+    timed: Callable[[LogitModule], float],
+    first: tuple[float, float],
+) -> bool:
+    """On this machine's CPU. `first` holds the two times of a round that was run anyway."""
+    if plain.mean.device.type != "cpu":
+        return False
+    rounds = (first if n == 0 else (timed(tuned), timed(plain)) for n in range(_ROUNDS))
+    return all(ours > _SLOWER * max(theirs, SHORTEST_TIMED) for ours, theirs in rounds)
+
+
+def _forward_seconds(module: LogitModule, images: Tensor) -> float:
+    start = time.process_time()
+    _logits(module, images)
+    return time.process_time() - start
+
+
+class _Gradients(NamedTuple):
+    custom: Counter[str]
+    """The custom autograd functions that the network calls."""
+    sums: list[Tensor]
+    """Gradients that together cover all classes."""
+    seconds: float
+    """Of the fastest backward pass."""
+
+
 @torch.enable_grad()
-def _gradients(module: LogitModule, image: Tensor) -> tuple[Counter[str], list[Tensor]]:
-    """The custom autograd functions that it calls, and gradients that cover all classes."""
+def _gradients(module: LogitModule, image: Tensor) -> _Gradients:
     image = image.clone().requires_grad_()
     (logits,) = module(image).cpu()
     custom = Counter(
@@ -150,7 +193,12 @@ def _gradients(module: LogitModule, image: Tensor) -> tuple[Counter[str], list[T
     # Random weights, so that the errors of two classes don't cancel.
     weights = 1 + torch.rand(len(logits), generator=torch.Generator().manual_seed(0))
     groups = (weights * logits).tensor_split(min(len(logits), _GRADIENT_CHECKS))
-    return custom, [torch.autograd.grad(g.sum(), image, retain_graph=True)[0] for g in groups]
+    sums, seconds = [], []
+    for group in groups:
+        start = time.process_time()
+        sums += torch.autograd.grad(group.sum(), image, retain_graph=True)
+        seconds.append(time.process_time() - start)
+    return _Gradients(custom, sums, min(seconds))
 
 
 def refer_to(module: LogitModule, image: Tensor | None) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -106,7 +107,6 @@ class Interception(TorchFunctionMode):
 
         if any(isinstance(layer, ScriptModule) for layer in network.modules()):
             raise xaibench.NotApplicable("TorchScript hides the network's layers from the rules")
-        self._handles: list[Any] = []
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -121,18 +121,26 @@ class Interception(TorchFunctionMode):
         """What to return for the call, computed out of place; None to leave it alone."""
         raise NotImplementedError
 
-    def ruled(self, layer: nn.Module, rule: Any, given: Tensor) -> Tensor:
-        """`layer(given)`, with a zennit rule for its backward pass."""
-        # zennit refers to its rules weakly, and the layer's hooks keep them alive.
-        self._handles.append((layer, rule.register(layer)))
-        output = layer(given)
-        # A copy may be changed in place. Autograd forbids that for a ReLU anyway, so it needs none.
-        return output if isinstance(layer, nn.ReLU) else output.clone()
 
-    def close(self) -> None:
-        for _, handle in self._handles:
-            handle.remove()
-        self._handles.clear()
+class _Redirected(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, given: Tensor, known: tuple[Tensor, Callable[..., Any]]) -> Tensor:
+        result, ctx.hand_back = known
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return ctx.hand_back(upstream), None
+
+
+def redirected(result: Tensor, given: Tensor, hand_back: Callable[[Tensor], Any]) -> Tensor:
+    """`result`, whose backward pass gives `hand_back(upstream)` to `given`, and nothing else.
+
+    zennit's own hooks would first compute the plain gradient, only to replace it.
+    """
+    # In a tuple, so that autograd doesn't take the result for a view of an input.
+    made: Tensor = _Redirected.apply(given, (result.detach(), hand_back))
+    return made
 
 
 def refused(result: Tensor, reason: str) -> Tensor:

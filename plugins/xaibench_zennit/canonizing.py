@@ -8,6 +8,7 @@ that has no rule where zennit would pass the plain gradient through it.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -21,12 +22,15 @@ from xaibench_zennit.calls import (
     RESHAPES,
     Call,
     Interception,
+    redirected,
     tensors_in,
     without_rule,
 )
 from xaibench_zennit.layers import Step, Weighted
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "neg", "batch_norm"}
+_checked: WeakSet[nn.Module] = WeakSet()
+"""The networks whose merged layers have been seen to give their logits."""
 
 
 @dataclass(frozen=True)
@@ -58,18 +62,31 @@ class Canonized(Interception):
         self._stop_at_transformer = stop_at_transformer
         self._network, self._composite, self._activations = network, composite, activations
         self._origins = WeakTensorKeyDictionary()
+        self._runs_merged_layers = False
+        """If not, the network's own values stand in for theirs, which saves a pass."""
 
     def logits(self, images: Tensor) -> Tensor:
+        if self._network not in _checked:
+            self._check(images[:1].detach().requires_grad_())
+        return self._run(images)
+
+    def _run(self, images: Tensor) -> Tensor:
         self._origins[images] = _Origin((torch.zeros_like(images), torch.ones_like(images)))
         with self:
             logits = self._network(images)
         if logits not in self._origins or not logits.requires_grad:
             raise xaibench.NotApplicable("the model gives no gradient through layers with a rule")
+        return logits
+
+    def _check(self, image: Tensor) -> None:
+        self._runs_merged_layers = True
+        logits, self._runs_merged_layers = self._run(image).detach(), False
         with torch.no_grad():
-            plain = self._network(images)
+            plain = self._network(image)
         if (logits - plain).norm() > 1e-3 * plain.norm() + 1e-6:
             raise xaibench.NotApplicable("canonizing the network changes its logits")
-        return logits
+        if image.min() < image.max():  # A flat image shows too little.
+            _checked.add(self._network)
 
     def instead(self, call: Call) -> Any:
         # Without its parameters' gradients, whatever has a gradient depends on the image.
@@ -103,10 +120,12 @@ class Canonized(Interception):
             return _passed(call.on(), first), replace(origin, gate=name in GATES)
         if name in AVERAGES and alone:
             step = Step(lambda given: call.on((first, given)))
-            return self._shared(step, first, origin), origin
+            # A copy, as the network may change it in place before the backward pass.
+            return self._shared(step, first.clone(), origin), origin
         if name in _ARITHMETIC and alone and _is_affine(call, first):
             if merged := known.layer and known.layer.merged(call, first):
-                result, origin = self._weighted(merged)
+                values = None if self._runs_merged_layers else call.on().reshape(merged.shape)
+                result, origin = self._weighted(merged, values)
                 return result.reshape(first.shape), origin
             # Where the network multiplies by a mask of its own, what is hidden has no share.
             shown = call.on((first, torch.ones_like(first))) != 0 if name == "mul" else True
@@ -123,7 +142,7 @@ class Canonized(Interception):
             return _passed(call.on(), gated[0]), origin
         return without_rule(call, name), _Origin()
 
-    def _weighted(self, layer: Weighted) -> tuple[Tensor, _Origin]:
+    def _weighted(self, layer: Weighted, output: Tensor | None = None) -> tuple[Tensor, _Origin]:
         low, high = layer.bounds or (torch.zeros(()), torch.ones(()))
         composite = self._composite(low, high)
         context: dict[str, Any] = {}
@@ -132,13 +151,13 @@ class Canonized(Interception):
             # A composite gives its rule for pixels to the first convolution that it is asked about.
             composite.module_map(context, "", nn.Conv2d(1, 1, 1, device="meta"))
         rule = _shortened(composite.module_map(context, "", layer.prototype), layer.given)
-        return self.ruled(layer, rule, layer.given), _Origin(layer=layer)
+        return _ruled(layer, rule, layer.given, output), _Origin(layer=layer)
 
     def _shared(self, step: Step, given: Tensor, origin: _Origin) -> Tensor:
         """In proportion to the values; but among pixels evenly, as black has relevance too."""
         from zennit.rules import Flat, Norm
 
-        return self.ruled(step, Flat() if origin.extremes else Norm(), given)
+        return _ruled(step, Flat() if origin.extremes else Norm(), given)
 
     def _extremes(self, call: Call, signals: list[Tensor]) -> tuple[Tensor, Tensor] | None:
         pairs = [self._origins[signal].extremes for signal in signals]
@@ -146,6 +165,16 @@ class Canonized(Interception):
             return None
         black, white = (call.on(*zip(signals, e, strict=True)) for e in zip(*pairs, strict=True))
         return (black, white) if isinstance(black, Tensor) else None
+
+
+def _ruled(layer: nn.Module, rule: Any, given: Tensor, output: Tensor | None = None) -> Tensor:
+    """`layer(given)`, which may be known already, with a zennit rule for its backward pass."""
+    values = given.detach()
+    rule.forward(layer, (values,), None)
+    output = layer(values) if output is None else output
+    return redirected(
+        output, given, lambda upstream: rule.backward(layer, (values,), (upstream,))[0]
+    )
 
 
 def _shortened(rule: Any, given: Tensor) -> Any:
@@ -166,4 +195,4 @@ def _is_affine(call: Call, signal: Tensor) -> bool:
 
 def _passed(result: Tensor, signal: Tensor) -> Tensor:
     """The result, with all its relevance handed on to the signal unchanged."""
-    return result.detach() + (signal - signal.detach())
+    return redirected(result, signal, lambda upstream: upstream)

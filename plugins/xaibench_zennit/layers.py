@@ -37,7 +37,8 @@ class Weighted(nn.Module):
         self._call, self.given, self.bounds = call, given, bounds
         self.weight = nn.Parameter(weight, requires_grad=False)
         self.bias = None if bias is None else nn.Parameter(bias, requires_grad=False)
-        self._shape = torch.Size()
+        self.shape = torch.Size()
+        """Of its output, once it has run."""
 
     @classmethod
     def called(cls, call: Call, extremes: tuple[Tensor, Tensor] | None) -> "Weighted":
@@ -57,20 +58,27 @@ class Weighted(nn.Module):
     def forward(self, given: Tensor) -> Tensor:
         named = {k: v for k, v in self._call.kwargs.items() if k not in ("input", "weight", "bias")}
         output = self._call.func(given, self.weight, self.bias, *self._call.args[3:], **named)
-        self._shape = output.shape
+        self.shape = output.shape
         return output
 
     def merged(self, affine: Call, output: Tensor) -> "Weighted | None":
         """With the next step inside it, if that scales and shifts whole channels of its output."""
-        shift, far = (affine.on((output, torch.full_like(output, x))) for x in (0, _FAR))
-        if shift.shape != output.shape:
-            return None
         channel = -1 if self._call.name == "linear" else 1
-        both = torch.stack([(far - shift) / _FAR, shift]).reshape(2, *self._shape)
+        tried, shape = output, self.shape
+        if affine.name == "batch_norm" and channel == 1 and output.shape == shape:
+            # It treats all places alike, so one will do.
+            shape = torch.Size([1, shape[1], *[1] * (len(shape) - 2)])
+            tried = output.new_empty(shape)
+        shift, far = (affine.on((output, torch.full_like(tried, x))) for x in (0, _FAR))
+        if shift.shape != tried.shape:
+            return None
+        both = torch.stack([(far - shift) / _FAR, shift]).reshape(2, *shape)
         both = both.movedim(channel + (channel > 0), 1).flatten(2)
         if not (both == both[..., :1]).all():
             return None
         scale, shift = both[..., 0]
         weight = self.weight * scale.view(-1, *[1] * (self.weight.ndim - 1))
         bias = shift if self.bias is None else shift + scale * self.bias
-        return Weighted(self._call, self.given, weight, bias, self.bounds)
+        merged = Weighted(self._call, self.given, weight, bias, self.bounds)
+        merged.shape = self.shape
+        return merged

@@ -1,7 +1,7 @@
 """Layer-wise relevance propagation and excitation backprop."""
 
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import torch
@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 import xaibench
-from xaibench.contracts import ACTIVATIONS, require_gradient
+from xaibench.contracts import ACTIVATIONS, LogitModule, require_gradient, targets_of
 from xaibench_zennit.attnlrp import AttnLrpRules
 from xaibench_zennit.calls import RECTIFIERS, TRANSFORMER_STEPS
 from xaibench_zennit.canonizing import Canonized, TransformerStepError
@@ -22,26 +22,36 @@ _FOR_TRANSFORMERS = ("attn-lrp", "cp-lrp")
 class Propagation(xaibench.Explainer):
     """Passes relevance back through the layers, by a zennit composite."""
 
+    predicts = True
+
     def propagate(
         self,
-        case: xaibench.Case,
+        cases: Sequence[xaibench.Case],
         composite: Callable[[Tensor, Tensor], Any],
         activations: set[str],
         start: Callable[[Tensor], Tensor],
         stop_at_transformer: bool = False,
-    ) -> xaibench.Attribution:
+    ) -> list[xaibench.Attribution]:
         """Hand `start(logit)` back from the class's output to the pixels."""
-        images = case.image[None].clone().requires_grad_()
-        network = Canonized(case.model.module, composite, activations, stop_at_transformer)
-        with closing(network):
-            logit = case.target_score(network.logits(images), "logit")[0]
-            require_gradient(logit, images)
-            given = start(logit.detach())
-            (relevance,) = torch.autograd.grad(logit, images, given)
-        return _with_totals(relevance[0], given)
+        model, starts = cases[0].model, {}
+
+        def relevance(plain: LogitModule, rows: slice) -> Tensor:
+            images = torch.stack([case.image for case in cases[rows]]).requires_grad_()
+            network = Canonized(plain, composite, activations, stop_at_transformer)
+            outputs = network.logits(images)
+            targets = zip(outputs.split(1), targets_of(cases[rows])(outputs), strict=True)
+            logits = torch.cat([model.score(row, target, "logit") for row, target in targets])
+            require_gradient(logits, images)
+            given = start(logits.detach())
+            starts.update(enumerate(given, rows.start))
+            return torch.autograd.grad(logits, images, given)[0]
+
+        # The rules change each layer's weights, which a faster form has packed.
+        maps = model.plain.each_batch(len(cases), relevance, gradients=True)
+        return [_with_totals(one, starts[n]) for n, one in enumerate(maps)]
 
     def passes(self, size: tuple[int, int]) -> float:
-        return 30
+        return 8
 
 
 def _with_totals(relevance: Tensor, start: Tensor, note: str = "") -> xaibench.Attribution:
@@ -81,46 +91,50 @@ class Lrp(Propagation):
     biases: bool = True
     """Whether biases keep their share. Without them, the map sums to about the logit."""
 
-    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
+    def explain_batch(self, cases: Sequence[xaibench.Case]) -> list[xaibench.Attribution]:
         if self.composite != "auto" and self.composite not in _FOR_TRANSFORMERS:
-            return self._by_named_composite(case)
+            return self._by_named_composite(cases)
         if self.composite == "auto":
             with suppress(TransformerStepError):
-                return self._by_zennit(case, stop_at_transformer=True)
+                return self._by_zennit(cases, stop_at_transformer=True)
+        return list(map(self._for_transformer, cases))
+
+    def _for_transformer(self, case: xaibench.Case) -> xaibench.Attribution:
         through_attention = self.composite != "cp-lrp"
         rules = AttnLrpRules(case.model.module, self.gamma, self.linear_gamma, through_attention)
         logit, relevance = rules.relevance(case)
         if self.composite == "auto" and not rules.passed_transformer_step:
-            return self._by_zennit(case)  # only another output has such steps
+            return self._by_zennit([case])[0]  # only another output has such steps
         if not self.biases:
             raise xaibench.NotApplicable("the rules for attention and layer norm keep `biases`")
         return _with_totals(relevance, logit, "AttnLRP" if through_attention else "CP-LRP")
 
-    def _by_named_composite(self, case: xaibench.Case) -> xaibench.Attribution:
+    def _by_named_composite(self, cases: Sequence[xaibench.Case]) -> list[xaibench.Attribution]:
         try:
-            return self._by_zennit(case)
+            return self._by_zennit(cases)
         except xaibench.NotApplicable as refusal:
             if any(step in str(refusal) for step in TRANSFORMER_STEPS):
                 raise xaibench.NotApplicable(f"{refusal}: leave `composite` out") from None
             raise
 
     def _by_zennit(
-        self, case: xaibench.Case, stop_at_transformer: bool = False
-    ) -> xaibench.Attribution:
-        made = self.propagate(
-            case, self._composite, set(ACTIVATIONS), lambda logit: logit, stop_at_transformer
+        self, cases: Sequence[xaibench.Case], stop_at_transformer: bool = False
+    ) -> list[xaibench.Attribution]:
+        maps = self.propagate(
+            cases, self._composite, set(ACTIVATIONS), lambda logit: logit, stop_at_transformer
         )
-        if not self.biases and made.values.abs().sum() > _DIVERGED * abs(made.details["start"]):
+        diverged = (one.values.abs().sum() > _DIVERGED * abs(one.details["start"]) for one in maps)
+        if not self.biases and any(diverged):
             raise xaibench.Undefined(
                 "without biases the rule divides by nearly 0, and the relevance diverges: "
                 "keep `biases`, or use an epsilon-plus composite"
             )
-        return made
+        return maps
 
     def passes(self, size: tuple[int, int]) -> float:
         if self.composite in _FOR_TRANSFORMERS:
             return 6
-        return 60 if "gamma" in self.composite or "alpha" in self.composite else 30
+        return 25 if "gamma" in self.composite or "alpha" in self.composite else 8
 
     def _composite(self, low: Tensor, high: Tensor) -> Any:
         from zennit import composites, rules, types
@@ -139,9 +153,9 @@ class ExcitationBackprop(Propagation):
 
     name = "excitation-backprop"
 
-    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
+    def explain_batch(self, cases: Sequence[xaibench.Case]) -> list[xaibench.Attribution]:
         from zennit.composites import ExcitationBackprop
 
         composite = ExcitationBackprop(zero_params="bias")
         # Chances can't be negative, so neither may the activations be.
-        return self.propagate(case, lambda low, high: composite, RECTIFIERS, torch.ones_like)
+        return self.propagate(cases, lambda low, high: composite, RECTIFIERS, torch.ones_like)

@@ -1,18 +1,20 @@
 """Guided backprop and deconvnet: zennit's rules on every ReLU, however the network calls it."""
 
-from contextlib import closing
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 import xaibench
-from xaibench.contracts import ACTIVATIONS, ClassOutput, class_gradient
+from xaibench.contracts import ACTIVATIONS, ClassOutput, LogitModule, class_gradient, targets_of
 from xaibench.image import resize
-from xaibench_zennit.calls import Call, Interception, refused
+from xaibench_zennit.calls import Call, Interception, redirected, refused
 
 
 class RuledRelus(Interception):
-    """Sends each ReLU call through a module of its own that carries the rule."""
+    """Gives each ReLU call the rule for its backward pass."""
 
     def __init__(self, network: nn.Module, rule: Any) -> None:
         super().__init__(network)
@@ -30,8 +32,14 @@ class RuledRelus(Interception):
             return None
         self._calls += 1
         if call.name == "relu":
-            return self.ruled(nn.ReLU(), self._rule(), call.tensors[0])
+            given = call.tensors[0]
+            result = given.detach().relu()
+            return redirected(result, given, partial(self._hand_back, result.sign()))
         return refused(call.on(), f"the rule is for ReLU, and the network uses {call.name}")
+
+    def _hand_back(self, is_active: Tensor, upstream: Tensor) -> Tensor:
+        signal: Tensor = self._rule.backward(None, (upstream * is_active,), (upstream,))[0]
+        return signal
 
 
 class ReluRule(xaibench.Explainer):
@@ -39,19 +47,22 @@ class ReluRule(xaibench.Explainer):
 
     kind = "sensitivity"
     heat_rule = "absolute"
+    predicts = True
     rule: ClassVar[str]
     output: ClassOutput = "logit"
     """The score that is explained."""
 
-    def explain(self, case: xaibench.Case) -> Tensor:
+    def explain_batch(self, cases: Sequence[xaibench.Case]) -> list[Tensor]:
         import zennit.rules
 
-        with closing(RuledRelus(case.model.module, getattr(zennit.rules, self.rule))) as relus:
-            images, task = case.image[None], case.model.task
-            return class_gradient(relus.logits, task, images, case.target, self.output)[0]
+        model, images = cases[0].model, torch.stack([case.image for case in cases])
 
-    def passes(self, size: tuple[int, int]) -> float:
-        return 5
+        def slopes(form: LogitModule, rows: slice) -> Tensor:
+            relus = RuledRelus(form, getattr(zennit.rules, self.rule)())
+            targets = targets_of(cases[rows])
+            return class_gradient(relus.logits, model.task, images[rows], targets, self.output)
+
+        return list(model.each_batch(len(cases), slopes, gradients=True, exact=True))
 
 
 class GuidedBackprop(ReluRule):
@@ -73,14 +84,17 @@ class GuidedGradCam(xaibench.Explainer):
 
     name = "guided-grad-cam"
     heat_rule = "absolute"
+    predicts = True
     layer: str | None = None
     """The submodule for Grad-CAM; by default the last feature map."""
 
-    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        guided = GuidedBackprop().explain(case)
-        cam = xaibench.resolve("explainer", {"use": "grad-cam", "layer": self.layer}).explain(case)
-        where = resize(cam.values, case.model.preprocessing.size)
-        return xaibench.Attribution(guided * where, cam.details, note=cam.note)
+    def explain_batch(self, cases: Sequence[xaibench.Case]) -> list[xaibench.Attribution]:
+        guided, size = GuidedBackprop().explain_batch(cases), cases[0].model.preprocessing.size
+        grad_cam = xaibench.resolve("explainer", {"use": "grad-cam", "layer": self.layer})
+        return [
+            xaibench.Attribution(detail * resize(cam.values, size), cam.details, note=cam.note)
+            for detail, cam in zip(guided, grad_cam.explain_batch(cases), strict=True)
+        ]
 
     def passes(self, size: tuple[int, int]) -> float:
-        return 10
+        return 5

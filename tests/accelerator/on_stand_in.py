@@ -14,7 +14,7 @@ import xaibench
 from accelerator import stand_in
 from accelerator.stand_in import DEVICE
 from explaining import NEED_ATTENTION
-from support import model_entry, small_net, smooth_images
+from support import model_entry, photo_folder, small_net, smooth_images
 from xaibench.spec.registry import Registry, kind_of
 
 stand_in.install()
@@ -30,6 +30,13 @@ IMAGE = smooth_images(1, SIZE).contiguous(memory_format=torch.channels_last)
 @functools.cache
 def installed(kind):
     return {name: one.cls for name, one in Registry().components[kind_of(kind)].items()}
+
+
+FOR_CLASSIFIERS = [
+    name
+    for name, cls in installed("explainer").items()
+    if cls.live and not cls.__module__.startswith("xaibench_tasks")
+]
 
 
 def cheap(kind, name):
@@ -67,7 +74,7 @@ def test_the_stand_in_refuses_what_accelerators_refuse():
             mistake()
 
 
-@pytest.mark.parametrize("name", [n for n, cls in installed("explainer").items() if cls.live])
+@pytest.mark.parametrize("name", FOR_CLASSIFIERS)
 def test_explainers_with_little_memory(name):
     DEVICE.largest_batch = 3
     net, entry = network(name), cheap("explainer", name)
@@ -103,6 +110,46 @@ def test_the_tuned_path_shrinks_its_batches():
     assert_close(model(images), cpu(images))
     assert DEVICE.refused_batches
     assert model.fast_path.names == {"forward": "folded", "gradients": "folded"}
+
+
+def waits_and_batches(net, images, entry):
+    """Of a call on a network that is known already."""
+    for _ in range(2):
+        DEVICE.waits, DEVICE.batches = 0, []
+        xaibench.explain(net, images, entry, device=stand_in.NAME)
+    return DEVICE.waits, DEVICE.batches
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "few", "many"),
+    [
+        ("occlusion", "stride", 8, 2),
+        ("lime", "samples", 12, 40),
+        ("integrated-gradients", "steps", 2, 12),
+    ],
+)
+def test_more_windows_or_samples_make_larger_batches_and_no_more_waits(name, setting, few, many):
+    net, entry = network(), cheap("explainer", name)
+    (waits, small), (later_waits, large) = (
+        waits_and_batches(net, IMAGE, entry | {setting: count}) for count in (few, many)
+    )
+    assert 0 < waits == later_waits
+    assert len(large) == len(small)
+    assert max(large) > 3 * max(small)
+
+
+@pytest.mark.parametrize(
+    ("name", "passes"),
+    [("gradient", 1), ("grad-cam", 1), ("guided-backprop", 1), ("deeplift", 2), ("lrp", 2)],
+)
+def test_photos_go_to_the_device_together(name, passes):
+    net = network()
+    (waits, _), (later_waits, batches) = (
+        waits_and_batches(net, smooth_images(count, SIZE), name) for count in (2, 6)
+    )
+    assert waits == later_waits
+    # One image shows that the network is unchanged. The prediction takes no pass of its own.
+    assert batches == [1, *[6] * passes]
 
 
 def onnx_file():
@@ -164,6 +211,26 @@ def run_on_both(trainer, **sections):
 def test_trainers(name):
     found, _ = run_on_both(name, analyses=[])
     assert found.predictions["confidence"].std() > 1e-3
+
+
+def test_features_are_taken_in_batches_and_only_where_they_are_missing():
+    class Features(xaibench.Analysis):
+        name = "features"
+
+        def analyse(self, evidence):
+            backbone, names = evidence.models["net"].backbone().plain, list(evidence.photos)
+            for some in (names[1::3], names):
+                DEVICE.batches = []
+                found = evidence.photos.only(some).features(backbone)
+                seen.append([count for count in DEVICE.batches if count > 1])
+            alone = [backbone(evidence.photos.batch([n], backbone.preprocessing)) for n in names]
+            torch.testing.assert_close(found, torch.cat(alone))
+            return []
+
+    seen, dataset = [], {"use": "folder", "root": photo_folder(Path("photos"), per_class=3)}
+    spec = {"dataset": dataset, "models": [model_entry()], "analyses": [Features()]}
+    assert not xaibench.run(spec, "run", device=stand_in.NAME).failures
+    assert seen == [[3], [6]]
 
 
 def test_analyses(monkeypatch):

@@ -14,6 +14,8 @@ NAME = "standin"
 _TRANSFERS = ("copy_", "_to_copy")
 # Their second argument, the indices, may stay on the CPU.
 _INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
+# The host can't go on before the device has computed their results.
+_WAITING = ("_local_scalar_dense", "equal", "nonzero", "masked_select")
 
 
 @dataclass
@@ -24,6 +26,10 @@ class Device:
     """A convolution of more images runs out of memory."""
     convolutions: int = 0
     refused_batches: int = 0
+    batches: list = field(default_factory=list)
+    """The number of images in each convolution of a photo's three channels."""
+    waits: int = 0
+    """How often a value was fetched from the device."""
     channels_last_backward: set = field(default_factory=set)
     """The steps that would be wrong on MPS, or abort the process."""
     kernels: object = None
@@ -71,7 +77,9 @@ class OnDevice(torch.Tensor):
         if "device" in host_kwargs:
             host_kwargs["device"] = "cpu"
         result = operator(*host_args, **host_kwargs)
-        if destination is not None and torch.device(destination).type == "cpu":
+        is_fetched = destination is not None and torch.device(destination).type == "cpu"
+        DEVICE.waits += is_fetched or name in _WAITING
+        if is_fetched:
             return result
         wrapped = pytree.tree_map_only(torch.Tensor, cls, result)
         return return_and_correct_aliasing(operator, args, kwargs, wrapped)
@@ -86,6 +94,8 @@ def _enforce_rules(name, args, kwargs):
             raise RuntimeError(f"{name} got tensors on two devices")
     if name == "convolution":
         DEVICE.convolutions += 1
+        if args[0].shape[1] == 3:
+            DEVICE.batches.append(len(args[0]))
         if len(args[0]) > DEVICE.largest_batch:
             DEVICE.refused_batches += 1
             raise RuntimeError("MPS backend out of memory")

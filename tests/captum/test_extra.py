@@ -12,7 +12,7 @@ ONNX = {"use": "onnx", "file": "spec.yaml", "size": 24, "mean": 0, "std": 1}
 @pytest.mark.parametrize(
     ("extra", "module", "name", "section"),
     [
-        ("captum", "captum", "deeplift", {"explainers": ["deeplift"]}),
+        ("captum", "captum", "gradient-shap", {"explainers": ["gradient-shap"]}),
         ("captum", "captum", "kernel-shap", {"explainers": ["kernel-shap"]}),
         (
             "huggingface",

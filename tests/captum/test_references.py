@@ -103,7 +103,7 @@ def test_the_image_is_no_reference_for_itself():
         explained(small_net(), "gradient-shap", references=2)
 
 
-def test_a_network_that_takes_one_image_at_a_time_is_not_applicable():
+def test_scaling_by_the_brightest_pixel_has_no_rule():
     net = nn.Sequential(Then(lambda x: x / x.max()), linear_net(torch.ones(2, 3, 32, 32)))
-    with pytest.raises(xaibench.NotApplicable, match="reference together"):
-        explained(net)
+    with pytest.raises(xaibench.NotApplicable, match="doesn't sum"):
+        explained(net, baseline=0.5)

@@ -358,3 +358,23 @@ def test_a_run_takes_the_tuned_path_and_its_short_ways(tmp_path, monkeypatch):
     run = xaibench.run(spec, overrides=[f"explainers={explainers}"])
     assert set(run.manifest["forward_paths"]["timm"].values()) == {"fused, incremental"}
     assert taken == {"Rest", "_Sparse"}
+
+
+@pytest.mark.parametrize("slow", ["forward", "gradients"])
+def test_a_form_that_is_slower_on_this_machine_is_passed_over(slow, monkeypatch):
+    clock, method = [0.0], {"forward": "run", "gradients": "input_gradient"}[slow]
+    fast = getattr(FastConv, method)
+
+    def slowed(*given, **options):
+        clock[0] += 1
+        return fast(*given, **options)
+
+    monkeypatch.setattr(tuning.time, "process_time", lambda: clock[0])
+    monkeypatch.setattr(FastConv, method, slowed)
+    model = classifier(small_net(), 24)
+    model.gradient(smooth_images(1), 0)
+    expected = {
+        "forward": ["folded, channels-last"] * 2,
+        "gradients": ["fused, incremental", "plain"],
+    }
+    assert list(model.fast_path.names.values()) == expected[slow]

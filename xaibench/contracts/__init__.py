@@ -1,6 +1,7 @@
 """What a plugin implements, and what it is handed."""
 
 from xaibench.contracts.analysis import File, Gap, Output, Requirement, Verdict
+from xaibench.contracts.case import shared_by, targets_of
 from xaibench.contracts.component import Component, Parameters
 from xaibench.contracts.gradients import (
     ClassOutput,

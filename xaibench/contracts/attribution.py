@@ -37,7 +37,7 @@ class Attribution:
     explainer: Component | None = field(default=None, repr=False)
     """The component that made it, where that is at hand."""
     seconds: float | None = None
-    """How long the explainer alone took, with the device synchronised."""
+    """How long the explainer took, with work that it shares and with the device synchronised."""
     photo: Tensor | None = field(default=None, repr=False)
     """The photo as the model saw it, at the map's size."""
     note: str = ""

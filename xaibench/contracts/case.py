@@ -1,7 +1,8 @@
 """What an explainer or metric is handed."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable
+import time
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from xaibench.contracts.attribution import Attribution, Score
 from xaibench.contracts.component import Component
+from xaibench.contracts.gradients import ChooseTargets
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.task import Scale, Target
 from xaibench.image import Fill, Photo, filled
@@ -37,6 +39,8 @@ class CaseInputs:
     """In a run: which of its repeats this is, from 0."""
     shared: dict[Hashable, Any] = field(default_factory=dict, init=False)
     """See `Case.shared`. A changed copy of the inputs starts with nothing."""
+    explainers: list[Component] = field(default_factory=list, init=False)
+    """See `Case.companions`."""
 
     def seed_for(self, name: str) -> int:
         """The seed of the component of that name."""
@@ -68,8 +72,6 @@ class Case:
     ) -> None:
         self.image = inputs.photo.image.clone()
         """3×H×W, RGB in [0, 1], at the model's size and before normalisation."""
-        self.target = inputs.target.index
-        """The index of the class or output that is explained."""
         self.target_detail = copy.deepcopy(inputs.target.detail)
         """The region or box that is explained, for a task that has one."""
         self.model = inputs.model
@@ -81,7 +83,14 @@ class Case:
         self._mask_reads: tuple[str, ...] = ("masks",)
         self._against = ""
         self._plugin = type(component).__module__.partition(".")[0]
-        self._component_name = component.name
+        self._component = component
+        self.saved_seconds = 0.0
+        """The time of shared work that another component had done."""
+
+    @cached_property
+    def target(self) -> int:
+        """The index of the class or output that is explained."""
+        return self._inputs.target.index
 
     def target_score(self, logits: Tensor, scale: Scale = "probability") -> Tensor:
         """The target's score per row of logits, on the CPU and in float64."""
@@ -95,7 +104,7 @@ class Case:
     def seed(self) -> int:
         """The seed of `generator`, for libraries that take a number."""
         self._inputs.note_draws()
-        return self._inputs.seed_for(self._component_name)
+        return self._inputs.seed_for(self._component.name)
 
     @cached_property
     def generator(self) -> torch.Generator:
@@ -112,12 +121,15 @@ class Case:
 
         `key` names the parameters that it depends on. It must not draw from `generator`.
         """
-        if (key := (self._plugin, self._against, key)) not in self._inputs.shared:
-            with recording() as reads:
-                self._inputs.shared[key] = make(), reads
-        value, reads = self._inputs.shared[key]
-        note_read(*reads)
-        return value
+        return shared_by([self], key, lambda _: [make()])[0]
+
+    def companions(self, explainer: Component) -> list[Component]:
+        """The run's other explainers that lack their map of this case, to plan shared work by.
+
+        There are none if `explainer` is called by another component, which may change the case.
+        """
+        others = self._inputs.explainers if explainer is self._component else []
+        return [one for one in others if one is not explainer]
 
     @property
     def name(self) -> str:
@@ -183,3 +195,32 @@ class Case:
         if self._score is None:
             raise TypeError("only a metric can ask for a score")
         return self._score(metric)
+
+
+def shared_by(
+    cases: Sequence[Case], key: Hashable, make: Callable[[list[Case]], Sequence[_Shared]]
+) -> list[_Shared]:
+    """`Case.shared` for a batch: `make` gets the cases that lack the value, and gives one each."""
+    key = (cases[0]._plugin, cases[0]._against, key)
+    if lacking := [case for case in cases if key not in case._inputs.shared]:
+        start = time.perf_counter()
+        with recording() as reads:
+            made = make(lacking)
+        each = (time.perf_counter() - start) / len(lacking)
+        for case, value in zip(lacking, made, strict=True):
+            case._inputs.shared[key] = value, reads, each
+    values = []
+    for case in cases:
+        value, reads, seconds = case._inputs.shared[key]
+        note_read(*reads)
+        case.saved_seconds += 0 if case in lacking else seconds
+        values.append(value)
+    return values
+
+
+def targets_of(cases: Sequence[Case]) -> ChooseTargets:
+    """The cases' targets, given their logits. Where those are predictions, this saves a pass."""
+    return lambda logits: [
+        case.target if "target" in vars(case) else case._inputs.target.index_given(row.detach())
+        for case, row in zip(cases, logits, strict=True)
+    ]

@@ -28,9 +28,13 @@ class Explainer(Component):
     """Whether it ignores the model, and so shows what a score is worth."""
     live: ClassVar[bool] = True
     """Whether it computes its maps, and so can be timed and explain a changed image or model."""
+    predicts: ClassVar[bool] = False
+    """Whether it asks `targets_of(cases)` for its targets, so that its own pass predicts them."""
 
     def explain(self, case: Case) -> Map:
         """An H×W or C×H×W map, upsampled if coarse; or an `Attribution` to keep details."""
+        if self.takes_batches():
+            return self.explain_batch([case])[0]
         raise NotImplementedError
 
     def explain_batch(self, cases: Sequence[Case]) -> Sequence[Map]:

@@ -1,22 +1,28 @@
 """The gradient of a class's score with respect to the image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from xaibench.contracts.task import Task
+from xaibench.contracts.task import Scale, Task
 from xaibench.errors import NotApplicable
 
 ClassOutput = Literal["logit", "probability"]
+ChooseTargets = Callable[[Tensor], Sequence[int]]
+"""Gives each image's class, from the images' logits."""
 # Keeps the map of a saturated softmax inside float32's range, so that its direction survives.
 _SMALLEST_SLOPE = 1e-24
 
 
 def class_gradient(
-    model: Callable[[Tensor], Tensor], task: Task, images: Tensor, target: int, output: ClassOutput
+    model: Callable[[Tensor], Tensor],
+    task: Task,
+    images: Tensor,
+    target: int | ChooseTargets,
+    output: ClassOutput,
 ) -> Tensor:
     """One gradient per image, from one pass through `model`, which returns logits."""
     with torch.enable_grad():
@@ -24,7 +30,12 @@ def class_gradient(
         logits = model(images).cpu().double()
         require_gradient(logits, images)
         # p saturates in float32 but its log-odds don't, and dp = p (1 − p) d(log-odds).
-        scores = task.score(logits, target, "logit" if output == "logit" else "log-odds")
+        scale: Scale = "logit" if output == "logit" else "log-odds"
+        if callable(target):
+            rows = zip(logits.split(1), target(logits), strict=True)
+            scores = torch.cat([task.score(row, index, scale) for row, index in rows])
+        else:
+            scores = task.score(logits, target, scale)
         (gradient,) = torch.autograd.grad(scores.sum(), images)
     if output == "logit" or not task.has_probabilities:
         return gradient

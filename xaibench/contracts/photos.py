@@ -1,7 +1,10 @@
 """A dataset's readable photos, as a view that records what a job reads of them."""
 
+import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -38,6 +41,9 @@ class PhotoSource(Protocol):
 
     def stored(self, names: list[str], function: Any, key: object, work: Callable[[], Any]) -> Any:
         """`work()` as a job on these photos, known by `function` and `key`."""
+
+    def has(self, names: list[str], function: Any, key: object) -> bool:
+        """Whether that job is stored."""
 
 
 class _RecordingPhoto(Photo):
@@ -110,11 +116,14 @@ class Photos:
         It is known by the photo, by the function's code and the plain values and models that it
         closes over, and by `key`, which names anything else that it depends on.
         """
-        note_read("pixels")
-        key = (self._facts[name].pixels, key, preprocessing)
+        key = self._key(name, key, preprocessing)
         return self._source.stored(
             [name], function, key, lambda: function(self.read(name, preprocessing))
         )
+
+    def _key(self, name: str, key: object, preprocessing: Preprocessing | None) -> tuple[Any, ...]:
+        note_read("pixels")
+        return self._facts[name].pixels, key, preprocessing
 
     def cached_together(self, function: Callable[["Photos"], Any], *key: object) -> Any:
         """`function(photos)`, stored as by `cached`."""
@@ -124,11 +133,23 @@ class Photos:
     def features(self, backbone: Predictor, report: Progress | None = None) -> Tensor:
         """A row per photo from `model.backbone()`, computed once for all trainers and analyses."""
 
-        def extract(photo: Photo) -> Tensor:
-            return backbone(photo.image[None])[0]  # alone, so that resuming gives the same bits
+        def extract(names: list[str]) -> dict[str, Tensor]:
+            return dict(zip(names, backbone(self.batch(names, fitting)), strict=True))
 
-        rows = []
-        for name in self:
-            rows.append(self.cached(name, extract, preprocessing=backbone.preprocessing))
+        def take(name: str) -> Tensor:
+            if name not in ready:
+                lacking = (one for one in later if not source.has([one], extract, keys[one]))
+                ready.update(extract([name, *itertools.islice(lacking, batch - 1)]))
+            return ready.pop(name).clone()
+
+        source, fitting, rows = self._source, backbone.preprocessing, []
+        keys = {name: self._key(name, (), fitting) for name in self}
+        ready: dict[str, Tensor] = {}
+        # A CPU gains little by batches, and a photo alone gives the same bits on resuming.
+        batch = 1 if backbone.device.type == "cpu" else next(backbone.batches(len(keys))).stop
+        later = deque(keys)
+        while later:
+            name = later.popleft()
+            rows.append(source.stored([name], extract, keys[name], partial(take, name)))
             (report or self.report)("features", len(rows), len(self))
         return torch.stack(rows)

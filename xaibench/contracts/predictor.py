@@ -13,6 +13,8 @@ from xaibench.contracts.network import Network
 from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.contracts.task import Decision, Scale, Task
 
+Work = Callable[[LogitModule, slice], Tensor]
+
 
 class Predictor(ABC):
     """A model that is ready to run. Batching, the device and any fast path live behind it."""
@@ -42,6 +44,16 @@ class Predictor(ABC):
     @abstractmethod
     def gradient(self, images: Tensor, target: int, output: ClassOutput = "logit") -> Tensor:
         """The gradient of a class's logit or probability for each image, in flat memory."""
+
+    @abstractmethod
+    def each_batch(
+        self, count: int, work: Work, gradients: bool = False, exact: bool = False
+    ) -> Tensor:
+        """`work(form, rows)` for each batch of `count` images, joined.
+
+        `form` is the fastest form of the network, in float32 if `exact`. Don't hook or change it,
+        but watch it with a `TorchFunctionMode`. If `work` raises, it gets the plain form.
+        """
 
     def score(self, logits: Tensor, target: int, scale: Scale = "probability") -> Tensor:
         """One class's score per row of logits, on the CPU and in float64."""

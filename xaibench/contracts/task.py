@@ -50,6 +50,10 @@ class Target:
     def __post_init__(self) -> None:
         object.__setattr__(self, "index", int(self.index))
 
+    def index_given(self, outputs: Tensor) -> int:
+        """`index`. A target that waits for the prediction takes it from the photo's outputs."""
+        return self.index
+
 
 @dataclass(frozen=True)
 class Measure:

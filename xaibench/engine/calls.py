@@ -63,10 +63,10 @@ def call_explainer(explainer: Explainer, batch: Sequence[CaseInputs]) -> list[At
             kind=explainer.kind,
             target=inputs.target.index,
             explainer=explainer,
-            seconds=seconds,
+            seconds=seconds + case.saved_seconds,
             photo=inputs.photo.image,
         )
-        for one, inputs in zip(returned, batch, strict=True)
+        for one, inputs, case in zip(returned, batch, cases, strict=True)
     ]
 
 

@@ -163,6 +163,8 @@ class CaseJobs:
             model = (shared.model, shared.seed, shared.background)
             photo = (facts.name, self._read(), facts.label, facts.target)
             self._inputs = CaseInputs(*photo, *model, repeat=facts.repeat)
+            missing = (job for job in self._maps.values() if job.outcome is None)
+            self._inputs.explainers.extend(job.subject.explainer.component for job in missing)
         return self._inputs
 
     def map_to_score(self, explainer: Entry[Explainer]) -> MapToScore:

@@ -121,14 +121,19 @@ class PhotoJobs:
         return Job(step, self.all.only(names), names, self.readable(names))
 
     def stored(self, names: list[str], function: Any, key: object, work: Callable[[], Any]) -> Any:
+        return self._scheduler.value(self._job(names, function, key, work))["value"]
+
+    def has(self, names: list[str], function: Any, key: object) -> bool:
+        return self._scheduler.find(self._job(names, function, key, None))
+
+    def _job(self, names: list[str], function: Any, key: object, work: object) -> Job:
         inner, values = self._unwrapped(function)
         code = (inner.__module__, inner.__qualname__, getattr(inner, "__code__", None))
         if code not in self._steps:
             known_by = digest(code_digest(inner), _instructions(code[2]))
             self._steps[code] = Step(inner.__name__, _wrapped_result, lambda: known_by)
         name = names[0] if len(names) == 1 else ""
-        job = Job(self._steps[code], work, (values, key), self.readable(names), name)
-        return self._scheduler.value(job)["value"]
+        return Job(self._steps[code], work, (values, key), self.readable(names), name)
 
     def _unwrapped(self, function: Any) -> tuple[Any, list[object]]:
         """The plain function inside a callable, and the values that it carries along."""

@@ -25,6 +25,7 @@ from xaibench.contracts import (
     slices,
 )
 from xaibench.contracts.network import Network
+from xaibench.contracts.predictor import Work
 from xaibench.contracts.task import Task
 from xaibench.devices import Precision, describe_hardware, ieee_float32, is_out_of_memory
 from xaibench.errors import InputError, Undefined, listing
@@ -32,8 +33,6 @@ from xaibench.model.backbone import up_to_head
 from xaibench.model.copies import ModuleCopy, evaluation_copy, same_weights
 from xaibench.model.probing import agree, probe_network
 from xaibench.names import composed
-
-_Work = Callable[[LogitModule, slice], Tensor]
 
 
 @dataclass(frozen=True)
@@ -107,10 +106,10 @@ class BatchedPredictor(Predictor):
 
     def __call__(self, images: Tensor) -> Tensor:
         gradients = images.requires_grad and torch.is_grad_enabled()
-        return self._run(len(images), gradients, lambda module, rows: module(images[rows]))
+        return self.each_batch(len(images), lambda module, rows: module(images[rows]), gradients)
 
     def predict(self, count: int, make: Callable[[slice], Tensor]) -> Tensor:
-        return self._run(count, False, lambda module, rows: module(make(rows))).cpu()
+        return self.each_batch(count, lambda module, rows: module(make(rows))).cpu()
 
     @ieee_float32()
     def mixtures(self, image: Tensor, cover: Tensor, segments: Tensor, kept: Tensor) -> Tensor:
@@ -130,7 +129,7 @@ class BatchedPredictor(Predictor):
         def slopes(module: LogitModule, rows: slice) -> Tensor:
             return class_gradient(module, self.task, images[rows], target, output)
 
-        return self._run(len(images), True, slopes)
+        return self.each_batch(len(images), slopes, gradients=True)
 
     def batches(self, count: int, gradients: bool = False) -> Iterator[slice]:
         return slices(count, math.ceil(self._forms.batch / (3 if gradients else 1)))
@@ -176,9 +175,14 @@ class BatchedPredictor(Predictor):
         backbone.fast_path.expect(math.inf)
         return backbone
 
+    @property
+    def has_own_targets(self) -> bool:
+        """Whether the task's targets are more than a class."""
+        return type(self.task).targets is not Task.targets
+
     def target_for(self, image: Tensor, index: int) -> Target:
         """One image's first target of this class."""
-        if type(self.task).targets is Task.targets:
+        if not self.has_own_targets:
             return Target(index)  # saves a pass
         return self.first_target(self(image[None].detach())[0], index)
 
@@ -236,9 +240,13 @@ class BatchedPredictor(Predictor):
 
     # Again for each call, as a user's file may set the flags when it is loaded.
     @ieee_float32()
-    def _run(self, count: int, gradients: bool, work: _Work) -> Tensor:
-        forms = self._forms
-        module = forms.fast.module_for(count, gradients, forms.images[-1] if forms.images else None)
+    def each_batch(
+        self, count: int, work: Work, gradients: bool = False, exact: bool = False
+    ) -> Tensor:
+        forms, module = self._forms, self._forms.plain
+        if not exact or self.runtime.precision == "float32":
+            image = forms.images[-1] if forms.images else None
+            module = forms.fast.module_for(count, gradients, image)
         while True:
             batches = list(self.batches(count, gradients))
             try:
@@ -253,6 +261,25 @@ class BatchedPredictor(Predictor):
                 if module is forms.plain:
                     raise
                 module = forms.plain
+
+
+class PredictedTarget(Target):
+    """An image's predicted class, from the first pass that is made: if possible an explainer's."""
+
+    def __init__(self, model: BatchedPredictor, image: Tensor) -> None:
+        self._model, self._image = model, image
+        self._index: int | None = None
+
+    @property
+    def index(self) -> int:  # type: ignore[override]
+        if self._index is None:
+            return self.index_given(self._model(self._image[None])[0])
+        return self._index
+
+    def index_given(self, outputs: Tensor) -> int:
+        if self._index is None:
+            self._index = self._model.first_target(outputs.float()).index
+        return self._index
 
 
 def _first_tensor(network: Network, first_pass: FirstPass) -> Reader:

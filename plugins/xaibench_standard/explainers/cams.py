@@ -1,6 +1,7 @@
 """Class activation maps."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 import torch
 from pydantic import PositiveInt
@@ -8,7 +9,8 @@ from torch import Tensor
 
 import xaibench
 from xaibench.image import resize
-from xaibench_standard.explainers.features import find_features
+from xaibench_standard.explainers.features import Features
+from xaibench_standard.explainers.one_pass import OnePass, features_alone
 
 
 class Cam(xaibench.Explainer):
@@ -21,17 +23,32 @@ class Cam(xaibench.Explainer):
     def weights(self, activations: Tensor, gradient: Tensor, case: xaibench.Case) -> Tensor:
         """One per channel or one per value, to multiply the C×h×w activations with."""
 
-    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        found = find_features(case, self.layer)
+    def weighted(self, found: Features, case: xaibench.Case) -> xaibench.Attribution:
         weights = self.weights(found.activations, found.gradient, case)
         cam = (weights * found.activations).sum(0).relu().cpu()
         return xaibench.Attribution(cam, {"layer": found.layer}, note=f"layer {found.layer}")
 
+
+class GradientCam(Cam, OnePass):
+    """A class activation map whose weights come from the gradient at its layer."""
+
+    @property
+    def layers(self) -> list[str | None]:
+        return [self.layer]
+
+    def explain_batch(self, cases: Sequence[xaibench.Case]) -> list[xaibench.Attribution]:
+        return [
+            self.weighted(
+                made.features.get(self.layer) or features_alone(self, case, self.layer), case
+            )
+            for case, made in zip(cases, self.shared_pass(cases), strict=True)
+        ]
+
     def passes(self, size: tuple[int, int]) -> float:
-        return 5
+        return 1.2 if self.layer is None else 3
 
 
-class GradCam(Cam):
+class GradCam(GradientCam):
     """The last feature map's channels, weighted by their mean gradient."""
 
     name = "grad-cam"
@@ -40,7 +57,7 @@ class GradCam(Cam):
         return gradient.mean((1, 2), keepdim=True)
 
 
-class GradCamPlusPlus(Cam):
+class GradCamPlusPlus(GradientCam):
     """Grad-CAM with positive gradients weighted so that small objects count as large ones do."""
 
     name = "grad-cam++"
@@ -52,7 +69,7 @@ class GradCamPlusPlus(Cam):
         return (alpha * positive).sum((1, 2), keepdim=True)
 
 
-class HiResCam(Cam):
+class HiResCam(GradientCam):
     """The last feature map times its gradient, value by value."""
 
     name = "hires-cam"
@@ -61,7 +78,7 @@ class HiResCam(Cam):
         return gradient
 
 
-class LayerCam(Cam):
+class LayerCam(GradientCam):
     """A feature map times its positive gradient, which also works in early, finer layers."""
 
     name = "layer-cam"
@@ -76,6 +93,9 @@ class ScoreCam(Cam):
     name = "score-cam"
     maps: PositiveInt = 512
     """The most channels that are tried, at one pass each: those with the widest range."""
+
+    def explain(self, case: xaibench.Case) -> xaibench.Attribution:
+        return self.weighted(features_alone(self, case, self.layer), case)
 
     def weights(self, activations: Tensor, gradient: Tensor, case: xaibench.Case) -> Tensor:
         low = activations.amin((1, 2), keepdim=True)

@@ -18,10 +18,9 @@ _RESAMPLINGS = {"max_pool2d", "avg_pool2d", "interpolate"}
 _CHANNEL_NORMS = {"batch_norm", "group_norm", "instance_norm"}
 _TOKEN_NORMS = {"layer_norm", "rms_norm"}
 _JOINS = {"cat", "concat", "concatenate"}
-_SUMS = {"add", "iadd"}
 # The steps that a block can end with. Pooling and reshaping only summarise its features.
 _ENDINGS = {
-    *(*_CONVOLUTIONS, *_CHANNEL_NORMS, *_TOKEN_NORMS, *_JOINS, *_SUMS, "mul", "imul"),
+    *(*_CONVOLUTIONS, *_CHANNEL_NORMS, *_TOKEN_NORMS, *_JOINS, "add", "mul"),
     *(*ACTIVATIONS, "addcmul"),
 }
 # With fewer places, a value is pooled features or a class and a distillation token.
@@ -58,7 +57,8 @@ class Recording(TorchFunctionMode):
         self._patches: dict[int, list[int]] = {}
         """For a count of tokens that includes class or register tokens, which are the patches."""
         self._from_image = WeakIdKeyDictionary()
-        self._from_image[images] = True
+        """Each value that depends on the images, with the name of the step that made it."""
+        self._from_image[images] = ""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -66,13 +66,18 @@ class Recording(TorchFunctionMode):
         result = func(*args, **kwargs or {})
         given = [tensor for tensor in _tensors((args, kwargs)) if tensor in self._from_image]
         if given:
+            name = step_name(func)
             for tensor in _tensors(result):
-                self._from_image[tensor] = True
+                # A step that does nothing, such as dropout, returns the tensor that it got.
+                if name in _ENDINGS or tensor not in self._from_image:
+                    self._from_image[tensor] = name
             if isinstance(result, Tensor) and result.ndim > 1:
-                name = getattr(func, "__name__", "").partition(".")[0].strip("_")
                 self._note_layout(name, args, given, result)
                 self._note_ending(name, given, result)
         return result
+
+    def step_of(self, tensor: Tensor) -> str:
+        return str(self._from_image.get(tensor, ""))
 
     def as_map(self, tensor: Tensor, channel_axis: int | None) -> Tensor | None:
         """As C×h×w, if it covers the image with more than one cell."""
@@ -119,7 +124,7 @@ class Recording(TorchFunctionMode):
 
     def _note_ending(self, name: str, given: list[Tensor], result: Tensor) -> None:
         axis = self.channel_axes.get(result.shape)
-        is_residual_sum = name in _SUMS and len(given) == 2
+        is_residual_sum = name == "add" and len(given) == 2
         if name in _ENDINGS and result.requires_grad and (axis is not None or is_residual_sum):
             where = f"{name} in {self.inside[-1]}" if self.inside and self.inside[-1] else name
             self.endings.append(Value(where, result, axis))
@@ -130,6 +135,12 @@ class Recording(TorchFunctionMode):
         square = [(math.ceil(height / n), math.ceil(width / n)) for n in range(1, max(self._size))]
         grids = (grid for grid in self._convolved + square if math.prod(grid) == patches > 1)
         return next(grids, None)
+
+
+def step_name(func: Callable[..., Any]) -> str:
+    """The same for a function, a method, an operator and their in-place forms."""
+    name: str = getattr(func, "__name__", "").partition(".")[0].strip("_")
+    return name.removeprefix("i") if name in ("iadd", "imul") else name
 
 
 def _tensors(value: Any) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Choosing the feature map that class activation maps are made from."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import xaibench
-from xaibench.contracts import ACTIVATIONS, require_gradient
+from xaibench.contracts import ACTIVATIONS, require_gradient, targets_of
 from xaibench.errors import nearest
 from xaibench_standard.explainers.feature_maps import Recording, Value
 
@@ -28,7 +29,27 @@ class Features:
     """Of the class's logit, in the same shape."""
 
 
-def find_features(case: xaibench.Case, layer: str | None) -> Features:
+@dataclass(frozen=True)
+class Source:
+    """A feature map as the network holds it, by which another pass can find it again."""
+
+    layer: str
+    step: str
+    """The torch call that gave it."""
+    values: Tensor
+    gradient: Tensor
+    as_map: Callable[[Tensor], Any]
+
+    @property
+    def grid(self) -> torch.Size:
+        return self.features().gradient.shape[1:]
+
+    def features(self) -> Features:
+        return Features(self.layer, self.as_map(self.values), self.as_map(self.gradient))
+
+
+@torch.enable_grad()
+def find_source(case: xaibench.Case, layer: str | None) -> Source:
     """The named submodule's output, or else the last feature map that the logit depends on.
 
     In a transformer that reads its class token, that is the input of the last attention.
@@ -61,21 +82,24 @@ def find_features(case: xaibench.Case, layer: str | None) -> Features:
         for name in layers if layer is None else [layer]:
             hooks.enter_context(layers[name].register_forward_pre_hook(partial(enter, name)))
             hooks.enter_context(layers[name].register_forward_hook(partial(leave, name)))
-        logit = module(images)[0, case.target]
+        logits = module(images)
+    logit = logits[0, targets_of([case])(logits)[0]]
     if not logit.requires_grad:
         raise xaibench.NotApplicable("the model shows neither feature maps nor a gradient")
     require_gradient(logit, images)
     graph = _Graph(images, logit, recording)
+    # The result keeps the recording, which must not keep the whole pass alive.
+    endings, recording.endings = recording.endings, []
     if layer is None:
         names = {id(output.tensor): output.name for output in outputs}
-        ends = [replace(end, name=names.get(id(end.tensor), end.name)) for end in recording.endings]
+        ends = [replace(end, name=names.get(id(end.tensor), end.name)) for end in endings]
         if case.model.task.is_spatial:
-            steps = [end.name.partition(" ")[0] for end in recording.endings]
+            steps = [end.name.partition(" ")[0] for end in endings]
             activated = [end for end, step in zip(ends, steps, strict=True) if step in ACTIVATIONS]
             return graph.last_used([*ends, *activated])
         return graph.last_features(ends)
     for output in reversed(outputs):
-        if found := graph.features(output):
+        if found := graph.source(output):
             return found
     raise xaibench.NotApplicable(f"'{layer}' gives no feature map that the logits depend on")
 
@@ -88,7 +112,7 @@ class _Graph:
     logit: Tensor
     recording: Recording
 
-    def features(self, value: Value) -> Features | None:
+    def source(self, value: Value) -> Source | None:
         """The value as a feature map, if it is one and the logit depends on its cells."""
         activations = self._as_map(value, value.tensor.detach())
         if activations is None or (whole := self._gradient(value)) is None:
@@ -97,15 +121,17 @@ class _Graph:
         # After the last attention, only the class token has a gradient.
         if gradient is None or (whole.any() and not gradient.any()):
             return None
-        return Features(value.name, activations, gradient)
+        as_map = partial(self.recording.as_map, channel_axis=value.channel_axis)
+        step = self.recording.step_of(value.tensor)
+        return Source(value.name, step, value.tensor.detach(), whole, as_map)
 
-    def last_features(self, values: list[Value]) -> Features:
+    def last_features(self, values: list[Value]) -> Source:
         """The last feature map that every path from the images to the logit runs through."""
-        branches: list[tuple[Value, Features]] = []
+        branches: list[tuple[Value, Source]] = []
         for place, value in reversed(list(enumerate(values))):
-            if (found := self.features(value)) is None:
+            if (found := self.source(value)) is None:
                 self._refuse_unreadable(value)
-            elif branches and found.gradient.shape[1:] != branches[0][1].gradient.shape[1:]:
+            elif branches and found.grid != branches[0][1].grid:
                 break
             elif self._is_bypassed(value):
                 branches.append((value, found))
@@ -121,11 +147,11 @@ class _Graph:
             )
         raise xaibench.NotApplicable("the network has no feature map that the logits depend on")
 
-    def last_used(self, values: list[Value]) -> Features:
+    def last_used(self, values: list[Value]) -> Source:
         """The last convolutional map with a gradient, as a detector has branches for each size."""
         unused = None
         for value in reversed(values):
-            found = self.features(value) if value.channel_axis == 1 else None
+            found = self.source(value) if value.channel_axis == 1 else None
             if found and found.gradient.any():
                 return found
             unused = unused or found
@@ -145,18 +171,19 @@ class _Graph:
             )
 
     def _attention_input(
-        self, tokens: Value, found: Features, branches: list[tuple[Value, Features]]
-    ) -> Features | None:
+        self, tokens: Value, found: Source, branches: list[tuple[Value, Source]]
+    ) -> Source | None:
         """The normalised tokens, if the residual path beside them ends in the class token."""
-        for branch, features in branches:
+        gradient = found.features().gradient
+        for branch, source in branches:
             if tokens.tensor.ndim != 3 or branch.tensor.shape != tokens.tensor.shape:
                 continue
             (through,) = torch.autograd.grad(
                 branch.tensor, tokens.tensor, self._gradient(branch), retain_graph=True
             )
-            rest = self._as_map(tokens, through) - found.gradient  # type: ignore[operator]
-            if rest.norm() <= _ROUNDING * found.gradient.norm():
-                return features
+            rest = self._as_map(tokens, through) - gradient  # type: ignore[operator]
+            if rest.norm() <= _ROUNDING * gradient.norm():
+                return source
         return None
 
     def _as_map(self, value: Value, tensor: Tensor) -> Tensor | None:

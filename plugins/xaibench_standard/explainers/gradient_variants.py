@@ -1,6 +1,6 @@
 """More explainers that read the gradient."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -8,6 +8,7 @@ from torch import Tensor
 
 import xaibench
 from xaibench.contracts import ClassOutput
+from xaibench_standard.explainers.gradients import InputGradient
 
 
 class GradientVariant(xaibench.Explainer):
@@ -18,13 +19,13 @@ class GradientVariant(xaibench.Explainer):
     """The score that is explained."""
 
 
-class InputXGradient(GradientVariant):
+class InputXGradient(InputGradient):
     """The gradient times the image, in which black is 0."""
 
     name = "input-x-gradient"
 
-    def explain(self, case: xaibench.Case) -> Tensor:
-        return case.image * case.model.gradient(case.image[None], case.target, self.output)[0]
+    def explain_batch(self, cases: Sequence[xaibench.Case]) -> list[Tensor]:
+        return [case.image * one for case, one in zip(cases, self.gradients(cases), strict=True)]
 
 
 class UnderNoise(GradientVariant):

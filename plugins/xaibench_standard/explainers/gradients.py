@@ -1,5 +1,7 @@
 """Explainers that read the gradient."""
 
+from collections.abc import Sequence
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
@@ -7,19 +9,32 @@ from torch import Tensor
 import xaibench
 from xaibench.contracts import ClassOutput
 from xaibench.image import Fill
+from xaibench_standard.explainers.one_pass import OnePass
 
 
-class Gradient(xaibench.Explainer):
-    """The gradient of the class's score with respect to the image."""
+class InputGradient(OnePass):
+    """A method that takes one gradient, at the image itself."""
 
-    name = "gradient"
-    kind = "sensitivity"
     heat_rule = "absolute"
     output: ClassOutput = "logit"
     """The score that is explained."""
 
-    def explain(self, case: xaibench.Case) -> Tensor:
-        return case.model.gradient(case.image[None], case.target, self.output)[0]
+    @property
+    def input_gradient_of(self) -> ClassOutput:
+        return self.output
+
+    def gradients(self, cases: Sequence[xaibench.Case]) -> list[Tensor]:
+        return [made.gradient.clone() for made in self.shared_pass(cases)]
+
+
+class Gradient(InputGradient):
+    """The gradient of the class's score with respect to the image."""
+
+    name = "gradient"
+    kind = "sensitivity"
+
+    def explain_batch(self, cases: Sequence[xaibench.Case]) -> list[Tensor]:
+        return self.gradients(cases)
 
 
 class IntegratedGradients(xaibench.Explainer):

@@ -28,15 +28,16 @@ class Occlusion(xaibench.Explainer):
     [R, G, B] or {blur: WIDTH}."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
-        image = case.image.to(case.model.device)
-        cover = case.filled(self.fill).to(image)
+        cover = case.filled(self.fill)
+        # On the CPU, as asking a device about each window would wait for it each time.
+        differs = (case.image - cover).abs() > _EPSILON
+        image, cover = case.image.to(case.model.device), cover.to(case.model.device)
         size = image.shape[1:]
         tops, lefts = (self._starts(length) for length in size)
         everywhere = [np.s_[:, y : y + self.patch, x : x + self.patch] for y in tops for x in lefts]
         # A window that already looks like the cover changes nothing. The others go from the edges
         # inwards, as windows equally far from the edges reach equally much of each layer.
         margins = [(min(y, tops[-1] - y), min(x, lefts[-1] - x)) for y in tops for x in lefts]
-        differs = (image - cover).abs() > _EPSILON
         order = sorted(range(len(everywhere)), key=margins.__getitem__)
         order = [index for index in order if differs[everywhere[index]].any()]
         windows = [np.s_[:, :0, :0], *(everywhere[index] for index in order)]

@@ -38,6 +38,9 @@ IMAGE = smooth_images(1, (16, 16))
 every_explainer = pytest.mark.parametrize("name", CHEAP)
 # Some apply only to transformers, which they get in place of the small convolutional network.
 convolutional = pytest.mark.parametrize("name", [n for n in CHEAP if n not in NEED_ATTENTION])
+convolutional_batched = pytest.mark.parametrize(
+    "name", [n for n in CHEAP if xaibench.resolve("explainer", n).takes_batches()]
+)
 
 
 def network(name, classes=3, channels=3):
@@ -142,6 +145,21 @@ def test_the_same_map_beside_other_images_and_in_other_batches(name, monkeypatch
     monkeypatch.setattr(BatchedPredictor, "batches", in_threes)
     images = torch.cat([smooth_images(1, (16, 16), seed=9), IMAGE])
     assert_same(explained(network(name), name, images)[1:], expected)
+
+
+@convolutional_batched
+def test_each_photo_of_a_batch_gets_the_map_of_its_own_prediction(name):
+    net, images = small_net(), smooth_images(5, (16, 16))
+    features = net[:-1]((images - 0.5) / 0.25).detach()
+    # A head that tells the photos apart, so that their predictions differ.
+    net[-1].weight.data = 30 * (features - features.mean(0))[:3]
+    net[-1].bias.data = -net[-1].weight.data @ features.mean(0)
+    targets = net[-1](features).argmax(1).tolist()
+    assert len(set(targets)) > 1
+    together = xaibench.explain(net, images, CHEAP[name], mean=0.5, std=0.25)
+    assert [made.target for made in together] == targets
+    alone = [explained(net, name, x[None], target=y) for x, y in zip(images, targets, strict=True)]
+    assert_same(torch.stack([made.values for made in together]), torch.cat(alone))
 
 
 @every_explainer
