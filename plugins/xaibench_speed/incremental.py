@@ -7,6 +7,8 @@ From a global operation on, such as squeeze-and-excitation, everything is comput
 
 import copy
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,12 +88,14 @@ def _paste(target: Any, source: Any, top: int, left: int) -> None:
 class Incremental(nn.Module):
     """A traced network that caches the activations of one image, its `reference`.
 
-    A batch that differs from that image in one window recomputes only that window.
+    A batch that differs from that image in one window recomputes only that window. At the first
+    such batch, `agree` compares its outputs for two made-up changes with the whole network's.
     """
 
-    def __init__(self, traced: fx.GraphModule) -> None:
+    def __init__(self, traced: fx.GraphModule, agree: Callable[[Any, Any], bool]) -> None:
         super().__init__()
-        self.traced = traced
+        self.traced, self._agree = traced, agree
+        self._is_exact: bool | None = None
         self._reference: Tensor | None = None
         self._activations: dict[fx.Node, Any] | None = None
 
@@ -101,9 +105,25 @@ class Incremental(nn.Module):
 
     def forward(self, images: Tensor) -> Any:
         window = None if torch.is_grad_enabled() else self._changed_window(images)
-        if window is None or not (activations := self._recorded()):
+        if window is None or self._is_exact is False or not self._recorded():
             return self.traced(images)
-        rows, columns = window
+        if self._is_exact is None:
+            self._is_exact = self._short_way_agrees()
+        return self._short_way(images, window) if self._is_exact else self.traced(images)
+
+    def _short_way_agrees(self) -> bool:
+        assert self._reference is not None
+        height, width = self._reference.shape[2:]
+        changed = self._reference.repeat(2, 1, 1, 1)
+        changed[0, :, : height // 5, -width // 5 :] -= 1
+        changed[1, :, height // 2 : height // 2 + height // 5, width // 3 : width // 2] += 1
+        with suppress(Exception):
+            if window := self._changed_window(changed):
+                return self._agree(self._short_way(changed, window), self.traced(changed))
+        return False
+
+    def _short_way(self, images: Tensor, window: _Window) -> Any:
+        (rows, columns), activations = window, self._recorded()
         corners = zip(images, rows.starts, columns.starts, strict=True)
         values = torch.stack(
             [x[:, y : y + rows.length, z : z + columns.length] for x, y, z in corners]

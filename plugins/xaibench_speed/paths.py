@@ -41,6 +41,10 @@ class TunedPath(FastPath):
         gains_much = any(map(_is_rewritten, self.plain.modules()))
         if passes >= (_PASSES_THAT_REPAY_TUNING if gains_much else _PASSES_THAT_REPAY_PACKING):
             self._passes_left = 0
+        # This needs no set-up, so it pays for a network that stays untuned too.
+        has_room = tuning.has_memory_to_spare(self._traits.probe, self.plain.mean.device)
+        if has_room and passes >= _PASSES_THAT_REPAY_TUNING:
+            heap.keep_freed_memory()
 
     def module_for(self, count: int, gradients: bool, image: Tensor | None) -> LogitModule:
         self._passes_left -= count * (3 if gradients else 1)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.autograd.function import BackwardCFunction
 
-from xaibench.contracts import LogitModule, backward_steps, cpu_batch, slices
+from xaibench.contracts import LogitModule, backward_steps, cpu_batch, named_outputs, slices
 from xaibench.devices import Precision, allows_channels_last
 from xaibench_speed.convolution import FastConv
 from xaibench_speed.fusing import fuse, speed_up_layers, trace
@@ -80,8 +80,9 @@ def _in_any_layout(network: nn.Module, images: Tensor) -> nn.Module:
 # Each takes a network and images for it, and raises if the network's structure rules it out.
 Rewrite = Callable[[nn.Module, Tensor], nn.Module]
 _CPU_FORMS: dict[str, Rewrite] = {
-    "fused, incremental": lambda network, images: Incremental(_fused(network, images)),
-    "fused": _fused,
+    "fused, incremental": lambda network, images: Incremental(
+        _fused(network, images), _same_outputs
+    ),
     "fast layers": lambda network, images: speed_up_layers(_in_any_layout(network, images)),
 }
 _CHANNELS_LAST_FORMS: dict[str, Rewrite] = {
@@ -90,10 +91,14 @@ _CHANNELS_LAST_FORMS: dict[str, Rewrite] = {
 }
 
 
+def has_memory_to_spare(probe: Tensor, device: torch.device) -> bool:
+    return device.type == "cpu" and probe[0, 0].numel() <= _LARGEST_FUSED_PIXELS
+
+
 def _forms(probe: Tensor, device: torch.device, precision: Precision) -> dict[str, Rewrite]:
     """Those to try, fastest first."""
     forms: dict[str, Rewrite] = {}
-    if device.type == "cpu" and probe[0, 0].numel() <= _LARGEST_FUSED_PIXELS:
+    if has_memory_to_spare(probe, device):
         keep_freed_memory()
         if precision == "float32":
             forms |= _CPU_FORMS
@@ -121,7 +126,7 @@ def tune(
             candidate = copy.deepcopy(plain, weights)
             rewritten = rewrite(candidate.network, watched)
             candidate.network = rewritten.eval().requires_grad_(False)
-            if not (gives(candidate, probe, expected) and _short_way_agrees(candidate, probe[:1])):
+            if not gives(candidate, probe, expected):
                 continue
             if gradients and not serves_gradients(candidate, plain, probe[:1]):
                 continue
@@ -234,18 +239,10 @@ def shared_layers(
     return None
 
 
-def _short_way_agrees(module: LogitModule, image: Tensor) -> bool:
-    if not isinstance(module.network, Incremental):
-        return True
-    height, width = image.shape[2:]
-    changed = image.repeat(2, 1, 1, 1)
-    changed[0, :, : height // 5, -width // 5 :] = 0
-    changed[1, :, height // 2 : height // 2 + height // 5, width // 3 : width // 2] = 1
-    expected = _logits(module, changed)
-    refer_to(module, image[0])
-    agrees = gives(module, changed, expected)
-    refer_to(module, None)
-    return agrees
+def _same_outputs(found: object, expected: object) -> bool:
+    ours, theirs = (list(named_outputs(side).values()) for side in (found, expected))
+    errors = map(_error, ours, theirs)
+    return 0 < len(ours) == len(theirs) and all(error <= _LOGIT_TOLERANCE for error in errors)
 
 
 @torch.no_grad()
@@ -256,5 +253,5 @@ def _logits(module: LogitModule, images: Tensor) -> Tensor:
 def _error(found: Tensor, expected: Tensor) -> float:
     if found.shape != expected.shape:
         return math.inf
-    found, expected = found.cpu(), expected.cpu()  # MPS has no float64
-    return float((found - expected).double().norm() / expected.double().norm().clamp(min=1e-300))
+    found, expected = found.cpu().double(), expected.cpu().double()  # MPS has no float64
+    return float((found - expected).norm() / expected.norm().clamp(min=1e-300))

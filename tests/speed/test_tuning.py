@@ -353,13 +353,31 @@ def test_a_run_takes_the_tuned_path_and_its_short_ways(tmp_path, monkeypatch):
     spec = write_spec(tmp_path, models=[model | {"classes": list("abc")}], sample={"total": 1})
     noting(mixtures.Rest, "largest_activation")
     noting(incremental._Sparse, "run")
-    monkeypatch.setattr(tuning, "_short_way_agrees", lambda *_: True)
+    monkeypatch.setattr(incremental.Incremental, "_short_way_agrees", lambda *_: True)
     explainers = json.dumps(["gradient", {"use": "occlusion", "stride": 32}, lime])
     run = xaibench.run(spec, overrides=[f"explainers={explainers}"])
     assert set(run.manifest["forward_paths"]["timm"].values()) == {"fused, incremental"}
     assert taken == {"Rest", "_Sparse"}
 
 
+@needs_onednn
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_the_short_way_is_checked_before_it_serves(is_wrong, monkeypatch):
+    calls, run = [], incremental._Sparse.run
+    monkeypatch.setattr(incremental, "LEAST_WORK", 0)
+    monkeypatch.setattr(
+        incremental._Sparse, "run", lambda *given: calls.append(1) or run(*given) + is_wrong
+    )
+    model, (image,) = classifier(small_net(), 24), smooth_images(1, (24, 24))
+    changed = image[None].clone()
+    changed[..., 3:6, 3:6] = 0
+    with model.working_on(image):
+        for _ in range(2):
+            torch.testing.assert_close(model(changed), model.plain(changed))
+    assert len(calls) == (1 if is_wrong else 3)
+
+
+@needs_onednn
 @pytest.mark.parametrize("slow", ["forward", "gradients"])
 def test_a_form_that_is_slower_on_this_machine_is_passed_over(slow, monkeypatch):
     clock, method = [0.0], {"forward": "run", "gradients": "input_gradient"}[slow]
