@@ -9,11 +9,11 @@ from .api import predictor as predictor
 from .api import run as run
 from .api import score as score
 from .contracts.analysis import Analysis as Analysis
-from .contracts.analysis import Figure as Figure
-from .contracts.analysis import Finding as Finding
+from .contracts.reporting import Figure as Figure
+from .contracts.reporting import Finding as Finding
 from .contracts.analysis import Study as Study
-from .contracts.analysis import Table as Table
-from .contracts.analysis import Text as Text
+from .contracts.reporting import Table as Table
+from .contracts.reporting import Text as Text
 from .contracts.attribution import Attribution as Attribution
 from .contracts.attribution import Score as Score
 from .contracts.attribution import top_share as top_share

@@ -2,6 +2,8 @@
 
 import difflib
 import importlib.util
+import json
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -76,6 +78,21 @@ def listing(names: Iterable[object], limit: int = 12) -> str:
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest if texts else "none"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def yaml_line(value: object) -> str:
+    """As it stands in a spec, on one line."""
+    import yaml
+
+    text = yaml.safe_dump(
+        [value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=math.inf
+    ).strip()
+    # JSON is YAML too, and keeps a line break in a name from breaking the line.
+    return text[1:-1] if text.isprintable() else json.dumps(value)
 
 
 def nearest(name: object, valid: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """What a plugin implements, and what it is handed."""
 
-from xaibench.contracts.analysis import File, Gap, Output, Requirement, Verdict
+from xaibench.contracts.analysis import Requirement, Verdict
 from xaibench.contracts.case import shared_by, targets_of
 from xaibench.contracts.component import Component, Parameters
 from xaibench.contracts.gradients import (
@@ -24,6 +24,17 @@ from xaibench.contracts.photos import Photos, Progress
 from xaibench.contracts.plan import AUTO_SIZES, Entry, Names, Plan, Split
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.preprocessing import Channels, CropRounding, Mean, Resize, Size, Std
+from xaibench.contracts.reporting import (
+    LOW_RECALL,
+    Cell,
+    File,
+    Gap,
+    KeyFigure,
+    NextStep,
+    Output,
+    PhotoFilter,
+    Terms,
+)
 from xaibench.contracts.results import Comparison, Run
 from xaibench.contracts.seeing import CueFinder, Encoder
 from xaibench.contracts.speed import FastPath, Traits, cpu_batch, slices

@@ -1,97 +1,16 @@
-"""The contracts for analyses, requirements and studies, and the data that they return."""
+"""The contracts for analyses, requirements and studies."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-import pandas as pd
-
 from xaibench.contracts.component import Component
 from xaibench.contracts.evidence import Evidence
+from xaibench.contracts.reporting import Output
 from xaibench.contracts.plan import Plan
 from xaibench.contracts.results import Run
-
-
-@dataclass(frozen=True)
-class Text:
-    """A paragraph of plain text."""
-
-    text: str
-    headline: bool = False
-    """Whether it is an answer that belongs at the top of the report."""
-    alarm: bool = False
-    """Whether that answer is bad news, which the report then marks."""
-
-
-@dataclass(frozen=True)
-class Table:
-    """Written to tables/NAME.csv and shown in the report. The frame's index is dropped."""
-
-    name: str
-    frame: pd.DataFrame
-    caption: str = ""
-    in_report: bool = True
-
-
-@dataclass(frozen=True)
-class Figure:
-    """Written below figures/. Slashes in the name make folders."""
-
-    name: str
-    picture: Any
-    """A matplotlib figure or a Pillow image."""
-    caption: str = ""
-    in_report: bool = True
-    photographic: bool = False
-    """Photos are saved as JPEG; charts as PNG and SVG."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A claim about the data or a model, written to findings.json."""
-
-    kind: str
-    verdict: str
-    summary: str
-    model: str | None = None
-    label: str | None = None
-    """The class that it is about; `class` in findings.json."""
-    images: Sequence[str] | None = None
-    effect: float | None = None
-    interval: tuple[float, float] | None = None
-    box: tuple[float, float, float, float] | None = None
-    """Left, top, right and bottom, in fractions of the image."""
-    details: dict[str, Any] | None = None
-    entry: Any = None
-    """What to paste into the spec to act on it."""
-
-
-@dataclass(frozen=True)
-class Gap:
-    """What an analysis did not cover for one kind of finding. It misses a limit on that kind."""
-
-    kind: str
-    reason: str
-    """A clause, such as "there are no training photos to compare with"."""
-    remedy: str
-    """A sentence without its full stop that says how to have it covered."""
-    model: str | None = None
-    classes: Sequence[str] = ()
-    """The classes that were left out, if others were covered. A limit may skip them on purpose."""
-
-
-@dataclass(frozen=True)
-class File:
-    """Written to the run folder as it is. Later analyses find it in `evidence.files`."""
-
-    name: str
-    """A path with a folder, such as models/repaired.safetensors."""
-    content: bytes
-
-
-Output = Text | Table | Figure | Finding | Gap | File
 
 
 class Analysis(Component):

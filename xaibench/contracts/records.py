@@ -71,6 +71,8 @@ class Section(TypedDict):
     key: str | None
     findings: list[dict[str, Any]]
     gaps: list[dict[str, Any]]
+    settings: NotRequired[dict[str, Any]]
+    """Its entry in the spec, without the defaults."""
 
 
 class Index(TypedDict):

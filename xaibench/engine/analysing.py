@@ -1,22 +1,21 @@
 """The jobs of analyses, whose outputs are stored as data."""
 
 import itertools
-import json
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import Any, cast
 
 from torch import Tensor
 
-from xaibench.contracts.analysis import Analysis, Figure, File, Finding, Gap, Table, Text
+from xaibench.contracts.analysis import Analysis
 from xaibench.contracts.attribution import Attribution, Score
 from xaibench.contracts.case import CaseInputs
 from xaibench.contracts.evidence import Evidence
 from xaibench.contracts.plan import Entry, Split
 from xaibench.contracts.records import Index, ResultRow, Section
+from xaibench.engine.blocks import as_stored
 from xaibench.engine.budget import Budget, OutOfTime
 from xaibench.engine.calls import explain_case
 from xaibench.engine.explaining import ModelContext
@@ -28,7 +27,7 @@ from xaibench.errors import PLUGIN_ERRORS
 from xaibench.image import Photo
 from xaibench.isolation import seeded
 from xaibench.keys import seed_from
-from xaibench.plot.figures import figure_files, figure_style
+from xaibench.plot.figures import figure_style
 from xaibench.spec.resolver import active_resolver
 
 # A standalone analysis can't read these, so that its result is the same whenever it runs.
@@ -139,6 +138,7 @@ class AnalysisJobs:
             key=outcome.key,
             findings=stored.get("findings", []),
             gaps=stored.get("gaps", []),
+            settings=_given_settings(entry),
         )
         in_order = (self._sections.get(one.id) for one in self._entries)
         self._index["sections"] = [section for section in in_order if section]
@@ -192,20 +192,12 @@ class AnalysisJobs:
     def _analyse(self, subject: tuple[Entry[Analysis], Index]) -> dict[str, Any]:
         entry, index = subject
         evidence = self._evidence(entry.component, index)
-        stored: dict[str, list[Any]] = {"blocks": [], "findings": [], "gaps": []}
         # Names of a second entry of one analysis must not collide with the first's.
         prefix = "" if entry.id == entry.component.name else f"{entry.id}-"
         with seeded(evidence.seed), figure_style(), ExitStack() as using:
             for shared in self._models.values():
                 using.enter_context(shared.model.working_on())
-            for output in entry.component.analyse(evidence):
-                if isinstance(output, Finding):
-                    stored["findings"].append(_finding(output))
-                elif isinstance(output, Gap):
-                    stored["gaps"].append(asdict(output) | {"classes": list(output.classes)})
-                else:
-                    stored["blocks"].append(_block(output, prefix))
-        return stored
+            return as_stored(entry.component.analyse(evidence), prefix)
 
     def _explain(self, model_id: str, explainer: Any, image: Tensor, index: int) -> Attribution:
         shared = self._models[model_id]
@@ -222,33 +214,8 @@ class AnalysisJobs:
         return cases[case].extra_score(explainer, metric, cases[map_of])
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
-    fields = {key: value for key, value in asdict(finding).items() if value is not None}
-    fields = json.loads(json.dumps(fields, default=lambda number: number.tolist()))
-    return {"class" if key == "label" else key: value for key, value in fields.items()}
-
-
-def _block(output: object, prefix: str) -> dict[str, Any]:
-    if isinstance(output, Text):
-        return {"type": "text", **asdict(output)}
-    if isinstance(output, File):
-        path = PurePosixPath(output.name)
-        if len(path.parts) < 2 or path.parts[0].casefold() in ("store", "/") or ".." in path.parts:
-            raise ValueError(f"a file's name needs a folder of its own, and '{path}' has none")
-        name = str(path.with_name(prefix + path.name))
-        return {"type": "file", "name": name, "content": bytes(output.content), "in_report": False}
-    if not isinstance(output, Table | Figure):
-        kinds = "Text, Table, Figure, File, Finding or Gap"
-        raise TypeError(f"an analysis yields {kinds}, not {type(output)}")
-    block = {"name": prefix + output.name, "caption": output.caption, "in_report": output.in_report}
-    if isinstance(output, Figure):
-        return block | {
-            "type": "figure",
-            "files": figure_files(output.picture, output.photographic),
-        }
-    frame = output.frame.astype(object).where(output.frame.notna(), None)
-    return block | {
-        "type": "table",
-        "columns": list(map(str, frame)),
-        "rows": frame.values.tolist(),
-    }
+def _given_settings(entry: Entry[Analysis]) -> dict[str, Any]:
+    """With `use` first, as people write it."""
+    written, given = entry.written(), entry.component.model_fields_set
+    own_id = {"id": entry.id} if entry.id != entry.component.name else {}
+    return {"use": written["use"], **own_id} | {k: v for k, v in written.items() if k in given}

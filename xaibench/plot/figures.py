@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from xaibench.plot.lettering import make_legible
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#555555")
 """Okabe and Ito's colours, which stay apart under colour blindness."""
 _SLANTED = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+_grids: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 
 
 def figure_files(picture: Any, photographic: bool) -> dict[str, bytes]:
@@ -99,7 +101,13 @@ def picture_grid(
         bar = (1 - (right - 0.05) / width, 0.5 - 0.45 * tall / height, 0.12 / width)
         place = figure.add_axes((*bar, 0.9 * tall / height))
         figure.colorbar(ScalarMappable(cmap=HEAT_COLOURS), place, label="heat")
+    _grids[figure] = {"rows": list(zip(row_titles, pictures, strict=True)), "legend": legend}
     return figure
+
+
+def grid_of(figure: Any) -> dict[str, Any] | None:
+    """What `picture_grid` drew, so that the report can lay it out again for a narrow screen."""
+    return None if isinstance(figure, Image.Image) else _grids.get(figure)
 
 
 def _shortened(line: str) -> str:

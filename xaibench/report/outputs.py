@@ -50,7 +50,7 @@ def output_files(run: Run) -> dict[str, bytes]:
         stem = free_stem(stem, taken)
         block["paths"] = [stem + suffix for suffix in contents]
         files |= dict(zip(block["paths"], contents.values(), strict=True))
-    return files | {"report.html": render(run, sections).encode(errors="backslashreplace")}
+    return files | {"report.html": render(run, sections, files).encode(errors="backslashreplace")}
 
 
 def comparison_json(comparison: Comparison) -> bytes:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 
 from xaibench.errors import listing
 
@@ -24,9 +25,9 @@ def number(value: float) -> str:
     return format(value, ".3f" if abs(value) < 100 else ".0f" if abs(value) < 1e7 else ".2e")
 
 
-def interval(low: float, high: float) -> str:
+def interval(low: float, high: float, shown: Callable[[float], str] = number) -> str:
     """A dash where there is none, as for one photo or for values that are all the same."""
-    return f"{number(low)} to {number(high)}" if high - low > 1e-9 * abs(high) else "–"
+    return f"{shown(low)} to {shown(high)}" if high - low > 1e-9 * abs(high) else "–"
 
 
 def duration(seconds: float) -> str:

@@ -1,21 +1,20 @@
 """Rendering a run as one self-contained page."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import yaml
+from markupsafe import Markup
 
 from xaibench.contracts.results import Run
-from xaibench.image import pictures
-from xaibench.report import gallery, tables
-from xaibench.report.wording import duration, number, passed_over, with_class_names
+from xaibench.errors import counted, yaml_line
+from xaibench.report import embedding, gallery, summary, tables, wording
 
-MAX_FIGURE_BYTES = 7_500_000
-"""For all figures together. Those past it are linked instead."""
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_CODE = re.compile(r"(?<!\w)`([^`]+)`(?!\w)")
 
 
 def _template(name: str, run: Run) -> jinja2.Template:
@@ -26,69 +25,111 @@ def _template(name: str, run: Run) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "duration": duration, "percent": "{:.1%}".format}
-    environment.filters["passed_over"] = passed_over
     names = run.class_names
-    environment.filters["named"] = lambda text: with_class_names(str(text), names)
+
+    def named(text: object) -> str:
+        return wording.with_class_names(str(text), names)
+
+    def prose(text: str) -> Markup:
+        """With names for the classes, and what stands in backticks as code."""
+        parts = enumerate(_CODE.split(text))
+        code = Markup("<code>{}</code>").format
+        return Markup().join(code(part) if place % 2 else named(part) for place, part in parts)
+
+    environment.filters |= {
+        "number": wording.number,
+        "duration": wording.duration,
+        "counted": counted,
+        "passed_over": wording.passed_over,
+        "percent": "{:.1%}".format,
+        "named": named,
+        "prose": prose,
+        "embedded": embedding.data_address,
+    }
     return environment.get_template(name)
 
 
 def junit(run: Run) -> bytes:
     """The requirements as JUnit XML, which CI servers show as tests."""
-    return _NOT_IN_XML.sub("?", _template("junit.xml", run).render(run=run)).encode()
+    xml = _template("junit.xml", run).render(run=run, errors=summary.failed_steps(run))
+    return _NOT_IN_XML.sub("?", xml).encode()
 
 
-def render(run: Run, sections: list[dict[str, Any]]) -> str:
-    """`sections` are the analyses with their blocks, each with the paths of its files."""
-    _embed_figures(sections)
-    maps, spec = run.maps, run.manifest["spec"]
-    return _template("report.html", run).render(
-        run=run,
-        index=run.index,
-        manifest=run.manifest,
-        sections=[section | {"unsaid": _unsaid(section)} for section in sections],
-        accuracy=run.accuracy(),
-        class_shares=run.predictions["label"].value_counts(normalize=True),
-        guessable=all(one.get("has_probabilities", True) for one in run.index["models"].values()),
-        by_class=tables.by_class(run.quality),
-        counts=Counter(row["split"] for row in run.index["images"]),
-        explained=maps["image"].nunique(),
-        seconds=maps.groupby(["model", "explainer"], sort=False)["seconds"].median().dropna(),
-        metrics=_metrics(run),
-        left_out=_left_out(run),
-        cards=gallery.cards(run),
-        heat_legend=gallery.legend(pictures.HEAT_COLOURS),
-        signed_legend=gallery.legend(pictures.SIGNED_COLOURS),
-        spec=yaml.safe_dump(
-            spec, sort_keys=False, default_flow_style=None, allow_unicode=True, width=130
-        ),
-        columns=tables.columns,
-        max_rows=tables.MAX_ROWS,
+def render(run: Run, sections: list[dict[str, Any]], files: dict[str, bytes]) -> str:
+    """`sections` are the analyses with their blocks, each with the paths of its `files`."""
+    blocks = [block for section in sections for block in section["blocks"]]
+    embedding.fit_figures(blocks)
+    sections = [_arranged(run, section, place) for place, section in enumerate(sections, 1)]
+    photos, maps, template = gallery.Gallery(run), run.maps, _template("report.html", run)
+    spec = yaml.safe_dump(
+        run.manifest["spec"], sort_keys=False, default_flow_style=None, allow_unicode=True
     )
+    content = {
+        "run": run,
+        "index": run.index,
+        "manifest": run.manifest,
+        "verdict": summary.verdict(run),
+        "failures": summary.failed_steps(run),
+        "key_figures": summary.key_figures(run, blocks),
+        "answers": summary.answers(sections),
+        "sections": sections,
+        "terms": {k: v for block in blocks for k, v in block.get("meanings", {}).items()},
+        "accuracy": run.accuracy(),
+        "counts": Counter(row["split"] for row in run.index["images"]),
+        "explained": maps["image"].nunique(),
+        "seconds": maps.groupby(["model", "explainer"], sort=False)["seconds"].median().dropna(),
+        "metrics": _metrics(run),
+        "left_out": _left_out(run),
+        "unexplained": _unexplained_classes(run),
+        "photos": photos,
+        "legends": gallery.legends(),
+        "downloads": embedding.downloads(files, blocks),
+        "spec": spec,
+        "tables": tables,
+    }
+    # The photos get the room that all else leaves.
+    rest = len(template.render(content, cards=[]).encode(errors="backslashreplace"))
+    return template.render(content, cards=photos.cards(embedding.MAX_PAGE_BYTES - rest))
 
 
-def _embed_figures(sections: list[dict[str, Any]]) -> None:
-    room = MAX_FIGURE_BYTES
-    for block in (block for section in sections for block in section["blocks"]):
-        if block["type"] == "figure" and block["in_report"]:
-            content = next(iter(block["files"].values()))
-            fits = len(content) <= room
-            room -= len(content) if fits else 0
-            block["source"] = gallery.data_address(content) if fits else None
-
-
-def _unsaid(section: dict[str, Any]) -> list[dict[str, Any]]:
-    """The findings that no paragraph or caption of the section already gives."""
-    shown = [block for block in section["blocks"] if block.get("in_report", True)]
+def _arranged(run: Run, section: dict[str, Any], place: int) -> dict[str, Any]:
+    """With each finding's own blocks beside it, and the spec's lines for a review."""
+    anchor, by_finding = f"analysis-{place}", defaultdict(list)
+    for block in section["blocks"]:
+        by_finding[block.get("finding")].append(block)
+    shown = [block for block in by_finding[None] if block.get("in_report", True)]
     said = "\n".join(block.get("text") or block.get("caption", "") for block in shown)
-    return [finding for finding in section["findings"] if finding["summary"] not in said]
+    evaluated = {row["image"] for row in run.index["predictions"]}
+    findings = []
+    for position, finding in enumerate(section["findings"]):
+        own, step = by_finding[position], finding.get("next_step") or {}
+        claim = finding["summary"].removesuffix(step.get("text", "")).strip()
+        images = [name for name in finding.get("images", ()) if name in evaluated]
+        extras = {
+            "anchor": f"{anchor}-{position + 1}",
+            "claim": finding.get("title") or claim,
+            "is_said": finding["summary"] in said and not (step or own),
+            "blocks": [block for block in own if block["type"] != "preview"],
+            "preview": [cell for block in own for cell in block.get("pictures", ())],
+            "photos": images and {"model": finding.get("model"), "images": images},
+            "line": yaml_line(finding["entry"]) if finding.get("choices") else "",
+        }
+        findings.append(finding | extras)
+    lists = {key: text for one in findings for key, text in one.get("choices", {}).items()}
+    settings = section.get("settings", {})
+    review = {
+        "settings": [f"{k}: {yaml_line(v)}" for k, v in settings.items() if k not in lists],
+        "lists": {key: list(map(yaml_line, settings.get(key, []))) for key in lists},
+    }
+    arranged = {"anchor": anchor, "blocks": by_finding[None], "findings": findings}
+    return section | arranged | {"review": review if lists else None}
 
 
 def _metrics(run: Run) -> list[dict[str, Any]]:
-    summary, scores = run.summary(), run.scores
+    means, scores = run.summary(), run.scores
     noted = scores[(scores["status"] == "ok") & (scores["note"] != "")]
-    is_control = summary["explainer"].map(lambda name: run.index["explainers"][name]["control"])
-    summary.loc[is_control.astype(bool), "explainer"] += " (control)"
+    is_control = means["explainer"].map(lambda name: run.index["explainers"][name]["control"])
+    means.loc[is_control.astype(bool), "explainer"] += " (control)"
     shown = ["model", "explainer", "mean", "low", "high", "n", "left_out"]
     return [
         run.index["metrics"][metric]
@@ -99,7 +140,7 @@ def _metrics(run: Run) -> list[dict[str, Any]]:
             "notes": noted.loc[noted["metric"] == metric, "note"].value_counts().head(3),
         }
         for metric in run.index["metrics"]
-        if len(part := summary[summary["metric"] == metric])
+        if len(part := means[means["metric"] == metric])
     ]
 
 
@@ -111,3 +152,14 @@ def _left_out(run: Run) -> list[tuple[Any, ...]]:
         if row["status"] != "ok" and not row["note"].startswith("no map: ")
     )
     return [(*cause, count) for cause, count in causes.most_common()]
+
+
+def _unexplained_classes(run: Run) -> list[str]:
+    """Those of the evaluated photos that have no map, if any were asked for."""
+    if not run.index["explainers"]:
+        return []
+    models = [name for name in run.index["models"] if gallery.has_classes(run, name)]
+    rows = run.predictions[run.predictions["model"].isin(models)].dropna(subset="label")
+    labels = rows["label"].map(lambda label: label.split(";"))
+    explained = labels[rows["image"].isin(run.maps["image"])]
+    return sorted(set().union(*labels) - set().union(*explained) - {""})

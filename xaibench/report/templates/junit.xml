@@ -1,7 +1,6 @@
 <?xml version="1.0" encoding="utf-8"?>
 {% set requirements = run.index.requirements %}
 {% set missed = requirements | rejectattr("met") | list | length %}
-{% set errors = run.failures[:run.failures | length - missed] %}
 <testsuites>
 <testsuite name="{{ run.index.title }}" tests="{{ requirements | length + 1 }}" failures="{{ missed }}" errors="{{ 1 if errors else 0 }}">
 {% for one in requirements %}

@@ -29,47 +29,80 @@ function makeSortable(table) {
   }
 }
 
-function scoresOf(card) {
-  const scores = new Map([["name", card.querySelector("h3").textContent], ["confidence", Number(card.dataset.confidence)]]);
-  for (const score of card.querySelectorAll("[data-metric]")) {
-    const explainer = score.closest("figure").dataset.explainer;
-    scores.set(`${score.dataset.metric} of ${explainer}`, Number(score.dataset.value));
-  }
-  return scores;
+function makeCopyButton(button) {
+  button.hidden = false;
+  button.addEventListener("click", async () => {
+    const source = button.previousElementSibling;
+    getSelection().selectAllChildren(source);
+    // A page in a mail program or a CI server may have no access to the clipboard.
+    const isCopied = await navigator.clipboard?.writeText(source.textContent).then(() => true, () => false);
+    button.textContent = isCopied || document.execCommand("copy") ? "Copied" : "Selected";
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  });
 }
 
-function makeBrowser(form) {
-  const pageSize = 12;
-  const holder = document.getElementById("cards");
-  const more = document.getElementById("more");
-  const controls = form.elements;
-  const cards = [...holder.children].map((node, place) => ({ node, place, scores: scoresOf(node) }));
-  for (const { node } of cards) node.style.setProperty("--photo", `url(${node.querySelector(".photo").src})`);
-  const names = new Set(cards.flatMap((card) => [...card.scores.keys()].slice(2)));
-  for (const name of [...names].sort()) controls.sort.add(new Option(name, name));
-  let limit = pageSize;
+// An entry is in one list at most, however many findings share it.
+function makeReview(box) {
+  const { settings, lists } = JSON.parse(box.dataset.review);
+  const choices = [...box.closest("section").querySelectorAll(".choice")];
+  const listOf = new Map(Object.entries(lists).flatMap(([list, lines]) => lines.map((line) => [line, list])));
 
-  function arrange() {
-    const key = (card) => (controls.sort.value ? card.scores.get(controls.sort.value) ?? NaN : card.place);
-    const wanted = (card) =>
-      ["model", "label", "outcome"].every((name) => ["", card.node.dataset[name]].includes(controls[name].value));
-    const chosen = cards.filter(wanted).sort((a, b) => compare(key(a), key(b), controls.descending.checked ? -1 : 1));
-    holder.replaceChildren(...chosen.slice(0, limit).map((card) => card.node));
-    controls.count.value = `${Math.min(limit, chosen.length)} of ${chosen.length} shown`;
-    more.hidden = chosen.length <= limit;
+  function write() {
+    const lines = [...settings];
+    for (const list of Object.keys(lists)) {
+      const entries = [...listOf].filter(([, chosen]) => chosen === list).map(([line]) => `  - ${line}`);
+      if (entries.length) lines.push(`${list}:`, ...entries);
+    }
+    box.querySelector("pre").textContent = `  - ${lines.join("\n    ")}\n`;
+    for (const choice of choices) {
+      for (const input of choice.elements) input.checked = input.value === (listOf.get(choice.dataset.line) ?? "");
+    }
+    const open = choices.filter((choice) => !listOf.get(choice.dataset.line)).length;
+    box.querySelector("output").value = `Undecided: ${open} of ${choices.length}.`;
   }
 
-  form.addEventListener("input", ({ target }) => {
-    if (target.name === "opacity") holder.style.setProperty("--opacity", target.value / 100);
-    else if (target.name === "signed") form.parentNode.classList.toggle("show-signed", target.checked);
-    else arrange();
-  });
-  more.addEventListener("click", () => {
-    limit += 4 * pageSize;
-    arrange();
-  });
-  arrange();
+  for (const choice of choices) {
+    choice.addEventListener("change", ({ target }) => {
+      listOf.set(choice.dataset.line, target.value);
+      write();
+    });
+  }
+  for (const part of [box, ...choices]) part.hidden = false;
+  write();
 }
+
+// In the summary, a word's first use leads to its meaning.
+function linkWord(entry) {
+  const word = entry.firstChild.textContent.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
+  const pattern = new RegExp(`(?<![\\w“/-])${word}s?(?![\\w”/-])`, "i");
+  const texts = document.createTreeWalker(document.getElementById("answers"), NodeFilter.SHOW_TEXT);
+  while (texts.nextNode()) {
+    const match = pattern.exec(texts.currentNode.data);
+    if (!match || texts.currentNode.parentNode.closest("a, code, h2, figcaption, .badge")) continue;
+    const found = texts.currentNode.splitText(match.index);
+    found.splitText(match[0].length);
+    const link = Object.assign(document.createElement("a"), { href: `#${entry.id}`, title: entry.lastChild.textContent, className: "word" });
+    found.replaceWith(link);
+    return link.append(found);
+  }
+}
+
+// Below this scale, the letters of a chart can't be read; it then scrolls sideways instead.
+function keepLegible(figure) {
+  const fit = () => figure.style.setProperty("--least", `${0.65 * figure.naturalWidth}px`);
+  figure.addEventListener("load", fit);
+  fit();
+}
+
+let openedForPrint = [];
+addEventListener("beforeprint", () => {
+  openedForPrint = [...document.querySelectorAll("details:not([open])")];
+  for (const details of openedForPrint) details.open = true;
+});
+addEventListener("afterprint", () => openedForPrint.forEach((details) => (details.open = false)));
 
 document.querySelectorAll("table").forEach(makeSortable);
-document.querySelectorAll("#controls").forEach(makeBrowser);
+document.querySelectorAll(".copy").forEach(makeCopyButton);
+document.querySelectorAll(".review").forEach(makeReview);
+document.querySelectorAll(".words > div").forEach(linkWord);
+document.querySelectorAll("img.figure").forEach(keepLegible);

@@ -1,0 +1,141 @@
+"""What the report opens with: the verdict, the key figures, and each analysis's answer."""
+
+import itertools
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pandas as pd
+
+from xaibench import stats
+from xaibench.contracts.reporting import LOW_RECALL, KeyFigure, PhotoFilter
+from xaibench.contracts.results import Run
+from xaibench.errors import counted
+from xaibench.report.gallery import has_classes
+from xaibench.report.wording import interval, number
+
+_MOST_TITLED = 3
+"""Of one kind of finding, on the first screen. Of those without a title, one stands for all."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The run in one line. `state` is met, missed, doubtful or unset."""
+
+    state: str
+    line: str
+    reasons: list[str]
+
+
+def verdict(run: Run) -> Verdict:
+    requirements, failures = run.index["requirements"], failed_steps(run)
+    missed = [one["summary"] for one in requirements if not one["met"]]
+    count, so_far = len(requirements), " so far" if run.index.get("unfinished") else ""
+    if missed:
+        line = f"{len(missed)} of {count} requirements {'are' if missed[1:] else 'is'} missed"
+        state, line = "missed", line if count > 1 else "The requirement is missed"
+    elif count:
+        state = "doubtful" if failures or so_far else "met"
+        line = f"All {count} requirements are met" if count > 1 else "The requirement is met"
+    elif run.manifest["spec"].get("require"):
+        state, line = "doubtful", "The requirements have not been judged"
+    else:
+        state = "doubtful" if failures else "unset"
+        line, so_far = "No requirements were set, so this is no pass", ""
+    if failures:
+        so_far += f", {'but' if count and not missed else 'and'} a part of the run failed"
+    return Verdict(state, f"{line}{so_far}.", missed)
+
+
+def failed_steps(run: Run) -> list[str]:
+    """The run's failures, without the missed requirements that end their list."""
+    failures, missed = run.failures, sum(not one["met"] for one in run.index["requirements"])
+    return failures[: len(failures) - missed]
+
+
+def key_figures(run: Run, blocks: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    """By model: its task's figures, and then those of the analyses."""
+    given = [one for one in blocks if one["type"] == "key-figure" and "finding" not in one]
+    figures, predictions = {}, run.grouped(run.predictions).dropna(subset="correct")
+    for model in run.index["models"]:
+        rows, quality = (table[table["model"] == model] for table in (predictions, run.quality))
+        own = [_accuracy(run, model, rows), *_measures(run, model, quality)]
+        own.append(_worst_class(run, model, rows, quality))
+        figures[model] = [asdict(one) for one in own if one]
+        figures[model] += [one for one in given if one["model"] in (None, model)]
+    return figures
+
+
+def _accuracy(run: Run, model: str, rows: pd.DataFrame) -> KeyFigure | None:
+    if rows.empty:
+        return None
+    (measured,) = stats.accuracy(rows).itertuples()
+    note = (
+        f"{rows['correct'].sum()} of {measured.n} {'synthetic ' if run.index['synthetic'] else ''}"
+        f"photos right (95% interval {measured.low:.1%} to {measured.high:.1%})."
+    )
+    guessing = 0.0
+    if run.index["models"][model].get("has_probabilities", True):
+        guessing = rows["label"].value_counts(normalize=True, dropna=False).max()
+        note += f" Always guessing the commonest class gets {guessing:.1%}."
+    wrong = PhotoFilter(model, outcome="wrong") if measured.accuracy < 1 else None
+    is_no_better = bool(wrong and measured.accuracy <= guessing)
+    return KeyFigure("Accuracy", f"{measured.accuracy:.1%}", note, model, is_no_better, wrong)
+
+
+def _measures(run: Run, model: str, quality: pd.DataFrame) -> list[KeyFigure]:
+    """Those that are better one way; not settings and counts, which the table has."""
+    better, figures = run.index["models"][model].get("measures", {}), []
+    for row in quality[quality["label"].isna() & quality["name"].isin(better)].itertuples():
+        ends = "" if math.isnan(row.low) else f" (95% interval {interval(row.low, row.high)})"
+        note = f"{better[row.name].capitalize()} is better{ends}."
+        figures.append(KeyFigure(row.name, number(row.value), note, model))
+    return figures
+
+
+def _worst_class(
+    run: Run, model: str, rows: pd.DataFrame, quality: pd.DataFrame
+) -> KeyFigure | None:
+    recalls = quality[quality["name"] == "recall"].dropna(subset=["label", "value"])
+    if recalls.empty and has_classes(run, model):
+        recalls = stats.accuracy(rows, ["label"]).rename(columns={"accuracy": "value"})
+    if len(recalls) < 2 or recalls["value"].min() == 1:
+        return None
+    worst = recalls.sort_values(["value", "label"]).iloc[0]
+    note = (
+        f"of “{worst['label']}” is recognised as such "
+        f"(95% interval {worst['low']:.1%} to {worst['high']:.1%})."
+    )
+    is_label = any(worst["label"] in label.split(";") for label in rows["label"].dropna())
+    photos = PhotoFilter(model, worst["label"], outcome="wrong") if is_label else None
+    alarm = bool(worst["value"] < LOW_RECALL)
+    return KeyFigure("Worst class", f"{worst['value']:.1%}", note, model, alarm, photos)
+
+
+def answers(sections: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The sections that have something to say: those with pictures first, then bad news."""
+    made = []
+    for section in sections:
+        texts = [one for one in section["blocks"] if one["type"] == "text" and one["headline"]]
+        raised = [one for one in section["findings"] if one.get("alarm") or one["preview"]]
+        shown = foremost(raised)
+        alarm = section["status"] == "failed" or any(one.get("alarm") for one in texts + raised)
+        if texts or raised or section["status"] != "ok":
+            more = len(raised) - len(shown)
+            rest = counted(more, "more finding") if more else ""
+            made.append(section | {"texts": texts, "shown": shown, "rest": rest, "alarm": alarm})
+    return sorted(made, key=lambda s: (not any(f["preview"] for f in s["shown"]), not s["alarm"]))
+
+
+def foremost(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The first few of each kind, with bad news first and the models in turn."""
+    turns: dict[object, Any] = {one.get("model"): itertools.count() for one in findings}
+    ranked = sorted(findings, key=lambda one: (not one.get("alarm"), next(turns[one.get("model")])))
+    taken: Counter[str] = Counter()
+    shown = []
+    for finding in ranked:
+        taken[finding["kind"]] += 1
+        if taken[finding["kind"]] <= (_MOST_TITLED if finding.get("title") else 1):
+            shown.append(finding)
+    return shown
