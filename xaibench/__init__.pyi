@@ -9,11 +9,7 @@ from .api import predictor as predictor
 from .api import run as run
 from .api import score as score
 from .contracts.analysis import Analysis as Analysis
-from .contracts.reporting import Figure as Figure
-from .contracts.reporting import Finding as Finding
 from .contracts.analysis import Study as Study
-from .contracts.reporting import Table as Table
-from .contracts.reporting import Text as Text
 from .contracts.attribution import Attribution as Attribution
 from .contracts.attribution import Score as Score
 from .contracts.attribution import top_share as top_share
@@ -29,6 +25,10 @@ from .contracts.model import Model as Model
 from .contracts.model import Trainer as Trainer
 from .contracts.network import Network as Network
 from .contracts.preprocessing import Preprocessing as Preprocessing
+from .contracts.reporting import Figure as Figure
+from .contracts.reporting import Finding as Finding
+from .contracts.reporting import Table as Table
+from .contracts.reporting import Text as Text
 from .contracts.task import Task as Task
 from .engine.folder import open_run as open_run
 from .errors import InputError as InputError

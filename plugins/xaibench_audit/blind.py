@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import xaibench
-from xaibench.contracts import Gap, Output, Photos
+from xaibench.contracts import Gap, NextStep, Output, Photos
 from xaibench.errors import listing
 from xaibench.image import to_picture
 from xaibench.plot import picture_grid
@@ -34,6 +34,12 @@ Leaves on paper have 0.9, and tiles or roofs that fill the frame 0.5."""
 _MARKED_SHARE = 0.8
 """A class's faults are known if this share of its photos has a mask with something in it."""
 _SHOWN_CLASSES = 6
+SHARES = ("balanced_accuracy", "shuffled")
+_REMEDY = (
+    "Photograph all classes in the same sittings, and see with `shortcuts` whether the model "
+    "uses it."
+)
+_GIVE_MASKS = NextStep("Mark the faults, and give the dataset their folder.", "masks: masks")
 
 
 def blind_tests(photos: Photos, independent: pd.DataFrame, seed: int) -> Iterator[Output]:
@@ -55,7 +61,7 @@ def blind_tests(photos: Photos, independent: pd.DataFrame, seed: int) -> Iterato
         f"from those of other groups, beside the mean of {SHUFFLES} shuffles of the labels. A "
         "fault may have an outline or a colour of its own, so those two are never a finding."
     )
-    yield xaibench.Table("blind-tests", overall, caption)
+    yield xaibench.Table("blind-tests", overall, caption, shares=SHARES)
     yield xaibench.Table("blind-tests-by-class", by_class, in_report=False)
     if findings:
         caption = "What the blind tests saw, for a photo of each class that they pick out."
@@ -160,6 +166,7 @@ def _findings(by_class: pd.DataFrame, photos: pd.DataFrame) -> Iterator[xaibench
             has_masks and (telling["seen"][telling["class"] == row["class"]] == "border").any()
         )
         verdict, advice = _verdict(is_proof, contrasts[row["class"]])
+        is_raised = verdict != "inconclusive"
         summary = (
             f"From the {row['seen']} alone, {row['class']} is told from the rest with a balanced "
             f"accuracy of {row['balanced_accuracy']:.0%}, against {row['shuffled']:.0%} for "
@@ -173,18 +180,16 @@ def _findings(by_class: pd.DataFrame, photos: pd.DataFrame) -> Iterator[xaibench
             images=[own["image"].iloc[len(own) // 2]],
             effect=row["balanced_accuracy"] - row["shuffled"],
             details={key: row[key] for key in ("seen", "balanced_accuracy", "shuffled", "p")},
+            next_step=NextStep.gating(_REMEDY, KIND) if is_raised else _GIVE_MASKS,
+            alarm=is_raised,
         )
 
 
 def _verdict(is_proof: bool, contrast: float) -> tuple[str, str]:
-    remedy = (
-        "Photograph all classes in the same sittings, and see with `shortcuts` whether the model "
-        "uses it."
-    )
     if is_proof:
-        return "confirmed", f"The masked faults were left out. {remedy}"
+        return "confirmed", f"The masked faults were left out. {_REMEDY}"
     if contrast >= _HAS_SURROUNDINGS:
-        return "suspected", f"Its photos may have a source of their own. {remedy}"
+        return "suspected", f"Its photos may have a source of their own. {_REMEDY}"
     return (
         "inconclusive",
         "No subject stands clear of it, so that may be the fault: `masks` would tell.",

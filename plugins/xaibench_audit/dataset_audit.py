@@ -9,21 +9,30 @@ from PIL.Image import Image
 from pydantic import Field, NonNegativeInt
 
 import xaibench
-from xaibench.contracts import Encoder, Gap, Output, Photos
-from xaibench.errors import listing
+from xaibench.contracts import Encoder, Gap, NextStep, Output, Photos, Terms
+from xaibench.errors import counted, listing
 from xaibench.image import to_picture
 from xaibench.keys import digest
 from xaibench.plot import picture_grid
 from xaibench.stats import accuracy
-from xaibench_audit.blind import blind_tests
+from xaibench_audit.blind import SHARES, blind_tests
 from xaibench_audit.encoders import Dinov2, OwnFeatures
 from xaibench_audit.properties import SHUFFLES, predictive_properties
 from xaibench_audit.twins import TWIN, Pair, connected, find_pairs, groups_of
-from xaibench_audit.wording import counted
 from xaibench_audit.wrong_labels import label_check
 
 _SHOWN_GROUPS, _SHOWN_TWINS = 6, 4
 _LEAST_PHOTOS = 5
+_REMEDIES = {
+    "label-conflict": "Give each group one label.",
+    "leak": "Keep each group on one side of the split, and train again.",
+    "duplicate": "Keep one photo of each group, or the whole group on one side of the split.",
+}
+_TERMS = {
+    "twin": "A near-identical copy of a photo.",
+    "leak": "An evaluated photo with a twin among the training photos.",
+    "balanced accuracy": "The mean of the classes' recalls, so that small classes count equally.",
+}
 _DEFAULT_ENCODER = Dinov2(size=112, depth=12)
 """Not the audited model: one that was trained on these labels has learned the wrong ones too."""
 
@@ -92,9 +101,10 @@ class DatasetAudit(xaibench.Analysis):
         yield xaibench.Text(
             _headline(evidence, groups, alike, by_leak, telling), headline=True, alarm=alarm
         )
+        yield Terms(_TERMS)
         if any(group.leaked for group in groups) and len(by_leak):
             caption = "Accuracy by whether a twin is in training. New photos won't have one."
-            yield xaibench.Table("accuracy-by-twin", by_leak, caption)
+            yield xaibench.Table("accuracy-by-twin", by_leak, caption, shares=["accuracy"])
         if groups:
             caption = (
                 "Two photos of a group to a column, each with its label and its side of the split. "
@@ -112,7 +122,7 @@ class DatasetAudit(xaibench.Analysis):
                 "How well one file property tells a class from the rest, beside the mean of "
                 f"{SHUFFLES} shuffles of the labels. p is corrected for the number of tests."
             )
-            yield xaibench.Table("file-properties", properties, caption, in_report=bool(telling))
+            yield xaibench.Table("file-properties", properties, caption, bool(telling), SHARES)
         yield from telling
         if properties is not None:
             yield from blind_tests(evidence.photos, files, evidence.seed)
@@ -246,7 +256,15 @@ def _twin_findings(groups: list[Twins]) -> Iterator[xaibench.Finding]:
     def finding(kind: str, group: Twins, claim: str) -> xaibench.Finding:
         summary = f"{claim}: {listing(group.telling, _SHOWN_TWINS)}."
         label = group.labels[0] if len(group.labels) == 1 else None
-        return xaibench.Finding(kind, "confirmed", summary, label=label, images=group.names)
+        return xaibench.Finding(
+            kind,
+            "confirmed",
+            summary,
+            label=label,
+            images=group.names,
+            next_step=NextStep.gating(_REMEDIES[kind], kind),
+            alarm=kind != "duplicate",
+        )
 
     for group in groups:
         if len(group.labels) > 1:
@@ -259,12 +277,13 @@ def _twin_findings(groups: list[Twins]) -> Iterator[xaibench.Finding]:
 
 
 def _look_alike_finding(names: list[str]) -> xaibench.Finding:
+    advice = "Keep them on one side of a split, as the default split does."
+    step = NextStep(advice, "split: {keep_groups: true}")
     summary = (
         f"{len(names)} photos share much of their detail but differ in places, as parts cut from "
-        f"one block do: {listing(names, _SHOWN_TWINS)}. Keep them on one side of a split, "
-        "as the default split does."
+        f"one block do: {listing(names, _SHOWN_TWINS)}. {step.text}"
     )
-    return xaibench.Finding("look-alike", "confirmed", summary, images=names)
+    return xaibench.Finding("look-alike", "confirmed", summary, images=names, next_step=step)
 
 
 def _listing(evidence: xaibench.Evidence, groups: list[Twins]) -> pd.DataFrame:
@@ -323,4 +342,8 @@ def _property_findings(properties: pd.DataFrame) -> Iterator[xaibench.Finding]:
             label=row["class"],
             effect=row["gain"],
             details={"property": row["property"], "p": row["p"]},
+            next_step=NextStep.gating(
+                "Take and store the photos of all classes alike.", "file-property"
+            ),
+            alarm=True,
         )

@@ -11,13 +11,13 @@ from PIL.Image import Image
 from torch import Tensor
 
 import xaibench
-from xaibench.contracts import Encoder, Gap, Output, Photos, Predictor
+from xaibench.contracts import Encoder, Gap, NextStep, Output, Photos, Predictor
+from xaibench.errors import counted
 from xaibench.image import to_picture
 from xaibench.plot import picture_grid
 from xaibench.stats import in_turns
 from xaibench_audit.held_out import codes
 from xaibench_audit.label_noise import pooled, true_class_chances
-from xaibench_audit.wording import counted
 
 KIND = "suspect-label"
 _LEAST_GROUPS = 10
@@ -30,6 +30,7 @@ _LEAST_AGREEMENT = 0.75
 _MOST_AT_ONCE = 5000
 """Time grows with the cube of the photos that are compared, so more are divided into parts."""
 _ROWS, _COLUMNS = 3, 6
+_ADVICE = "Look at it, and correct its label if it is wrong."
 
 
 def label_check(
@@ -113,14 +114,19 @@ def _report(photos: Photos, ranked: pd.DataFrame, total: int, encoder: Encoder) 
         figure = _pictures(photos, suspects[: _ROWS * _COLUMNS])
         yield xaibench.Figure("suspect-labels", figure, caption, photographic=True)
     yield xaibench.Table("label-check", ranked, in_report=False)
+    step = NextStep.gating(_ADVICE, KIND)
     for row in suspects.itertuples():
-        summary = (
-            f"{row.image} is labelled {row.label} but looks like {row.suggested}. Look at it, and "
-            "correct its label if it is wrong."
-        )
+        summary = f"{row.image} is labelled {row.label} but looks like {row.suggested}. {_ADVICE}"
         details = {"suggested": row.suggested, "chance": row.chance}
         yield xaibench.Finding(
-            KIND, "suspected", summary, label=row.label, images=[row.image], details=details
+            KIND,
+            "suspected",
+            summary,
+            label=row.label,
+            images=[row.image],
+            details=details,
+            next_step=step,
+            alarm=True,
         )
 
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from xaibench.contracts.component import Component
 from xaibench.contracts.evidence import Evidence
-from xaibench.contracts.reporting import Output
 from xaibench.contracts.plan import Plan
+from xaibench.contracts.reporting import Output
 from xaibench.contracts.results import Run
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import pandas as pd
 from PIL.Image import Image
@@ -18,8 +18,15 @@ class NextStep:
     text: str
     line: str = ""
     """A line for the spec or a command, which the report offers to copy."""
+    where: str = ""
+    """Where the line goes, if `text` doesn't say."""
     done_by: str = ""
     """The name of an analysis that takes this step. If the run has it, the report leads there."""
+
+    @classmethod
+    def gating(cls, advice: str, kind: str) -> Self:
+        """Advice that no setting carries out, with the requirement that checks that it was."""
+        return cls(advice, f"- {{findings: {kind}}}", where="To gate on it, add to `require`:")
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,9 @@ def fit_figures(blocks: list[dict[str, Any]]) -> None:
 
 def downloads(files: dict[str, bytes], blocks: list[dict[str, Any]]) -> dict[str, str]:
     """Addresses by path: tables first, then charts, then other figures; small ones before large."""
-    offered = {path for block in blocks if block["type"] != "file" for path in block.get("paths", ())}
+    offered = {
+        path for block in blocks if block["type"] != "file" for path in block.get("paths", ())
+    }
     offered |= {path for path in files if "/" not in path}
     ranks = {"csv": 0, "json": 0, "png": 1, "svg": 2}
     made, room = {}, MAX_DOWNLOAD_BYTES

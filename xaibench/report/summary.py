@@ -1,8 +1,6 @@
 """What the report opens with: the verdict, the key figures, and each analysis's answer."""
 
-import itertools
 import math
-from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,10 +11,7 @@ from xaibench.contracts.reporting import LOW_RECALL, KeyFigure, PhotoFilter
 from xaibench.contracts.results import Run
 from xaibench.errors import counted
 from xaibench.report.gallery import has_classes
-from xaibench.report.wording import interval, number
-
-_MOST_TITLED = 3
-"""Of one kind of finding, on the first screen. Of those without a title, one stands for all."""
+from xaibench.report.wording import foremost, interval, number
 
 
 @dataclass(frozen=True)
@@ -126,16 +121,3 @@ def answers(sections: list[dict[str, Any]]) -> list[dict[str, Any]]:
             rest = counted(more, "more finding") if more else ""
             made.append(section | {"texts": texts, "shown": shown, "rest": rest, "alarm": alarm})
     return sorted(made, key=lambda s: (not any(f["preview"] for f in s["shown"]), not s["alarm"]))
-
-
-def foremost(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The first few of each kind, with bad news first and the models in turn."""
-    turns: dict[object, Any] = {one.get("model"): itertools.count() for one in findings}
-    ranked = sorted(findings, key=lambda one: (not one.get("alarm"), next(turns[one.get("model")])))
-    taken: Counter[str] = Counter()
-    shown = []
-    for finding in ranked:
-        taken[finding["kind"]] += 1
-        if taken[finding["kind"]] <= (_MOST_TITLED if finding.get("title") else 1):
-            shown.append(finding)
-    return shown

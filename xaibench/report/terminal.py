@@ -15,6 +15,7 @@ from rich.text import Text
 from xaibench.report.wording import (
     disk_space,
     duration,
+    foremost,
     interval,
     number,
     passed_over,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
     from xaibench.contracts import Comparison, Plan, Run
     from xaibench.contracts.photos import Progress
+    from xaibench.contracts.records import Section
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -115,12 +117,7 @@ def show_summary(run: Run) -> None:
         headings = ["", "mean", "95% interval", "n", "left out"]
         show_table(f"Scores of {model}", headings, _score_rows(run, part))
     for section in run.index["sections"]:
-        if answers := [block for block in run.blocks(section) if block.get("headline")]:
-            say(section.get("question") or section["title"], "bold")
-            for block in answers:
-                text = with_class_names(block["text"], run.class_names)
-                say(text, "yellow" if block.get("alarm") else "")
-            say("")
+        _show_answer(run, section)
     if skipped := run.manifest["skipped"]:
         say(f"Skipped {len(skipped)} photos (all are in images.csv):", "yellow")
         for name in list(skipped)[:5]:
@@ -137,6 +134,23 @@ def show_summary(run: Run) -> None:
     say(
         f"Computed {run.manifest['computed']} maps and scores. Report: {run.folder / 'report.html'}"
     )
+
+
+def _show_answer(run: Run, section: Section) -> None:
+    """An analysis's headlines, and the foremost of its bad news."""
+    lines = [block for block in run.blocks(section) if block.get("headline")]
+    said = [line["text"] for line in lines]
+    shown = [one for one in section["findings"] if one.get("alarm") or one.get("title")]
+    lines += [one for one in foremost(shown) if one["summary"] not in said]
+    if not lines:
+        return
+    say(section.get("question") or section["title"], "bold")
+    for line in lines:
+        text = line.get("text") or line["summary"]
+        say(with_class_names(text, run.class_names), "yellow" if line.get("alarm") else "")
+        if "text" in line and (step := line.get("next_step")):
+            say(" ".join(filter(None, ["Next:", step["text"], step["where"], step["line"]])))
+    say("")
 
 
 def _score_rows(run: Run, summary: pd.DataFrame) -> Iterator[tuple[object, ...]]:

@@ -1,11 +1,16 @@
-"""Numbers as the terminal and the report show them."""
+"""Numbers and findings as both the terminal and the report show them."""
 
+import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from xaibench.errors import listing
 
+_MOST_TITLED = 3
+"""Of one kind of finding, on the first screen. Of those without a title, one stands for all."""
 _UNITS = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6))
 # A word that is no part of a path.
 _WORD = re.compile(r"(?<![\w/])\w+(?![\w/]|\.\w)")
@@ -47,3 +52,16 @@ def passed_over(counts: dict[str, int]) -> str:
     total = sum(counts.values())
     listed = listing(f"{counts[kind]} {kind}" for kind in kinds)
     return f"Passed over {total} {'file' if total == 1 else 'files'}: {listed}."
+
+
+def foremost(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The first few of each kind, with bad news first and the models in turn."""
+    turns: dict[object, Any] = {one.get("model"): itertools.count() for one in findings}
+    ranked = sorted(findings, key=lambda one: (not one.get("alarm"), next(turns[one.get("model")])))
+    taken: Counter[str] = Counter()
+    shown = []
+    for finding in ranked:
+        taken[finding["kind"]] += 1
+        if taken[finding["kind"]] <= (_MOST_TITLED if finding.get("title") else 1):
+            shown.append(finding)
+    return shown

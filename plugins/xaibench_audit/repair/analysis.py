@@ -37,7 +37,7 @@ class Repair(xaibench.Analysis):
 
     name = "repair"
     title = "Repair"
-    tasks = ("classification", "multi-label")
+    tasks = audit_reporting.REPAIRABLE
     findings = ("repair",)
     counted_verdicts = ("failed",)
     per_class: int = Field(120, ge=LEAST_PHOTOS)
@@ -76,7 +76,7 @@ class Repair(xaibench.Analysis):
                 continue
             text = f"No shortcut of {model_id} is confirmed, so nothing was changed."
             if any(finding["verdict"] in RAISED for finding in found):
-                text += " To have a finding repaired, paste its entry into `irrelevant`."
+                text += " To have a finding repaired, mark it as `irrelevant`."
             yield xaibench.Text(text, headline=True)
 
     def _repair(
@@ -121,8 +121,10 @@ class Repair(xaibench.Analysis):
             line = audit_reporting.line_to_paste(entry)
             reason = f"too few training photos of “{label}” show `{line}`"
             summary = f"The repair of {model_id} failed for one cue: {reason}."
-            yield xaibench.Text(summary, headline=True, alarm=True)
-            yield xaibench.Finding("repair", "failed", summary, model_id, label)
+            step = reporting.MORE_PHOTOS
+            yield xaibench.Finding(
+                "repair", "failed", summary, model_id, label, next_step=step, alarm=True
+            )
         if not shortcuts:
             return model
         held_out, items = pool.held_out or (), evidence.photos.items
@@ -137,12 +139,11 @@ class Repair(xaibench.Analysis):
             model = model.with_network(replace(model.network, module=fitted.network))
             repaired = asked(model, pool.question)
             data = variants(pool, shortcuts, test, all_ways=False)
-            before, after = (
-                prove(pool, shortcuts, data, data.outputs(m)) for m in (pool.model, repaired)
-            )
+            outputs = [data.outputs(one) for one in (pool.model, repaired)]
+            before, after = (prove(pool, shortcuts, data, logits) for logits in outputs)
             verdicts = list(reporting.findings(pool, shortcuts, before, after, audit.least_effect))
-            file = reporting.weights_name(model_id)
-            yield reporting.answer(verdicts, before, after, fitted.depth, file)
+            verdicts = list(reporting.with_pictures(verdicts, pool, shortcuts, data, outputs))
+            yield from reporting.answer(verdicts, before, after, fitted.depth)
             yield from verdicts
             yield reporting.figures(pool, shortcuts, before, after)
             yield from _taken_over(pool.with_model(model), list(audits.values()), found)
@@ -247,32 +248,18 @@ def _taken_over(
         results += replace(audit, context=context, trial=replace(audit.trial, pool=pool)).search([])
     grown = []
     for result in gravest_first(results):
-        finding = audit_reporting.finding(pool, result, limit)
-        alike = (finding.label, result.way.name)
+        alike = (pool.model.classes[result.label], result.way.name)
         before = [f["effect"] for f in earlier if (f["class"], f["details"]["cue"]) == alike]
         is_new = result.added.effect > max(before, default=0) + _GROWTH
         if result.verdict == "confirmed" or (result.verdict in RAISED and is_new):
             grown.append(result)
-            verdict = "failed" if result.verdict == "confirmed" else result.verdict
-            yield replace(
-                finding,
-                kind="repair",
-                verdict=verdict,
-                summary=f"After the repair: {finding.summary}",
-            )
-            picture = audit_reporting.pictures(pool, result)
             name = f"repair/{pool.name}-{len(grown)}"
-            yield xaibench.Figure(
-                name, picture, f"After the repair: {finding.summary}", photographic=True
-            )
+            yield reporting.remaining(audit_reporting.finding(pool, result, limit, name))
     text = f"The repaired {pool.model_id} was audited too, and no other cue has taken over."
     if grown:
-        lead = (
-            "A shortcut remains after the repair"
-            if grown[0].verdict == "confirmed"
-            else "Review what the repaired model relies on"
-        )
-        text = f"{lead}. {audit_reporting.claim(pool, grown[0])}"
+        text = "Review what the repaired model relies on."
+        if grown[0].verdict == "confirmed":
+            text = "A shortcut remains after the repair."
     yield xaibench.Text(
         text, headline=bool(grown), alarm=bool(grown) and grown[0].verdict == "confirmed"
     )

@@ -177,7 +177,8 @@ class Shortcuts(xaibench.Analysis):
     def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         rows: list[list[Any]] = []
         outputs: list[Output] = []
-        headlines, untested = [], []
+        headlines: list[Output] = []
+        untested = []
         for model_id, model in evidence.models.items():
             selections = self.selections(evidence, model_id)
             own: list[Output] = []
@@ -188,7 +189,9 @@ class Shortcuts(xaibench.Analysis):
                 if audits := self.audits(pool, selection.audited):
                     tested_on |= {a.context.label: len(a.context.target.others) for a in audits}
                     results = gravest_first(list(self._results(pool, audits)))
-                    outcomes += [answers.Outcome.of(pool, result) for result in results]
+                    outcomes += [
+                        answers.Outcome.of(pool, one, self.least_effect) for one in results
+                    ]
                     rows += answers.rows(pool, results)
                     own += answers.review(pool, results, self.least_effect)
             if not tested_on:
@@ -202,7 +205,7 @@ class Shortcuts(xaibench.Analysis):
             outputs += _gaps(
                 model_id, [name for name in left_out if name not in beyond], sorted(beyond)
             )
-            headlines.append(answers.answer(model_id, outcomes, tested_on, left_out))
+            headlines += answers.answer(model_id, outcomes, tested_on, left_out)
             outputs += [*own, *self._undecided(model_id, outcomes)]
             model.release()
         if not headlines:  # So that a limit on shortcuts is missed, and not met by default.

@@ -2,22 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, get_args
 
 import pandas as pd
 
 import xaibench
-from xaibench.contracts import Output
-from xaibench.errors import listing
+from xaibench.contracts import Cell, KeyFigure, Output, Terms
+from xaibench.errors import counted, listing
 from xaibench_audit.shortcuts import reporting
 from xaibench_audit.shortcuts.cue import RAISED, Verdict
 from xaibench_audit.shortcuts.entries import Entry
 from xaibench_audit.shortcuts.pool import Pool
 from xaibench_audit.shortcuts.trial import ROUND, Result
-from xaibench_audit.wording import counted
 
-_SHOWN_PER_CLASS, _SHOWN_IN_ALL = 3, 18
 _OPENINGS = {
     "confirmed": "Not always.",
     "suspected": "Perhaps not.",
@@ -33,29 +31,33 @@ class Outcome:
     entry: Entry
     verdict: Verdict
     effect: float
-    claim: str
+    figure: KeyFigure
 
     @classmethod
-    def of(cls, pool: Pool, result: Result) -> Self:
-        label, claim = pool.model.classes[result.label], reporting.claim(pool, result)
-        return cls(label, result.cue.entry, result.verdict, result.added.effect, claim)
+    def of(cls, pool: Pool, result: Result, limit: float) -> Self:
+        label, figures = (
+            pool.model.classes[result.label],
+            reporting.key_figures(pool, result, limit),
+        )
+        return cls(label, result.cue.entry, result.verdict, result.added.effect, figures[0])
 
 
 def answer(
     model_id: str, outcomes: list[Outcome], tested_on: dict[str, int], left_out: list[str]
-) -> xaibench.Text:
+) -> Iterator[Output]:
     """For the first screen. `tested_on` counts the other photos of each audited class."""
     results = sorted(outcomes, key=lambda one: (get_args(Verdict).index(one.verdict), -one.effect))
     counts = Counter(result.verdict for result in results)
-    tally = f"{counted(len(results), 'possible cue')} in {len(tested_on)} of its classes"
+    tally = f"{model_id} was tested on {counted(len(results), 'possible cue')}"
     tallies = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-    if results and results[0].verdict in RAISED:
-        sentences = [_OPENINGS[results[0].verdict], results[0].claim]
-        sentences.append(f"Of {tally}: {tallies}.")
+    if is_raised := bool(results) and results[0].verdict in RAISED:
+        sentences = [_OPENINGS[results[0].verdict], f"{tally}: {tallies}."]
+        name = "Strongest shortcut" if counts["confirmed"] else "Cue to review"
+        yield replace(results[0].figure, name=name, model=model_id, alarm=True)
     else:
         sentences = [
-            f"{model_id} was tried on {tally}, and none is confirmed, suspected or unreviewed"
-            f"{f' ({tallies})' if tallies else ''}. Cues of other kinds may remain."
+            f"{tally} in {len(tested_on)} of its classes, and none is confirmed, suspected or "
+            f"unreviewed{f' ({tallies})' if tallies else ''}. Cues of other kinds may remain."
         ]
     if left_out:
         sentences.append(
@@ -66,23 +68,31 @@ def answer(
         sentences.append(
             f"With as few as {fewest} photos to test on, only a strong cue can be found."
         )
-    return xaibench.Text(" ".join(sentences), headline=True, alarm=counts["confirmed"] > 0)
+    yield xaibench.Text(" ".join(sentences), headline=True, alarm=is_raised)
 
 
 def review(pool: Pool, results: list[Result], limit: float) -> Iterator[Output]:
-    """Each finding, and pictures of what each class's decision rests on."""
-    shown: Counter[int] = Counter()
+    """Each finding, with pictures of what each class's decision rests on."""
     for rank, result in enumerate(results, 1):
-        yield (finding := reporting.finding(pool, result, limit))
-        if result.is_large:
-            shown[result.label] += 1
-            yield xaibench.Figure(
-                f"shortcuts/{pool.name}-{rank}-{result.verdict}",
-                reporting.pictures(pool, result),
-                f"{result.verdict.capitalize()}: {finding.summary}",
-                in_report=shown[result.label] <= _SHOWN_PER_CLASS and rank <= _SHOWN_IN_ALL,
-                photographic=True,
-            )
+        name = f"shortcuts/{pool.name}-{rank}-{result.verdict}"
+        yield reporting.finding(pool, result, limit, name)
+
+
+def terms(limit: float) -> Terms:
+    return Terms(
+        {
+            "cue": "Something in the photos that goes with a class: a mark, a thing, a look.",
+            "shortcut": "A cue that sways the model and is not the fault.",
+            "the fault": "What the model is meant to find, such as a crack.",
+            "control edit": "An edit of the same kind and size without the cue. It shows what "
+            "editing alone does.",
+            "effect": "The share of photos that a cue draws to a class, less its control edit's. "
+            f"It is large if its whole interval is above {limit:.0%}.",
+            "unreviewed": "A cue with a large effect that may be the fault. Only you can tell.",
+            "accepted": "The masks or the spec say that it is as it should be.",
+            "cleared": f"A cue whose effect is shown to be under {limit:.0%}.",
+        }
+    )
 
 
 def rows(pool: Pool, results: list[Result]) -> Iterator[list[Any]]:
@@ -97,10 +107,11 @@ def tables(rows: list[list[Any]], limit: float) -> Iterator[Output]:
     columns = ["model", "class", "cue", "verdict", "n", "effect", "low", "high", "entry"]
     table = pd.DataFrame(rows, columns=columns)
     caption = (
-        "The effect is the share of n photos that a cue draws to the class, less its control's "
-        f"share, with a 95% interval. It is large if the whole interval is above {limit:.0%}, and "
-        "cleared if all of it is below. Paste an entry into the analysis's `accepted` if it is "
-        "the fault, and into `irrelevant` if it must not matter."
+        f"All {counted(len(table), 'cue')} that were tested, with 95% intervals. An effect is "
+        f"large if its whole interval is above {limit:.0%}. The entry names the cue in a spec."
     )
-    yield xaibench.Table("shortcuts", table, caption)
+    raised = table.index[table["verdict"].isin(RAISED)]
+    cells = {(row, "verdict"): Cell(alarm=True) for row in raised}
+    yield xaibench.Table("shortcuts", table, caption, shares=["effect"], cells=cells)
+    yield terms(limit)
     yield xaibench.Table("shortcut-candidates", table.iloc[:, :4], in_report=False)

@@ -1,22 +1,28 @@
 """Results as findings, sentences and pictures."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
-import yaml
 from PIL import Image, ImageDraw
 from torch import Tensor
 
 import xaibench
+from xaibench.contracts import KeyFigure, NextStep
+from xaibench.errors import yaml_line
 from xaibench.image import outline, resize, resize_mask, to_picture
 from xaibench.plot import picture_grid
 from xaibench_audit.shortcuts.cue import RAISED
 from xaibench_audit.shortcuts.entries import Entry, as_data
 from xaibench_audit.shortcuts.flips import Flips
 from xaibench_audit.shortcuts.pool import Pool
+from xaibench_audit.shortcuts.questions import whole
 from xaibench_audit.shortcuts.trial import Result
 
+REPAIRABLE = ("classification", "multi-label")
+_CHOICES = {"accepted": "It is the fault", "irrelevant": "It is irrelevant: it must not matter"}
+_ROW_TITLES = {"added": "Added to two other photos", "removed": "Removed from two photos"}
 _SHOWN_SIDE = 224
 _NAMED_PHOTOS = 20
 _LEADS = {
@@ -34,25 +40,25 @@ def _percent(flags: Sequence[bool]) -> str:
 
 
 def line_to_paste(entry: Entry) -> str:
-    text: str = yaml.safe_dump(
-        [as_data(entry)], default_flow_style=True, allow_unicode=True, sort_keys=False, width=1000
-    )
-    return text.strip()[1:-1]
+    return yaml_line(as_data(entry))
+
+
+def _title(pool: Pool, result: Result) -> str:
+    label = pool.model.classes[result.label]
+    lead = _LEADS[result.verdict]
+    return lead.format(model=pool.model_id, label=label, cue=result.way.description)
 
 
 def claim(pool: Pool, result: Result) -> str:
     label, added = pool.model.classes[result.label], result.added
-    lead = _LEADS[result.verdict].format(
-        model=pool.model_id, label=label, cue=result.way.description
-    )
     control = f" ({_percent(added.control)} with a control edit)" if any(added.edited) else ""
     return (
-        f"{lead}: when it was added to {len(added.photos)} other photos, "
+        f"{_title(pool, result)}: when it was added to {len(added.photos)} other photos, "
         f"{_percent(added.edited)} became “{label}”{control}."
     )
 
 
-def _next_step(result: Result, limit: float) -> str:
+def _advice(result: Result, limit: float) -> str:
     line = line_to_paste(result.cue.entry)
     high = max(flips.interval[1] for flips in (result.added, result.removed) if flips)
     match result.verdict:
@@ -70,7 +76,56 @@ def _next_step(result: Result, limit: float) -> str:
     return f"An effect over {max(high, 0):.0%} is unlikely."
 
 
-def finding(pool: Pool, result: Result, limit: float) -> xaibench.Finding:
+def _next_step(result: Result, can_repair: bool) -> NextStep | None:
+    line = f"- {line_to_paste(result.cue.entry)}"
+    match result.verdict:
+        case "confirmed" if can_repair:
+            text = "Take it out of the model: add this to `analyses`, after `shortcuts`."
+            return NextStep(text, "- repair", done_by="repair")
+        case "confirmed":
+            text = (
+                "Train on photos in which it doesn't go with the class. To have the new model "
+                "tested for it, add this to `irrelevant`."
+            )
+            return NextStep(text, line)
+        case "suspected" | "unreviewed":
+            text = "If it is the fault, add this to `accepted`; if it must not matter, to"
+            return NextStep(f"{text} `irrelevant`.", line)
+        case "inconclusive":
+            return NextStep("Add photos, or have it tested in full: add this to `also`.", line)
+    return None
+
+
+def key_figures(pool: Pool, result: Result, limit: float) -> list[KeyFigure]:
+    """What each edit did. First comes the figure that the verdict rests on."""
+    label, added, removed = pool.model.classes[result.label], result.added, result.removed
+    low, high = added.interval
+    figures = [
+        KeyFigure(
+            "Cue added",
+            _percent(added.edited),
+            f"of {len(added.photos)} other photos became “{label}” when the cue was added.",
+        ),
+        KeyFigure("Control edit", _percent(added.control), "did so with a like edit without it."),
+        KeyFigure(
+            "Effect",
+            f"{added.effect:.0%}",
+            f"is the difference (95% interval {low:.0%} to {high:.0%}).",
+        ),
+    ]
+    if removed:
+        note = (
+            f"of {len(removed.photos)} “{label}” photos changed class when the cue was removed "
+            f"({_percent(removed.control)} with a control edit)."
+        )
+        is_decisive = result.verdict == "confirmed" and low < limit
+        figure = KeyFigure("Cue removed", _percent(removed.edited), note)
+        figures.insert(0 if is_decisive else len(figures), figure)
+    return figures
+
+
+def finding(pool: Pool, result: Result, limit: float, figure: str = "") -> xaibench.Finding:
+    """With the name for a `figure`, a large effect gets its pictures and its figures."""
     cue, added, removed = result.cue, result.added, result.removed
     label, sentences = pool.model.classes[result.label], [claim(pool, result)]
     if removed:
@@ -78,10 +133,12 @@ def finding(pool: Pool, result: Result, limit: float) -> xaibench.Finding:
             f"Without it, {_percent(removed.edited)} of {len(removed.photos)} “{label}” photos "
             f"changed class ({_percent(removed.control)} with a control edit)."
         )
+    remarks = [cue.reason]
     if result.parts:
         ranked = sorted(result.parts.items(), key=lambda part: -part[1])
         shares = ", ".join(f"the {name} {share:.0%}" for name, share in ranked)
         sentences.append(f"Taken alone, its parts flip: {shares}.")
+        remarks.append(sentences[-1])
     examples = cue.examples[:_NAMED_PHOTOS]
     boxes = [pool.on_photo(index, cue.boxes[index]) for index in examples if cue.boxes]
     details: dict[str, Any] = {
@@ -92,10 +149,10 @@ def finding(pool: Pool, result: Result, limit: float) -> xaibench.Finding:
         "parts": result.parts,
         "boxes": boxes,
     }
-    return xaibench.Finding(
+    made = xaibench.Finding(
         "shortcut",
         result.verdict,
-        " ".join([*sentences, _next_step(result, limit)]),
+        " ".join([*sentences, _advice(result, limit)]),
         pool.model_id,
         label,
         [pool.names[index] for index in examples],
@@ -104,6 +161,23 @@ def finding(pool: Pool, result: Result, limit: float) -> xaibench.Finding:
         boxes[0] if boxes else None,
         {key: value for key, value in details.items() if value},
         as_data(cue.entry),
+        next_step=_next_step(result, whole(pool.model).task.name in REPAIRABLE),
+        alarm=result.verdict in RAISED,
+    )
+    if not (figure and result.is_large):
+        return made
+    rows = _picture_rows(pool, result)
+    seen, edited, *_ = rows.values()
+    grid = picture_grid([list(row) for row in rows.values()], list(rows), legend=False)
+    return replace(
+        made,
+        title=f"{_title(pool, result)}.",
+        evidence=[
+            *key_figures(pool, result, limit),
+            xaibench.Figure(figure, grid, " ".join(remarks), photographic=True),
+        ],
+        preview=[*((picture, "where it is seen") for picture, _ in seen[:2]), *edited[:2]],
+        choices=_CHOICES if made.alarm else None,
     )
 
 
@@ -112,17 +186,17 @@ def _counts(flips: Flips) -> dict[str, int]:
     return {"photos": len(flips.photos), "flipped": edited, "flipped_by_control": control}
 
 
-def pictures(pool: Pool, result: Result) -> Any:
+def _picture_rows(pool: Pool, result: Result) -> dict[str, list[tuple[Image.Image, str]]]:
     """Photos that show the cue; then photos before and after each edit, flipped ones first."""
-    cue, rows, titles = result.cue, [], ["where it is seen"]
-    rows.append([_example(pool, result, index) for index in pool.unrelated(cue.examples)[:6]])
+    examples = pool.unrelated(result.cue.examples)[:6]
+    rows = {"Where it is seen": [_example(pool, result, index) for index in examples]}
     trials = [("added", result.added, result.way.adding)]
     # What is left when the fault is taken out is of no interest.
     if result.removed and result.way.removing and result.verdict in RAISED[:2]:
         trials.append(("removed", result.removed, result.way.removing))
     for title, flips, change in trials:
         order = sorted(range(len(flips.photos)), key=lambda n: flips.control[n] - flips.edited[n])
-        row: list[tuple[Image.Image, str] | None] = []
+        row = rows[_ROW_TITLES[title]] = []
         for index in (flips.photos[place] for place in order[:2]):
             edits = (pool.image, change.edit, change.control)
             images = torch.stack([edit(index) for edit in edits]).clamp(0, 1)
@@ -130,13 +204,11 @@ def pictures(pool: Pool, result: Result) -> Any:
             decisions = pool.model.decide(pool.model(images))
             for step, image, said in zip(steps, images, decisions, strict=True):
                 sureness = "" if pool.question else f" {said.confidence:.0%}"
-                row.append((_picture(image), f"{step}\n{said.predicted}{sureness}"))
-        rows.append(row)
-        titles.append(f"{title}, two photos")
-    return picture_grid(rows, titles, legend=False)
+                row.append((_picture(image), f"{step}:\n{said.predicted}{sureness}"))
+    return rows
 
 
-def _example(pool: Pool, result: Result, index: int) -> tuple[Image.Image, str] | None:
+def _example(pool: Pool, result: Result, index: int) -> tuple[Image.Image, str]:
     cue, picture = result.cue, _picture(pool.image(index))
     if result.way.name.endswith(("pattern", "layout")):  # An outline would hide a thin mark.
         corners = cue.boxes[index] * torch.tensor([picture.width - 1, picture.height - 1] * 2)

@@ -6,14 +6,12 @@ import pandas as pd
 from pydantic import Field
 
 import xaibench
-from xaibench.contracts import Output, Plan
-from xaibench.errors import check_among
+from xaibench.contracts import LOW_RECALL, Cell, NextStep, Output, PhotoFilter, Plan
+from xaibench.errors import check_among, counted, yaml_line
 from xaibench.stats import class_scores
-from xaibench_standard.analyses.classification import calibration, charts
+from xaibench_standard.analyses.classification import calibration, confusion
 from xaibench_standard.analyses.classification.operating_point import Detector, operating_points
 from xaibench_standard.analyses.classification.shares import Share
-
-_MOST_DRAWN_CLASSES = 30
 
 
 class Classification(xaibench.Analysis):
@@ -56,26 +54,36 @@ class Classification(xaibench.Analysis):
                 detectors.append(Detector.of(evidence, name, rows, self.defect))
                 forecasts[name] = detectors[-1].forecasts()
                 continue
-            yield xaibench.Text(_worst_class(name, rows), headline=True)
+            yield _worst_class(name, rows)
             if is_classifier:
                 forecasts[name] = calibration.Forecasts.of_predicted_class(rows)
         yield from operating_points(evidence, detectors, self.recall)
+        yield from confusion.outputs(predictions, evidence.class_names)
         yield from _by_class(evidence, predictions)
-        yield from _confusion(predictions)
         yield from calibration.outputs(forecasts, evidence.seed)
 
 
-def _worst_class(model: str, rows: pd.DataFrame) -> str:
+def _worst_class(model: str, rows: pd.DataFrame) -> xaibench.Text:
     is_right = rows["predicted"] == rows["label"]
     if is_right.all():
-        return f"{model} gets all {len(rows)} labelled photos right."
+        return xaibench.Text(f"{model} gets all {len(rows)} labelled photos right.", headline=True)
     worst = is_right.groupby(rows["label"]).mean().idxmin()
     own = rows[rows["label"] == worst]
     recall = Share.among(is_right[own.index], own["group"])
-    sentence = f"The worst class of {model} is {worst}: it gets {recall.in_words(worst)} right."
+    sentence = (
+        f"The worst class of {model} is {worst}: it gets {recall.hits} of its "
+        f"{counted(recall.count, 'photo')} right."
+    )
     if len(mistakes := own["predicted"][~is_right[own.index]].value_counts()):
         sentence += f" The others are most often taken for {mistakes.index[0]}."
-    return sentence
+    if recall.value >= LOW_RECALL:
+        return xaibench.Text(sentence, headline=True)
+    step = NextStep(
+        "Check the labels of its wrong photos, and train on more like them.",
+        f"- {yaml_line({'recall': LOW_RECALL, 'class': worst})}",
+        "To gate on it, add to `require`:",
+    )
+    return xaibench.Text(sentence, headline=True, alarm=True, next_step=step)
 
 
 def _by_class(evidence: xaibench.Evidence, predictions: pd.DataFrame) -> Iterator[Output]:
@@ -85,16 +93,12 @@ def _by_class(evidence: xaibench.Evidence, predictions: pd.DataFrame) -> Iterato
         "classification", evidence.accuracy().join(macro, on="model"), in_report=False
     )
     figures = ", ".join(f"{value:.3f} for {model}" for model, value in macro.items())
-    yield xaibench.Text(f"Macro-F1, the unweighted mean of the classes' F1, is {figures}.")
+    yield xaibench.Text(f"F1 joins precision and recall. Its mean over the classes is {figures}.")
     never = " Precision is 0 for a class that is never predicted."
     caption = "Per class." + (never if (classes["precision"] == 0).any() else "")
-    yield xaibench.Table("classification-by-class", classes, caption)
-
-
-def _confusion(predictions: pd.DataFrame) -> Iterator[Output]:
-    counts = predictions.groupby(["model", "label", "predicted"]).size().rename("photos")
-    yield xaibench.Table("confusion", counts.reset_index(), in_report=False)
-    names = sorted({*predictions["label"], *predictions["predicted"]})
-    if len(names) <= _MOST_DRAWN_CLASSES:
-        caption = "Confusion: photos per true and predicted class, shaded by their row's share."
-        yield xaibench.Figure("confusion", charts.confusion_matrices(predictions, names), caption)
+    cells = {
+        (place, "recall"): Cell(PhotoFilter(model, label), bool(recall < LOW_RECALL))
+        for place, (model, label, recall) in enumerate(classes[["model", "class", "recall"]].values)
+    }
+    shares = ["precision", "recall"]
+    yield xaibench.Table("classification-by-class", classes, caption, shares=shares, cells=cells)

@@ -84,12 +84,15 @@ def reliability(curves: dict[str, tuple[str, pd.DataFrame]]) -> Any:
     return figure
 
 
-def confusion_matrices(predictions: pd.DataFrame, names: list[str]) -> Any:
+def confusion_matrices(
+    predictions: pd.DataFrame, names: list[str], readable: dict[str, str]
+) -> Any:
     by_model = predictions.groupby("model", sort=False)
-    figure, panels = _panels(len(by_model), 1.7 + 0.3 * len(names))
+    figure, panels = _panels(len(by_model), (2.7 if readable else 1.7) + 0.3 * len(names))
     for panel, (model, rows) in zip(panels, by_model, strict=True):
         counts = pd.crosstab(rows["label"], rows["predicted"])
         counts = counts.reindex(columns=names, fill_value=0)
+        counts = counts.rename(index=readable, columns=readable)
         draw_matrix(
             panel, counts, "{:.0f}", shades=counts.div(counts.sum(axis=1), axis=0), limits=(0, 1)
         )

@@ -1,7 +1,7 @@
 """A two-class model at its threshold: escapes, false rejects, and what another threshold gives."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 import xaibench
-from xaibench.contracts import Output
+from xaibench.contracts import LOW_RECALL, KeyFigure, NextStep, Output, PhotoFilter
+from xaibench.errors import yaml_line
 from xaibench_standard.analyses.classification import charts, thresholds
 from xaibench_standard.analyses.classification.calibration import Forecasts
 from xaibench_standard.analyses.classification.defect_names import defect_among
@@ -94,10 +95,10 @@ class Detector:
         threshold = self.threshold or _DEFAULT_THRESHOLD
         return Point.of(threshold, origin, self.photos, self.photos["flagged"])
 
-    def mistakes(self, point: Point) -> str:
+    def mistakes(self, point: Point, worded: Callable[[Share, str], str] = Share.in_words) -> str:
         """Both kinds, as the predicate of a sentence about the model."""
-        escapes = point.escapes.in_words(self.positive)
-        false_rejects = point.false_rejects.in_words(self.negative)
+        escapes = worded(point.escapes, self.positive)
+        false_rejects = worded(point.false_rejects, self.negative)
         if self.knows_defect:
             return f"lets {escapes} escape, and falsely rejects {false_rejects}"
         return f"takes {escapes} for {self.negative}, and {false_rejects} for {self.positive}"
@@ -123,10 +124,12 @@ def operating_points(
     for detector in detectors:
         points = [detector.in_use()]
         falls_short = detector.knows_defect and 1 - points[0].escapes.value < recall - 1e-9
-        yield xaibench.Text(_headline(detector, points[0]), headline=True, alarm=falls_short)
         if proposed := _proposal(evidence, detector, recall):
             points.append(proposed)
-        yield xaibench.Text(_advice(detector, recall, proposed), headline=falls_short)
+        step = _next_step(detector, recall, proposed) if falls_short else None
+        yield xaibench.Text(_headline(detector, points[0]), True, falls_short, step)
+        yield from _key_figures(detector, points[0], falls_short)
+        yield xaibench.Text(_advice(detector, recall, proposed))
         areas = {}
         if detector.scored["positive"].nunique() == 2:
             curves.append(_curves(detector, points))
@@ -135,7 +138,10 @@ def operating_points(
     if rows:
         yield xaibench.Table("operating-point", pd.DataFrame(rows), in_report=False)
     if curves:
-        caption = "What every threshold gives on the evaluation photos."
+        caption = (
+            "What every threshold gives on the evaluation photos. ROC AUC and average precision "
+            "are the areas under the curves, 1 at best. The dashed lines are what guessing gives."
+        )
         yield xaibench.Figure("operating-point", charts.roc_and_precision(curves), caption)
 
 
@@ -143,13 +149,40 @@ def _headline(detector: Detector, point: Point) -> str:
     setting = f"its threshold of {point.threshold}"
     if detector.threshold is None:
         setting = f"a threshold of {point.threshold}, as the spec sets none"
-    sentence = f"At {setting}, {detector.model} {detector.mistakes(point)}."
+    sentence = f"At {setting}, {detector.model} {detector.mistakes(point, Share.counted)}."
     if detector.threshold is not None and not detector.is_second:
         sentence += (
             f" The threshold is that of {detector.negative}, the second class: a photo counts as "
             f"{detector.positive} if the probability of that is over {1 - point.threshold:.10g}."
         )
     return sentence
+
+
+def _key_figures(detector: Detector, point: Point, falls_short: bool) -> Iterator[KeyFigure]:
+    """Only where the defect is known, as the two mistakes have no names otherwise."""
+    rejects_many = point.false_rejects.value > 1 - LOW_RECALL + 1e-9
+    for name, share, label, fate, alarm in (
+        ("Escapes", point.escapes, detector.positive, "pass", falls_short),
+        ("False rejects", point.false_rejects, detector.negative, "are rejected", rejects_many),
+    ):
+        if detector.knows_defect and share.count:
+            note = (
+                f"{share.hits} of {share.count} “{label}” photos {fate} "
+                f"(95% interval {share.low:.1%} to {share.high:.1%})."
+            )
+            wrong = PhotoFilter(detector.model, label, outcome="wrong") if share.hits else None
+            yield KeyFigure(name, f"{share.value:.1%}", note, detector.model, alarm, wrong)
+
+
+def _next_step(detector: Detector, recall: float, point: Point | None) -> NextStep:
+    aim = f"{100 * recall:g}% of the {detector.positive} photos"
+    if point is None:
+        return NextStep(f"Evaluate more photos, so that a threshold can be found to catch {aim}.")
+    return NextStep(
+        f"To catch about {aim}, give the model this threshold. It then rejects "
+        f"{point.false_rejects.value:.0%} of the {detector.negative} photos.",
+        f"threshold: {yaml_line(point.threshold)}",
+    )
 
 
 def _proposal(evidence: xaibench.Evidence, detector: Detector, recall: float) -> Point | None:

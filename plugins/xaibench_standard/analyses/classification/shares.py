@@ -26,6 +26,10 @@ class Share:
     def value(self) -> float:
         return self.hits / self.count if self.count else math.nan
 
+    def counted(self, label: str) -> str:
+        """As in "6 of 135 defect photos"."""
+        return f"{self.hits} of {self.count} {label} photos" if self.count else self.in_words(label)
+
     def in_words(self, label: str) -> str:
         """As in "4.4% of the defect photos (6 of 135; 95% interval 2.0% to 9.6%)"."""
         if not self.count:
