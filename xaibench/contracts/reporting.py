@@ -55,6 +55,8 @@ class KeyFigure:
     alarm: bool = False
     """Whether it is bad news, which the report then marks."""
     photos: PhotoFilter | None = None
+    interval: tuple[float, float] | None = None
+    """At 95%. It is shown in per cent if `value` is."""
 
 
 @dataclass(frozen=True)

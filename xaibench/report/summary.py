@@ -11,7 +11,7 @@ from xaibench.contracts.reporting import LOW_RECALL, KeyFigure, PhotoFilter
 from xaibench.contracts.results import Run
 from xaibench.errors import counted
 from xaibench.report.gallery import has_classes
-from xaibench.report.wording import foremost, interval, number
+from xaibench.report.wording import foremost, number
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def key_figures(run: Run, blocks: list[dict[str, Any]]) -> dict[str, list[dict[s
     figures, predictions = {}, run.grouped(run.predictions).dropna(subset="correct")
     for model in run.index["models"]:
         rows, quality = (table[table["model"] == model] for table in (predictions, run.quality))
-        own = [_accuracy(run, model, rows), *_measures(run, model, quality)]
+        own = [_accuracy(run, model, rows), *_measures(run, model, quality, len(rows) > 0)]
         own.append(_worst_class(run, model, rows, quality))
         figures[model] = [asdict(one) for one in own if one]
         figures[model] += [one for one in given if one["model"] in (None, model)]
@@ -66,27 +66,31 @@ def _accuracy(run: Run, model: str, rows: pd.DataFrame) -> KeyFigure | None:
     if rows.empty:
         return None
     (measured,) = stats.accuracy(rows).itertuples()
-    note = (
-        f"{rows['correct'].sum()} of {measured.n} {'synthetic ' if run.index['synthetic'] else ''}"
-        f"photos right (95% interval {measured.low:.1%} to {measured.high:.1%})."
-    )
+    note = f"{rows['correct'].sum()} of {measured.n} photos are right."
     guessing = 0.0
     if run.index["models"][model].get("has_probabilities", True):
         guessing = rows["label"].value_counts(normalize=True, dropna=False).max()
-        note += f" Always guessing the commonest class gets {guessing:.1%}."
+        note += f" Guessing gets {guessing:.1%}."
     wrong = PhotoFilter(model, outcome="wrong") if measured.accuracy < 1 else None
     is_no_better = bool(wrong and measured.accuracy <= guessing)
-    return KeyFigure("Accuracy", f"{measured.accuracy:.1%}", note, model, is_no_better, wrong)
+    value, ends = f"{measured.accuracy:.1%}", (measured.low, measured.high)
+    return KeyFigure("Accuracy", value, note, model, is_no_better, wrong, ends)
 
 
-def _measures(run: Run, model: str, quality: pd.DataFrame) -> list[KeyFigure]:
-    """Those that are better one way; not settings and counts, which the table has."""
-    better, figures = run.index["models"][model].get("measures", {}), []
-    for row in quality[quality["label"].isna() & quality["name"].isin(better)].itertuples():
-        ends = "" if math.isnan(row.low) else f" (95% interval {interval(row.low, row.high)})"
-        note = f"{better[row.name].capitalize()} is better{ends}."
-        figures.append(KeyFigure(row.name, number(row.value), note, model))
-    return figures
+def _measures(run: Run, model: str, quality: pd.DataFrame, has_accuracy: bool) -> list[KeyFigure]:
+    """Not settings and counts; and beside an accuracy, only what has an interval."""
+    better = run.index["models"][model].get("measures", {})
+    rows = quality[quality["label"].isna() & quality["name"].isin(better)]
+    return [
+        KeyFigure(
+            row.name,
+            number(row.value),
+            f"{better[row.name].capitalize()} is better.",
+            model,
+            interval=None if math.isnan(row.low) else (row.low, row.high),
+        )
+        for row in rows.dropna(subset="low" if has_accuracy else "value").itertuples()
+    ]
 
 
 def _worst_class(
@@ -98,14 +102,11 @@ def _worst_class(
     if len(recalls) < 2 or recalls["value"].min() == 1:
         return None
     worst = recalls.sort_values(["value", "label"]).iloc[0]
-    note = (
-        f"of “{worst['label']}” is recognised as such "
-        f"(95% interval {worst['low']:.1%} to {worst['high']:.1%})."
-    )
+    note, ends = f"of “{worst['label']}” is recognised.", (worst["low"], worst["high"])
     is_label = any(worst["label"] in label.split(";") for label in rows["label"].dropna())
     photos = PhotoFilter(model, worst["label"], outcome="wrong") if is_label else None
     alarm = bool(worst["value"] < LOW_RECALL)
-    return KeyFigure("Worst class", f"{worst['value']:.1%}", note, model, alarm, photos)
+    return KeyFigure("Worst class", f"{worst['value']:.1%}", note, model, alarm, photos, ends)
 
 
 def answers(sections: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -99,6 +99,7 @@ def _arranged(run: Run, section: dict[str, Any], place: int) -> dict[str, Any]:
         by_finding[block.get("finding")].append(block)
     shown = [block for block in by_finding[None] if block.get("in_report", True)]
     said = "\n".join(block.get("text") or block.get("caption", "") for block in shown)
+    steps = [block.get("next_step") for block in shown]
     evaluated = {row["image"] for row in run.index["predictions"]}
     findings = []
     for position, finding in enumerate(section["findings"]):
@@ -108,7 +109,7 @@ def _arranged(run: Run, section: dict[str, Any], place: int) -> dict[str, Any]:
         extras = {
             "anchor": f"{anchor}-{position + 1}",
             "claim": finding.get("title") or claim,
-            "is_said": finding["summary"] in said and not (step or own),
+            "is_said": finding["summary"] in said and not own and (not step or step in steps),
             "blocks": [block for block in own if block["type"] != "preview"],
             "preview": [cell for block in own for cell in block.get("pictures", ())],
             "photos": images and {"model": finding.get("model"), "images": images},

@@ -93,8 +93,8 @@ def findings(
                 KeyFigure(
                     "Effect",
                     f"{old.value:.0%} → {max(new.value, 0):.0%}",
-                    f"of other photos are drawn to “{label}” by the cue, before and after the "
-                    f"repair (95% interval now {_range(new)}).",
+                    f"of other photos are drawn to “{label}” by it, before and after the repair.",
+                    interval=(new.low, new.high),
                 )
             ],
         )

@@ -99,26 +99,23 @@ def _next_step(result: Result, can_repair: bool) -> NextStep | None:
 def key_figures(pool: Pool, result: Result, limit: float) -> list[KeyFigure]:
     """What each edit did. First comes the figure that the verdict rests on."""
     label, added, removed = pool.model.classes[result.label], result.added, result.removed
-    low, high = added.interval
     figures = [
         KeyFigure(
             "Cue added",
             _percent(added.edited),
             f"of {len(added.photos)} other photos became “{label}” when the cue was added.",
         ),
-        KeyFigure("Control edit", _percent(added.control), "did so with a like edit without it."),
         KeyFigure(
-            "Effect",
-            f"{added.effect:.0%}",
-            f"is the difference (95% interval {low:.0%} to {high:.0%}).",
+            "Control edit", _percent(added.control), "did so after a similar edit without it."
         ),
+        KeyFigure("Effect", f"{added.effect:.0%}", "is the difference.", interval=added.interval),
     ]
     if removed:
         note = (
             f"of {len(removed.photos)} “{label}” photos changed class when the cue was removed "
             f"({_percent(removed.control)} with a control edit)."
         )
-        is_decisive = result.verdict == "confirmed" and low < limit
+        is_decisive = result.verdict == "confirmed" and added.interval[0] < limit
         figure = KeyFigure("Cue removed", _percent(removed.edited), note)
         figures.insert(0 if is_decisive else len(figures), figure)
     return figures

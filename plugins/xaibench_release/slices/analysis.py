@@ -8,8 +8,8 @@ import pandas as pd
 from pydantic import Field
 
 import xaibench
-from xaibench.contracts import Encoder, Gap, Names, Output, Plan
-from xaibench.errors import check_among, listing
+from xaibench.contracts import Cell, Encoder, Gap, Names, Output, Plan
+from xaibench.errors import check_among, counted, listing
 from xaibench_release.rates import Rate
 from xaibench_release.slices import confounders, figures, likeness, looks, wording
 from xaibench_release.slices.columns import (
@@ -24,7 +24,8 @@ from xaibench_release.slices.judging import outcomes_of, strata
 from xaibench_release.slices.looks import Property
 from xaibench_release.slices.weakness import Contrast, Outcomes, contrasts_of, weak_among
 
-_MOST_HEADLINES = 3
+_MOSTLY_WRONG = 0.5
+"""A rate that is shown to be under this is marked, even if the slice isn't shown to be weak."""
 _UNJUDGED = "no prediction is right or wrong without masks, boxes or a `threshold`"
 
 
@@ -139,10 +140,7 @@ class Slices(xaibench.Analysis):
             values = categories(metadata[column])
             for model, search in searches.items():
                 reliance = confounders.Reliance(parts[0], search.outcomes, values)
-                finding = wording.confounder(model, parts, reliance, self.gap, self.accepted)
-                is_raised = finding.verdict != "accepted"
-                yield xaibench.Text(finding.summary, headline=is_raised, alarm=is_raised)
-                yield finding
+                yield wording.confounder(model, parts, reliance, self.gap, self.accepted)
         if free := [one.column for one in tested if one.column not in found]:
             names = listing(dict.fromkeys(free))
             yield xaibench.Text(f"No strong link with the label was found for: {names}.")
@@ -169,25 +167,24 @@ def _verdicts(model: str, search: Search) -> Iterator[Output]:
         reason = f"no slice has {LEAST_PHOTOS} photos of a class, and as many outside it"
         yield xaibench.Text(f"That is unknown for {model}, as {reason}.", headline=True)
         yield Gap("weak-slice", reason, "Evaluate more photos", model)
-    elif not search.weak:
-        yield xaibench.Text(_none_found(model, search), headline=True)
-    for position, contrast in enumerate(search.weak):
-        finding = wording.weak_slice(model, contrast)
-        if position < _MOST_HEADLINES:
-            yield xaibench.Text(finding.summary, headline=True, alarm=True)
-        yield finding
-
-
-def _none_found(model: str, search: Search) -> str:
-    count = len({one.slice for one in search.tried})
-    sentence = f"None of {count} slices is shown to be weak for {model}."
-    if doubtful := [one for one in search.tried if one.gap > 0 and not one.slice.is_trial]:
-        closest = min(doubtful, key=lambda one: one.p)
-        sentence += (
-            f" The closest is {closest.slice}, where the {wording.rate_of(closest)} is "
-            f"{closest.own}, {100 * closest.gap:.0f} points under that of the others."
-        )
-    return sentence
+        return
+    others = len({one.slice for one in search.tried} - set(search.listed))
+    tried = counted(len(search.listed), "slice")
+    if weak := len({one.slice for one in search.weak}):
+        text = f"No. {model} is weak on {weak} of {tried}."
+    else:
+        text = f"None of {tried} is shown to be weak for {model}"
+        text += f", nor are {others} other groups that were tried." if others else "."
+    below = [one for one in search.tried if one.gap > 0 and one.slice in search.listed]
+    worst = min(search.weak or below, key=lambda one: one.own.high, default=None)
+    alarm = bool(search.weak or (worst and worst.own.high < _MOSTLY_WRONG))
+    if worst:
+        yield replace(wording.key_figure(model, worst, "Worst slice"), alarm=alarm)
+    if worst and alarm and not search.weak:
+        text += f" But where {worst.slice}, its {wording.rate_of(worst)} is only {worst.own}."
+    yield xaibench.Text(text, headline=True, alarm=alarm)
+    for contrast in search.weak:
+        yield wording.weak_slice(model, contrast)
 
 
 def _evidence(evidence: xaibench.Evidence, searches: dict[str, Search]) -> Iterator[Output]:
@@ -197,18 +194,45 @@ def _evidence(evidence: xaibench.Evidence, searches: dict[str, Search]) -> Itera
         columns=["model", "column", "value", "class", "n", "accuracy", "low", "high", "weak"],
     )
     for model, rows in table.groupby("model", sort=False):
-        caption = f"{model} by slice, with 95% intervals. Weak slices are in bold."
-        if len(searches[model].listed) > figures.MOST_ROWS:
-            caption += " The table has the others."
+        caption = f"{model} by slice, with 95% intervals. A share leads to its photos."
         if (outcomes := searches[model].outcomes).criterion:
             caption += f" Here {outcomes.criterion}."
-        yield xaibench.Figure(f"slices/{model}", figures.chart(rows, outcomes.are_classes), caption)
+        yield _overview(model, searches[model], caption)
+        chart = figures.chart(rows, outcomes.are_classes)
+        yield xaibench.Figure(f"slices/{model}", chart, in_report=False)
         if weak := searches[model].weak:
             caption = f"Photos of the slices on which {model} is weak, its mistakes first."
             grid = figures.pictures(evidence, model, weak)
             yield xaibench.Figure(f"slices/{model}-weak", grid, caption, photographic=True)
+    yield wording.TERMS
     yield xaibench.Table("slices", table, in_report=False)
     yield members_file({model: search.listed for model, search in searches.items()})
+
+
+def _overview(model: str, search: Search, caption: str) -> xaibench.Table:
+    """A row for each slice, weak ones first: its accuracy and, for a few classes, their recalls."""
+    weak, outcomes = {(str(one.slice), one.label) for one in search.weak}, search.outcomes
+    names = {name for name, _ in weak}
+    classes = sorted(set(outcomes.rows["label"].dropna())) if outcomes.are_classes else []
+    recalls = {
+        f"recall of {name}": name for name in classes if len(classes) <= figures.MOST_CLASSES
+    }
+    lines, cells = [], {}
+    for place, one in enumerate(sorted(search.listed, key=lambda one: str(one) not in names)):
+        rows = outcomes.rows[outcomes.inside(one.images)]
+        parts = {column: rows[rows["label"] == name] for column, name in recalls.items()}
+        lines.append(
+            [str(one), *astuple(Rate.of(rows)), *(Rate.of(p).value for p in parts.values())]
+        )
+        cells[place, "slice"] = Cell(alarm=str(one) in names)
+        for column, part in {"accuracy": rows, **parts}.items():
+            label = recalls.get(column)
+            photos = wording.photos_of(model, one, label, part["image"]) if len(part) else None
+            is_bad = (str(one), label) in weak or Rate.of(part).high < _MOSTLY_WRONG
+            cells[place, column] = Cell(photos, is_bad)
+    table = pd.DataFrame(lines, columns=["slice", "n", "accuracy", "low", "high", *recalls])
+    shares = ["accuracy", *recalls]
+    return xaibench.Table(f"slices/{model}", table, caption, shares=shares, cells=cells)
 
 
 def _rows(model: str, search: Search) -> Iterator[list[object]]:

@@ -10,8 +10,8 @@ from xaibench.image import to_picture
 from xaibench.plot import PALETTE, picture_grid, subplots
 from xaibench_release.slices.weakness import Contrast
 
-MOST_ROWS = 30
-_MOST_CLASSES = 4
+_MOST_ROWS = 30
+MOST_CLASSES = 4
 _MOST_PICTURED, _PICTURES, _WRONG_PICTURES = 4, 6, 4
 _LONGEST_NAME = 44
 
@@ -19,12 +19,12 @@ _LONGEST_NAME = 44
 def chart(table: pd.DataFrame, are_classes: bool) -> Any:
     """From one model's rows of the table `slices`: each class's recall, or else the accuracy."""
     by_class = table.dropna(subset="class")
-    is_by_class = are_classes and by_class["class"].nunique() <= _MOST_CLASSES
+    is_by_class = are_classes and by_class["class"].nunique() <= MOST_CLASSES
     shown = by_class if is_by_class else table[table["class"].isna()].assign(**{"class": "all"})
     shown = shown.assign(name=shown["column"] + " = " + shown["value"])
     weak = set((table["column"] + " = " + table["value"])[table["weak"]])
     names = list(shown["name"].unique())
-    kept = set(sorted(names, key=lambda name: name not in weak)[:MOST_ROWS])
+    kept = set(sorted(names, key=lambda name: name not in weak)[:_MOST_ROWS])
     names = [name for name in names if name in kept]
     series = shown[shown["name"].isin(kept)].groupby("class")
     figure, ((panel,),) = subplots(cell=(7, 0.9 + len(names) * (0.16 + 0.05 * len(series))))

@@ -1,14 +1,24 @@
 """The findings of `slices`, in words."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 
 import xaibench
+from xaibench.contracts import KeyFigure, NextStep, PhotoFilter, Terms
 from xaibench_release.rates import Rate
+from xaibench_release.slices.columns import Slice
 from xaibench_release.slices.confounders import Association, Reliance
 from xaibench_release.slices.judging import ALL
 from xaibench_release.slices.weakness import Contrast
 
+TERMS = Terms(
+    {
+        "slice": "The photos that share something: a value in the label table, or a look.",
+        "confounder": "A column, such as the camera, that gives the label away without cause.",
+    }
+)
+_REMEDY = "Check their labels, and train on more such photos."
 _RELIES_ON_IT = 0.05
 """The level for one test: whether the model does worse where a known confounder misleads."""
 
@@ -34,7 +44,7 @@ def weak_slice(model: str, contrast: Contrast) -> xaibench.Finding:
         checked += f" Here {contrast.outcomes.criterion}."
     summary = (
         f"On {where}, {model}'s {rate_of(contrast)} is {own}, against {rest:.0%} on {others}."
-        f"{checked} Check their labels, and train on more such photos."
+        f"{checked} {_REMEDY}"
     )
     rows = contrast.outcomes.rows[contrast.inside & contrast.in_class]
     details = {"column": one.column, "value": one.value, "origin": one.origin}
@@ -49,7 +59,30 @@ def weak_slice(model: str, contrast: Contrast) -> xaibench.Finding:
         effect=contrast.gap,
         interval=contrast.interval,
         details={**details, **figures},
+        next_step=NextStep.gating(_REMEDY, "weak-slice"),
+        alarm=True,
+        title=f"{model}'s {rate_of(contrast)} is low on {where}.",
+        evidence=[
+            key_figure(model, contrast, "In the slice"),
+            KeyFigure("Elsewhere", f"{rest:.0%}", f"on {others}.{checked}"),
+        ],
     )
+
+
+def key_figure(model: str, contrast: Contrast, name: str) -> KeyFigure:
+    one, own = contrast.slice, contrast.own
+    where = f"in {one.value} of alike photos" if one.origin == "likeness" else f"where {one}"
+    note = f"{rate_of(contrast)} {where} ({own.n} photos)."
+    images = contrast.outcomes.rows["image"][contrast.inside & contrast.in_class]
+    photos = photos_of(model, one, contrast.label, images)
+    return KeyFigure(
+        name, f"{own.value:.0%}", note, model, photos=photos, interval=(own.low, own.high)
+    )
+
+
+def photos_of(model: str, one: Slice, label: str | None, images: Iterable[str]) -> PhotoFilter:
+    title = str(one) if label in (None, ALL) else f"{one}, {label}"
+    return PhotoFilter(model, images=sorted(images), title=title)
 
 
 def confounder(
@@ -60,14 +93,16 @@ def confounder(
     column = strongest.column
     is_measured = bool(disagreeing.own.n and reliance.agreeing.n)
     relies = is_measured and disagreeing.gap >= least_gap and disagreeing.p <= _RELIES_ON_IT
-    verdict, advice = "accepted", "The spec accepts that."
+    verdict, advice, step = "accepted", "The spec accepts that.", None
     if column not in accepted:
         names = json.dumps([*accepted, column], ensure_ascii=False)
         verdict = "confirmed" if relies else "suspected"
-        advice = (
-            f"Train and test on photos of every class for every {column}. If it rightly goes with "
-            f"the label, give `slices` the setting `accepted: {names}`."
+        step = NextStep(
+            f"Train and test on photos of every class for every {column}.",
+            f"accepted: {names}",
+            "If it rightly goes with the label, give `slices` the setting:",
         )
+        advice = f"{step.text} {step.where.removesuffix(':')} `{step.line}`."
     rates = {"agree": reliance.agreeing, "disagree": disagreeing.own, "balanced": reliance.balanced}
     details = {
         "column": column,
@@ -84,7 +119,25 @@ def confounder(
         interval=disagreeing.interval if is_measured else None,
         details=details,
         entry=column,
+        next_step=step,
+        alarm=step is not None,
+        title=f"{column} goes with the label{f', and {model} relies on it' if relies else ''}.",
+        evidence=[
+            *_disagreement(model, reliance),
+            xaibench.Text(f"{_association(parts)} {_consequence(model, reliance)}"),
+        ],
     )
+
+
+def _disagreement(model: str, reliance: Reliance) -> list[KeyFigure]:
+    own, column = reliance.disagreeing.own, reliance.association.column
+    if not (own.n and reliance.agreeing.n):
+        return []
+    note = (
+        f"accuracy on the {own.n} photos whose {column} points to another class, against "
+        f"{reliance.agreeing.value:.0%} on the others."
+    )
+    return [KeyFigure("Where it misleads", f"{own.value:.0%}", note, model)]
 
 
 def _association(parts: list[Association]) -> str:

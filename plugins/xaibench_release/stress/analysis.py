@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 import xaibench
-from xaibench.contracts import Gap, Output, Plan
+from xaibench.contracts import Gap, Output, Plan, Terms
 from xaibench.errors import listing
 from xaibench.stats import in_turns
 from xaibench_release.slices.judging import strata
@@ -118,7 +118,9 @@ class Stress(xaibench.Analysis):
     ) -> Iterator[Output]:
         alarm = any(finding.verdict in self.counted_verdicts for finding in found)
         yield xaibench.Text(reporting.headline(model, levels, found), headline=True, alarm=alarm)
-        yield xaibench.Text(reporting.ranges(model, levels))
+        yield reporting.ranges(model, levels, found)
+        meaning = "A mild change, such as a line sees every day, makes many more decisions wrong."
+        yield Terms({"fragile": meaning})
         caption = (
             f"{model} on {levels['n'].min()} photos, and on more for mild levels in doubt. They "
             f"are changed at a longer side of {decisions['side'].median():.0f} pixels, before its "

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 import xaibench
+from xaibench.contracts import Cell, NextStep
 from xaibench.errors import listing
 from xaibench.plot import PALETTE
 from xaibench_release.stress.conditions import CONDITIONS, Condition
@@ -37,9 +38,11 @@ def findings(
         photos = photos[photos["class"] == label] if label else photos
         lost = photos["was_right"] & ~photos["is_right"] if by_class else photos["changed"]
         ends = holding_range(levels[levels["condition"] == condition.name])
-        advice = _REMEDY
+        advice, step = _REMEDY, NextStep.gating(_REMEDY, KIND)
         if row["verdict"] == "inconclusive":
             advice = f"On {len(photos)} photos that may be chance."
+            more = f"photos: {2 * levels['n'].max()}"
+            step = NextStep("Add evaluation photos, and have `stress` try more of them.", more)
         cost = _cost(row, label, photos["is_labelled"].any(), by_class)
         yield xaibench.Finding(
             KIND,
@@ -59,6 +62,8 @@ def findings(
                 "holds": [float(end) for end in ends],
                 **{key: row[key] for key in ("before", "after", "changed", "p")},
             },
+            next_step=step,
+            alarm=row["verdict"] != "inconclusive",
         )
 
 
@@ -83,25 +88,22 @@ def headline(model: str, levels: pd.DataFrame, found: list[xaibench.Finding]) ->
         )
     text = f"No mild change is shown to cost {model} much."
     if fragile := conditions_with(found, "confirmed", "suspected"):
-        worst = found[0].summary.removesuffix(f" {_REMEDY}")
-        text = f"{model} is fragile to {listing(fragile)}. {worst}"
+        text = f"No. {model} is fragile to {listing(fragile)}."
     if undecided := conditions_with(found, "inconclusive"):
         text += f" The photos are too few to judge {listing(undecided)}."
     return text
 
 
-def ranges(model: str, levels: pd.DataFrame) -> str:
-    """One sentence that gives every condition's range."""
-    texts = {
-        name: _range(CONDITIONS[name], part)
+def ranges(model: str, levels: pd.DataFrame, found: list[xaibench.Finding]) -> xaibench.Table:
+    fragile = conditions_with(found, "confirmed", "suspected")
+    rows = [
+        (name, _range(CONDITIONS[name], part) or "not at the smallest step")
         for name, part in levels.groupby("condition", sort=False)
-    }
-    clauses = []
-    if held := [f"{name} {text}" for name, text in texts.items() if text]:
-        clauses.append(f"hold for {listing(held)}")
-    if never := [name for name, text in texts.items() if not text]:
-        clauses.append(f"don't hold at the smallest step of {listing(never)}")
-    return f"The decisions of {model} {'; they '.join(clauses)}."
+    ]
+    cells = {(n, "condition"): Cell(alarm=name in fragile) for n, (name, _) in enumerate(rows)}
+    table = pd.DataFrame(rows, columns=["condition", "decisions hold"])
+    caption = f"How far each condition may drift before the decisions of {model} do."
+    return xaibench.Table(f"stress/{model}", table, caption, cells=cells)
 
 
 def _range(condition: Condition, levels: pd.DataFrame) -> str:

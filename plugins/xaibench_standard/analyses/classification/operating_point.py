@@ -1,7 +1,7 @@
 """A two-class model at its threshold: escapes, false rejects, and what another threshold gives."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -95,10 +95,10 @@ class Detector:
         threshold = self.threshold or _DEFAULT_THRESHOLD
         return Point.of(threshold, origin, self.photos, self.photos["flagged"])
 
-    def mistakes(self, point: Point, worded: Callable[[Share, str], str] = Share.in_words) -> str:
+    def mistakes(self, point: Point) -> str:
         """Both kinds, as the predicate of a sentence about the model."""
-        escapes = worded(point.escapes, self.positive)
-        false_rejects = worded(point.false_rejects, self.negative)
+        escapes = point.escapes.in_words(self.positive)
+        false_rejects = point.false_rejects.in_words(self.negative)
         if self.knows_defect:
             return f"lets {escapes} escape, and falsely rejects {false_rejects}"
         return f"takes {escapes} for {self.negative}, and {false_rejects} for {self.positive}"
@@ -130,6 +130,7 @@ def operating_points(
         yield xaibench.Text(_headline(detector, points[0]), True, falls_short, step)
         yield from _key_figures(detector, points[0], falls_short)
         yield xaibench.Text(_advice(detector, recall, proposed))
+        yield _comparison(detector, points)
         areas = {}
         if detector.scored["positive"].nunique() == 2:
             curves.append(_curves(detector, points))
@@ -149,7 +150,7 @@ def _headline(detector: Detector, point: Point) -> str:
     setting = f"its threshold of {point.threshold}"
     if detector.threshold is None:
         setting = f"a threshold of {point.threshold}, as the spec sets none"
-    sentence = f"At {setting}, {detector.model} {detector.mistakes(point, Share.counted)}."
+    sentence = f"At {setting}, {detector.model} {detector.mistakes(point)}."
     if detector.threshold is not None and not detector.is_second:
         sentence += (
             f" The threshold is that of {detector.negative}, the second class: a photo counts as "
@@ -166,12 +167,10 @@ def _key_figures(detector: Detector, point: Point, falls_short: bool) -> Iterato
         ("False rejects", point.false_rejects, detector.negative, "are rejected", rejects_many),
     ):
         if detector.knows_defect and share.count:
-            note = (
-                f"{share.hits} of {share.count} “{label}” photos {fate} "
-                f"(95% interval {share.low:.1%} to {share.high:.1%})."
-            )
+            note = f"{share.hits} of {share.count} “{label}” photos {fate}."
             wrong = PhotoFilter(detector.model, label, outcome="wrong") if share.hits else None
-            yield KeyFigure(name, f"{share.value:.1%}", note, detector.model, alarm, wrong)
+            value, ends = f"{share.value:.1%}", (share.low, share.high)
+            yield KeyFigure(name, value, note, detector.model, alarm, wrong, ends)
 
 
 def _next_step(detector: Detector, recall: float, point: Point | None) -> NextStep:
@@ -227,17 +226,39 @@ def _advice(detector: Detector, recall: float, point: Point | None) -> str:
     elif point.origin == "validation":
         advice = (
             f"With `threshold: {point.threshold}`, {detector.model} would catch {aim} in the "
-            f"validation set. In the evaluation set, it then {detector.mistakes(point)}."
+            "validation set. The table gives what it then does on the evaluation set."
         )
     else:
         advice = (
             f"With `threshold: {point.threshold}`, {detector.model} would catch {aim}. No "
             "validation photos were kept apart, so that was chosen on the evaluation set, where it "
-            f"looks too good. By cross-validation, it then {detector.mistakes(point)}."
+            "looks too good. The table gives what it does by cross-validation."
         )
     if not detector.knows_defect:
         advice += f" To catch the other class, give this analysis `defect: {detector.negative}`."
     return advice
+
+
+def _comparison(detector: Detector, points: list[Point]) -> xaibench.Table:
+    kinds = [
+        f"{detector.positive} called {detector.negative}",
+        f"{detector.negative} called {detector.positive}",
+    ]
+    rows = [
+        (
+            f"{point.threshold} ({use})",
+            kind,
+            f"{one.hits} of {one.count}",
+            one.value,
+            one.low,
+            one.high,
+        )
+        for use, point in zip(("in use", "proposed"), points, strict=False)
+        for kind, one in zip(kinds, (point.escapes, point.false_rejects), strict=True)
+    ]
+    table = pd.DataFrame(rows, columns=["threshold", "mistake", "photos", "share", "low", "high"])
+    caption = f"The two kinds of mistake of {detector.model}, with 95% intervals."
+    return xaibench.Table(f"thresholds/{detector.model}", table, caption, shares=["share"])
 
 
 def _row(detector: Detector, point: Point) -> dict[str, Any]:

@@ -26,13 +26,8 @@ class Share:
     def value(self) -> float:
         return self.hits / self.count if self.count else math.nan
 
-    def counted(self, label: str) -> str:
-        """As in "6 of 135 defect photos"."""
-        return f"{self.hits} of {self.count} {label} photos" if self.count else self.in_words(label)
-
     def in_words(self, label: str) -> str:
-        """As in "4.4% of the defect photos (6 of 135; 95% interval 2.0% to 9.6%)"."""
+        """As in "4.4% of the defect photos (6 of 135)"."""
         if not self.count:
             return f"an unknown share of the {label} photos (none was evaluated)"
-        interval = f"95% interval {self.low:.1%} to {self.high:.1%}"
-        return f"{self.value:.1%} of the {label} photos ({self.hits} of {self.count}; {interval})"
+        return f"{self.value:.1%} of the {label} photos ({self.hits} of {self.count})"

@@ -60,7 +60,7 @@ class Ranking(xaibench.Analysis):
         decisions = self._decisions(evidence)
         for model, decision in decisions.items():
             finding = wording.recommendation(model, decision, len(evidence.split.evaluation))
-            yield xaibench.Text(finding.summary, headline=True)
+            yield xaibench.Text(finding.summary, headline=True, next_step=finding.next_step)
             yield finding
             yield from wording.objections(model, decision)
             yield from wording.disagreement(model, decision)

@@ -2,12 +2,15 @@
 
 import itertools
 import math
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 import xaibench
+from xaibench.contracts import NextStep
+from xaibench.errors import yaml_line
 from xaibench_standard.analyses.ranking.decision import OTHER_PHOTO, Decision, Objection
 from xaibench_standard.metrics.blindness import ModelBlindness
 
@@ -37,20 +40,35 @@ def recommendation(model: str, decision: Decision, evaluated: float = math.inf) 
             remedy = f", but the evaluation set has only {evaluated:,} in all"
         sentences.append(f"About {more:,} more photos would tell{remedy}.")
     summary = " ".join([*sentences, *_untested(decision)])
-    return xaibench.Finding(BEST, verdict, summary, model, details=details, entry=entry)
+    step = _keeping(chosen) if chosen else None
+    if entry:
+        step = NextStep("Explain more photos.", f"sample: {yaml_line(entry['sample'])}")
+    return xaibench.Finding(
+        BEST, verdict, summary, model, details=details, entry=entry, next_step=step
+    )
+
+
+def _keeping(chosen: list[str]) -> NextStep:
+    return NextStep(
+        "To get its maps at the photos' own size, run this in the run's folder.",
+        f"xaibench export . ../overlays --explainer {shlex.quote(chosen[0])}",
+    )
 
 
 def objections(model: str, decision: Decision) -> Iterator[xaibench.Finding]:
     """A finding for each explainer that fails a test or doesn't beat the controls."""
+    step = NextStep("Don't draw conclusions about this model from such an explainer's maps.")
     for name, objection in decision.objections.items():
         summary = f"On {model}, {name} {reason(objection)}."
         if objection.kind == "failed-test":
             details = {"explainer": name, "tests": objection.names}
-            yield xaibench.Finding(FAILED_TEST, "confirmed", summary, model, details=details)
+            yield xaibench.Finding(
+                FAILED_TEST, "confirmed", summary, model, details=details, next_step=step
+            )
         elif objection.kind != "unscored" and not decision.has_too_little_data:
             details = {"explainer": name, "controls": objection.names}
             verdict = "confirmed" if objection.kind == "worse" else "suspected"
-            yield xaibench.Finding(WEAK, verdict, summary, model, details=details)
+            yield xaibench.Finding(WEAK, verdict, summary, model, details=details, next_step=step)
 
 
 def reason(objection: Objection) -> str:
@@ -101,7 +119,9 @@ def disagreement(model: str, decision: Decision) -> Iterator[xaibench.Finding]:
             f"opposite orders. For example, {metric} prefers {winner} to {loser}, and {other} "
             "the reverse."
         )
-        yield xaibench.Finding(DISAGREEMENT, "confirmed", summary, model)
+        advice = "If one of them is what matters to you, give `ranking` its name, as in:"
+        step = NextStep(advice, f"by: {yaml_line([metric])}")
+        yield xaibench.Finding(DISAGREEMENT, "confirmed", summary, model, next_step=step)
 
 
 def _choice(model: str, decision: Decision) -> Iterator[str]:
