@@ -99,7 +99,7 @@ def test_misfiled_photos_are_named_and_the_stand_in_is_said(tmp_path, monkeypatc
     run = audit(tmp_path, draw, count=20, encoder=None)
     named = {one["images"][0]: one["details"]["suggested"] for one in found(run, "suspect-label")}
     assert named == {"dark/3.png": "light", "light/7.png": "dark"}
-    assert "`colour-texture` stands in" in (run.folder / "report.html").read_text()
+    assert "<code>colour-texture</code> stands in" in (run.folder / "report.html").read_text()
     audit_step = xaibench.resolve("analysis", "dataset-audit")
     offline = audit_step.fingerprint()
     monkeypatch.setattr(encoders, "_has_weights", lambda arch: True)

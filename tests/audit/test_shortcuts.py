@@ -23,9 +23,9 @@ def test_a_fixed_mark_is_confirmed_with_its_class_and_place_and_fails_the_gate(t
     assert found["interval"][0] > 0.7
     assert found["effect"] == 1
     assert all(int(name[4:-4]) % 3 for name in found["images"])
-    assert "Not always. rule calls photos “bad” because of a pattern at the top right" in headline(
-        run
-    )
+    assert headline(run).startswith("Not always. rule was tested on")
+    assert found["title"] == "rule calls photos “bad” because of a pattern at the top right."
+    assert (found["alarm"], found["next_step"]["line"]) == (True, "- repair")
     assert 'class="alarm">Not always.' in (tmp_path / "out/report.html").read_text()
     assert "confirmed or suspected or unreviewed shortcut findings" in run.failures[0]
     assert list(tmp_path.glob("out/figures/shortcuts/*confirmed.jpg"))

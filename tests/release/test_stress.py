@@ -95,7 +95,7 @@ def test_one_class_that_suffers_is_fragile_until_mild_or_the_threshold_changes(t
         "exposure",
         [-1, 0.25],
     )
-    assert "exposure from −1 to +0.25 EV" in (run.folder / "report.html").read_text()
+    assert "from −1 to +0.25 EV" in (run.folder / "report.html").read_text()
     table = run.tables["stress"].set_index(["model", "condition", "level"])
     assert table.loc[("net", "exposure", 0.5), ["changed", "accuracy"]].tolist() == [0.5, 0.5]
     assert set(CONDITIONS) - set(run.tables["stress"]["condition"]) == {"white-balance"}

@@ -64,7 +64,7 @@ class Gallery:
         return "#photos?" + urlencode({k: v for k, v in chosen.items() if v}, errors="replace")
 
     def cards(self, room: int) -> list[dict[str, Any]]:
-        """Wrong photos come first, and their maps give way before any of them does."""
+        """Those with maps first. If room is short, maps give way, and wrong photos do so last."""
         index = self._run.index
         predictions = {(row["model"], row["image"]): row for row in index["predictions"]}
         queues = [[(model, name) for name in names] for model, names in index["thumbnails"].items()]
@@ -91,7 +91,7 @@ class Gallery:
                 room -= len(str(tiles)) + _SCORE_BYTES * len(scores)
                 card["tiles"] = tiles if room > 0 else []
             card["has_lost_maps"] = bool(maps) and not card["tiles"]
-        return made
+        return sorted(made, key=lambda card: not card["tiles"])
 
     def facts(self, cards: list[Any]) -> dict[str, Any]:
         """For the page's script: what each card is filtered by, and how many such photos exist."""
