@@ -37,7 +37,7 @@ def verdict(run: Run) -> Verdict:
         state, line = "doubtful", "The requirements have not been judged"
     else:
         state = "doubtful" if failures else "unset"
-        line, so_far = "No requirements were set, so this is no pass", ""
+        line, so_far = "No requirements were set: this is neither a pass nor a fail", ""
     if failures:
         so_far += f", {'but' if count and not missed else 'and'} a part of the run failed"
     return Verdict(state, f"{line}{so_far}.", missed)

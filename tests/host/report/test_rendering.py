@@ -37,7 +37,7 @@ def text_of(run):
         ([MET], GOING, "doubtful", "The requirement is met so far."),
         ([], GOING, "doubtful", "The requirements have not been judged so far."),
         ([MET], {"failures": ["x"]}, "doubtful", "is met, but a part of the run failed."),
-        ([], {"has_limits": False}, "unset", "No requirements were set, so this is no pass."),
+        ([], {"has_limits": False}, "unset", "this is neither a pass nor a fail."),
     ],
 )
 def test_only_a_whole_run_that_meets_its_requirements_is_a_pass(
