@@ -47,6 +47,11 @@ class Anomaly(ValueTask):
 
     name = "anomaly"
     measures = {"AUROC": "higher", "escapes": "lower", "false rejects": "lower", "recall": "higher"}
+    terms = {
+        "AUROC": "The chance that a faulty part gets a higher score than a good one.",
+        "escapes": "The share of the faulty parts that pass.",
+        "false rejects": "The share of the good parts that are rejected.",
+    }
     good: str | None = None
     """The label of the good parts. By default it is told from names such as good, ok and normal."""
 

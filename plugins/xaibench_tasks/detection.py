@@ -35,6 +35,11 @@ class Detection(Thresholded):
     is_spatial = True
     controls = ("own-box",)
     measures = dict.fromkeys(["mAP", "mAP50", "AP", "precision", "recall"], "higher")
+    terms = {
+        "AP": "A class's precision, averaged over all thresholds. 1 is best.",
+        "mAP": "The classes' mean AP, averaged over how closely a box must fit, from 50% to 95%.",
+        "mAP50": "The classes' mean AP, where a box must overlap the true one by half.",
+    }
     error_name = "share of missed and false boxes"
     overlap: float = Field(0.7, gt=0, le=1)
     """For YOLO's raw outputs: the IoU with a likelier box of its class over which a box goes."""

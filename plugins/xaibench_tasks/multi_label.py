@@ -30,6 +30,9 @@ class MultiLabel(Thresholded):
 
     name = "multi-label"
     measures = dict.fromkeys(["mean AP", "AP", "precision", "recall"], "higher")
+    terms = {
+        "AP": "A class's precision, averaged over all thresholds. 1 is best.",
+    }
 
     def labelled(self, items: Sequence[xaibench.Item]) -> Sequence[xaibench.Item]:
         # One column has no other way to say "none" than an empty cell. One-hot columns do.

@@ -24,6 +24,12 @@ class Regression(ValueTask):
 
     name = "regression"
     measures = {"MAE": "lower", "RMSE": "lower", "R²": "higher", "mean residual": "neither"}
+    terms = {
+        "MAE": "The mean absolute error, in the units of the labels.",
+        "RMSE": "The root of the mean squared error, in which large errors weigh more.",
+        "R²": "1 for a perfect model, and 0 for one that always gives the mean.",
+        "residual": "A predicted value less the true one.",
+    }
     error_name = "error, in standard deviations of the labels,"
     tolerance: PositiveFloat | None = None
     """How far off a value may be, in the labels' unit. Without it there is no accuracy."""

@@ -33,6 +33,9 @@ class Segmentation(Thresholded):
     is_spatial = True
     controls = ("own-region",)
     measures = dict.fromkeys(["foreground IoU", "mean IoU", "IoU", "precision", "recall"], "higher")
+    terms = {
+        "IoU": "The overlap of the predicted and the true region, as a share of their union.",
+    }
     error_name = "1 − IoU"
     background: NonNegativeInt | None = 0
     """The index of the class that is no finding, and isn't explained by default."""

@@ -113,6 +113,8 @@ class Task(Component):
     """Explainers that join a spec's controls."""
     measures: ClassVar[dict[str, Literal["higher", "lower", "neither"]]] = {}
     """What `quality` can give, and which way is better. A spec may set limits on these."""
+    terms: ClassVar[dict[str, str]] = {}
+    """What the names of its measures mean, for the report."""
     error_name: ClassVar[str] = "error"
     """What reports call the value of `error`."""
     given_threshold: float | None = Field(None, alias="threshold")

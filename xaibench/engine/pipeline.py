@@ -117,6 +117,7 @@ class Pipeline:
         index["models"][name]["preprocessing"] = model.model.preprocessing.model_dump(mode="json")
         index["models"][name]["has_probabilities"] = model.model.task.has_probabilities
         index["models"][name]["measures"] = model.model.task.measures
+        index["models"][name]["terms"] = model.model.task.terms
         index["predictions"] += rows
         index["failures"] += model.failures
         self._put_aside(model)

@@ -69,7 +69,7 @@ class Gallery:
         predictions = {(row["model"], row["image"]): row for row in index["predictions"]}
         queues = [[(model, name) for name in names] for model, names in index["thumbnails"].items()]
         places = list(filter(None, itertools.chain(*itertools.zip_longest(*queues))))
-        rows: dict[tuple[str, str, str], list[ResultRow]] = defaultdict(list)
+        rows: dict[tuple[str, ...], list[ResultRow]] = defaultdict(list)
         for table, results in (("maps", index["maps"]), ("scores", index["scores"])):
             for row in results:
                 rows[table, row["model"], row["image"]].append(row)
@@ -77,9 +77,9 @@ class Gallery:
             key=lambda at: (predictions[at]["correct"] is not False, not rows["maps", *at]),
         )
         stored = [self._run.load(index["thumbnails"][model][name]) for model, name in places]
-        made = []
+        made: list[dict[str, Any]] = []
         for place, files in zip(places, _fitted(stored, room // 2), strict=True):
-            card = {name: data_address(content) for name, content in files.items()}
+            card: dict[str, Any] = {name: data_address(content) for name, content in files.items()}
             if (room := room - len(str(card)) - _CARD_BYTES) >= 0:
                 made.append({**predictions[place], **card, "tiles": []})
         for card in made:
@@ -167,13 +167,16 @@ def _tile(run: Run, row: ResultRow, scores: list[ResultRow], names_target: bool)
     return tile
 
 
-def _drawn(values: torch.Tensor, colours: str) -> str:
+def _drawn(values: torch.Tensor, colours: str, subsampling: str = "4:2:0") -> str:
     picture = pictures.to_picture(pictures.coloured(values, colours))
-    return data_address(pictures.encoded(picture, "JPEG", quality=70))
+    picture.save(stream := io.BytesIO(), "JPEG", quality=70, subsampling=subsampling)
+    return data_address(stream.getvalue())
 
 
 def _drawn_signed(values: torch.Tensor) -> str:
-    return _drawn(values.sign() * values.abs() ** _SIGNED_GAMMA / 2 + 0.5, pictures.SIGNED_COLOURS)
+    """With a colour for every pixel, as JPEG would mix neighbouring red and blue into grey."""
+    scaled = values.sign() * values.abs() ** _SIGNED_GAMMA / 2 + 0.5
+    return _drawn(scaled, pictures.SIGNED_COLOURS, subsampling="4:4:4")
 
 
 def legends() -> dict[str, str]:

@@ -80,7 +80,7 @@ def _accuracy(run: Run, model: str, rows: pd.DataFrame) -> KeyFigure | None:
 def _measures(run: Run, model: str, quality: pd.DataFrame, has_accuracy: bool) -> list[KeyFigure]:
     """Not settings and counts; and beside an accuracy, only what has an interval."""
     better = run.index["models"][model].get("measures", {})
-    rows = quality[quality["label"].isna() & quality["name"].isin(better)]
+    rows = quality[quality["label"].isna() & quality["name"].map(better).isin(["higher", "lower"])]
     return [
         KeyFigure(
             row.name,

@@ -73,7 +73,7 @@ def render(run: Run, sections: list[dict[str, Any]], files: dict[str, bytes]) ->
         "key_figures": summary.key_figures(run, blocks),
         "answers": summary.answers(sections),
         "sections": sections,
-        "terms": {k: v for block in blocks for k, v in block.get("meanings", {}).items()},
+        "terms": _terms(run, blocks),
         "accuracy": run.accuracy(),
         "counts": Counter(row["split"] for row in run.index["images"]),
         "explained": maps["image"].nunique(),
@@ -124,6 +124,15 @@ def _arranged(run: Run, section: dict[str, Any], place: int) -> dict[str, Any]:
     }
     arranged = {"anchor": anchor, "blocks": by_finding[None], "findings": findings}
     return section | arranged | {"review": review if lists else None}
+
+
+def _terms(run: Run, blocks: list[dict[str, Any]]) -> dict[str, str]:
+    """Those of the tasks and the analyses, and the metrics that an answer names."""
+    said = " ".join(block["text"] for block in blocks if block.get("headline"))
+    terms = {name: one["summary"] for name, one in run.index["metrics"].items() if name in said}
+    for meanings in (model.get("terms", {}) for model in run.index["models"].values()):
+        terms |= meanings
+    return terms | {k: v for block in blocks for k, v in block.get("meanings", {}).items()}
 
 
 def _metrics(run: Run) -> list[dict[str, Any]]:

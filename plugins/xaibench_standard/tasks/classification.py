@@ -18,6 +18,7 @@ class Classification(xaibench.Task):
 
     name = "classification"
     measures = {"balanced accuracy": "higher"}
+    terms = {"balanced accuracy": "The mean of the classes' recalls."}
 
     def labelled(self, items: Sequence[xaibench.Item]) -> Sequence[xaibench.Item]:
         for item in items:
