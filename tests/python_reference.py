@@ -16,7 +16,8 @@ TOPICS = {
     "Running and reading results": "run open_run compare Run Comparison explain score predictor",
     "Errors": "InputError Undefined NotApplicable",
     "Explainers and metrics": "Explainer Metric Mask Case Attribution Score top_share",
-    "Analyses": "Analysis Evidence Text Table Figure Finding summarise subplots draw_bars overlay",
+    "Analyses": "Analysis Evidence Text Table Figure Finding KeyFigure NextStep Gap File "
+    "summarise subplots draw_bars overlay",
     "Datasets, models and tasks": "Dataset Item Photo read_photo Model Network Preprocessing "
     "Trainer Task",
 }

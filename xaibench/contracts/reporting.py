@@ -96,6 +96,7 @@ class Table:
     frame: pd.DataFrame
     caption: str = ""
     in_report: bool = True
+    """If false, the report only offers it as a file."""
     shares: Sequence[str] = ()
     """The columns that the report shows in per cent. An interval follows the column before it."""
     cells: Mapping[tuple[int, str], Cell] = field(default_factory=dict)
@@ -111,6 +112,7 @@ class Figure:
     """A matplotlib figure or a Pillow image."""
     caption: str = ""
     in_report: bool = True
+    """If false, the report only offers it as a file."""
     photographic: bool = False
     """Photos are saved as JPEG; charts as PNG and SVG."""
 
@@ -120,14 +122,19 @@ class Finding:
     """A claim about the data or a model, written to findings.json."""
 
     kind: str
+    """One of the analysis's `findings`."""
     verdict: str
+    """Such as confirmed or suspected. A limit counts those in the analysis's `counted_verdicts`."""
     summary: str
+    """The claim in a sentence, with its figures."""
     model: str | None = None
     label: str | None = None
     """The class that it is about; `class` in findings.json."""
     images: Sequence[str] | None = None
+    """The names of the photos that show it."""
     effect: float | None = None
     interval: tuple[float, float] | None = None
+    """The 95% interval of `effect`."""
     box: tuple[float, float, float, float] | None = None
     """Left, top, right and bottom, in fractions of the image."""
     details: dict[str, Any] | None = None
