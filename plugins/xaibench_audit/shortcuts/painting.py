@@ -104,4 +104,7 @@ def _smoothly_filled(image: Tensor, hole: Tensor) -> Tensor:
     for share in (0.1, 0.02):
         sigma = share * min(hole.shape)
         fill = (blur(image * known, sigma) + 0.01 * fill) / (blur(known, sigma) + 0.01)
-    return image.where(~hole, fill)
+    fill = image.where(~hole, fill)
+    for _ in range(3):  # Diffusion evens out the step between the fills from opposite sides.
+        fill = image.where(~hole, blur(fill, 0.06 * min(hole.shape)))
+    return fill
