@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 ARRANGE = """() => {
   const cue = document.querySelector(".finding.bad");
-  const repair = [...document.querySelectorAll(".lead")].find((one) => one.querySelector(".repaired"));
+  const repair = document.querySelector(".lead:has(.repaired)");
   const [seen, added] = cue.querySelectorAll(".strip");
   const steps = [
     ["1  Find", [cue.querySelector("h3")], seen],

@@ -6,8 +6,8 @@ import pandas as pd
 from pydantic import Field, NonNegativeFloat
 
 import xaibench
-from xaibench.contracts import Gap, Output, Parameters, Plan
-from xaibench.errors import listing
+from xaibench.contracts import Gap, NextStep, Output, Parameters, Plan
+from xaibench.errors import listing, yaml_line
 from xaibench.stats import summarise
 from xaibench_coating import drawing
 from xaibench_coating.comparison import class_balanced, dominated_by
@@ -83,7 +83,9 @@ class Verdict(xaibench.Analysis):
             for explainer, better in beaten.items():
                 if better:
                     claim = f"{explainer} is dominated by {_joined(better)}."
-                    yield xaibench.Finding(self.findings[0], "confirmed", claim, model)
+                    step = NextStep(f"Use {better[0]} in its place.", f"- {yaml_line(better[0])}")
+                    kind = self.findings[0]
+                    yield xaibench.Finding(kind, "confirmed", claim, model, next_step=step)
             if len(beaten) < max(2, len(means)):
                 reason = "not every explainer has all three scores and another to be compared with"
                 remedy = "List two or more explainers, and only those that the metrics apply to"

@@ -72,7 +72,7 @@ def _accuracy(run: Run, model: str, rows: pd.DataFrame) -> KeyFigure | None:
         guessing = rows["label"].value_counts(normalize=True, dropna=False).max()
         note += f" Guessing gets {guessing:.1%}."
     wrong = PhotoFilter(model, outcome="wrong") if measured.accuracy < 1 else None
-    is_no_better = bool(wrong and measured.accuracy <= guessing)
+    is_no_better = bool(wrong and measured.low <= guessing)
     value, ends = f"{measured.accuracy:.1%}", (measured.low, measured.high)
     return KeyFigure("Accuracy", value, note, model, is_no_better, wrong, ends)
 
@@ -83,7 +83,7 @@ def _measures(run: Run, model: str, quality: pd.DataFrame, has_accuracy: bool) -
     rows = quality[quality["label"].isna() & quality["name"].map(better).isin(["higher", "lower"])]
     return [
         KeyFigure(
-            row.name,
+            row.name.capitalize() if row.name.islower() else row.name,
             number(row.value),
             f"{better[row.name].capitalize()} is better.",
             model,

@@ -96,7 +96,12 @@ def by_class(quality: pd.DataFrame) -> list[Column]:
 
 def overall(quality: pd.DataFrame) -> list[Column]:
     rows = quality.loc[quality["label"].isna(), ["model", "name", "value", "low", "high"]]
-    return columns(["model", "measure", "value", "low", "high"], rows.to_numpy(object).tolist())
+    lines = [
+        # Counts are stored as floats too.
+        (model, name, int(value) if value > 1 and value % 1 == 0 else value, *ends)
+        for model, name, value, *ends in rows.to_numpy(object).tolist()
+    ]
+    return columns(["model", "measure", "value", "low", "high"], lines)
 
 
 def means(summary: pd.DataFrame) -> list[Column]:

@@ -36,7 +36,7 @@ def test_the_first_screen_gives_the_verdict_and_marks_bad_news(page, run):
     assert all(is_in_view(one.locator(".mark")) for one in worst.all())
     answers = page.inner_text("#answers")
     assert "Guessing gets 33.3%" in answers
-    assert "Is the model right for the right reasons? Not tested in this run" in answers
+    assert "Is the model right for the right reasons?" in answers.split("Not tested in this run")[1]
     assert "No photo of these classes was explained: c." in page.inner_text("#left-out")
     assert page.locator("main i:not(.plot i), main b b").count() == 0
     page.click("#answers a.word >> text=95% interval")

@@ -103,6 +103,7 @@ function makeBrowser(form) {
     if (!viewer.open) {
       viewer.querySelector(".bar").after(look);
       viewer.showModal();
+      viewer.querySelector("[name=close]").focus();
     }
   }
 

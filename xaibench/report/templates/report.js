@@ -74,7 +74,7 @@ function makeReview(box) {
 // In the summary, a word's first use leads to its meaning.
 function linkWord(entry) {
   const word = entry.firstChild.textContent.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
-  const pattern = new RegExp(`(?<![\\w“/-])${word}s?(?![\\w”/-])`, "i");
+  const pattern = new RegExp(`(?<![\\w“/-])${word}s?(?![\\w”/-])`, word === word.toLowerCase() ? "i" : "");
   const texts = document.createTreeWalker(document.getElementById("answers"), NodeFilter.SHOW_TEXT);
   while (texts.nextNode()) {
     const match = pattern.exec(texts.currentNode.data);

@@ -75,7 +75,7 @@ def _worst_class(model: str, rows: pd.DataFrame) -> xaibench.Text:
         f"{counted(recall.count, 'photo')} right."
     )
     if len(mistakes := own["predicted"][~is_right[own.index]].value_counts()):
-        sentence += f" The others are most often taken for {mistakes.index[0]}."
+        sentence += f" Its commonest mistake is to call one {mistakes.index[0]}."
     if recall.value >= LOW_RECALL:
         return xaibench.Text(sentence, headline=True)
     step = NextStep(
