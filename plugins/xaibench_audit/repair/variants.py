@@ -31,7 +31,10 @@ class Shortcut:
 
 def rebuilt(audit: ClassAudit, entry: Entry) -> Shortcut | None:
     """None if the training photos don't show it."""
-    ways = [way for cue in audit.built(entry) for way in audit.unaccepted(cue).ways]
+    cues = audit.built(entry)
+    # A looser reading of a mark's box may take in the fault too, and flip more for that reason.
+    cues = [cue for cue in cues if cue.if_large == "confirmed"] or cues
+    ways = [way for cue in cues for way in audit.unaccepted(cue).ways]
     if not ways:
         return None
     ranked = audit.trial.ranked(ways)
