@@ -1,4 +1,4 @@
-"""Explainers through Captum, which is an optional extra."""
+"""Explainers through Captum, which is an optional extra; and DeepLIFT, by Captum's rules."""
 
 import xaibench
 from xaibench_captum.references import DeepLift, DeepShap, GradientShap

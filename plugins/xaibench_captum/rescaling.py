@@ -94,7 +94,7 @@ class Rescaled(TorchFunctionMode):
         if not (references := self._references(name, given, result)):
             return result
         (slope,) = torch.autograd.grad(result, given, result.new_ones(()).expand_as(result))
-        return _rescaled(given, result, *references, slope)
+        return _rescaled(given, result, references[0], references[1], slope)
 
     def _product(self, left: Tensor, right: Tensor) -> Tensor:
         """Each factor's change is weighted by the other's mean, which gives Shapley values."""

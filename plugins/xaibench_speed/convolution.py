@@ -55,7 +55,7 @@ class FastConv(nn.Module):
         if not has_torch_function((x,)):
             return self._activated(x, plus, self.activation)
         # Whoever watches the network's calls sees one step, and then the activation.
-        step = self.conv2d if plus is None else self.add
+        step: Any = self.conv2d if plus is None else self.add
         y: Tensor = handle_torch_function(step, (x,), x, plus)
         if self.activation is None:
             return y

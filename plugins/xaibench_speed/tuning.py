@@ -198,7 +198,8 @@ def _gradients(module: LogitModule, image: Tensor) -> _Gradients:
     # Random weights, so that the errors of two classes don't cancel.
     weights = 1 + torch.rand(len(logits), generator=torch.Generator().manual_seed(0))
     groups = (weights * logits).tensor_split(min(len(logits), _GRADIENT_CHECKS))
-    sums, seconds = [], []
+    sums: list[Tensor] = []
+    seconds = []
     for group in groups:
         start = time.process_time()
         sums += torch.autograd.grad(group.sum(), image, retain_graph=True)

@@ -33,7 +33,8 @@ class Propagation(xaibench.Explainer):
         stop_at_transformer: bool = False,
     ) -> list[xaibench.Attribution]:
         """Hand `start(logit)` back from the class's output to the pixels."""
-        model, starts = cases[0].model, {}
+        model = cases[0].model
+        starts: dict[int, Tensor] = {}
 
         def relevance(plain: LogitModule, rows: slice) -> Tensor:
             images = torch.stack([case.image for case in cases[rows]]).requires_grad_()

@@ -1,11 +1,11 @@
-"""Explainers and metrics against Captum, zennit and Quantus called by hand, on ResNet18 at 224 px.
+"""Explainers and metrics against Captum and Quantus called by hand, on ResNet18 at 224 px.
 
 python tests/benchmarks/bench_component_peers.py PHOTO... [--only NAME...]
 
 Times are CPU seconds per photo after a warm-up, so run it on one thread. Both sides have the same
 samples, and the peer its fastest batch size. `apart` is the difference of the results over their
-norm, where both make the same draws and remove the same pixels. bench_peers.py has the methods of
-the photovoltaic study.
+norm, where both make the same draws and remove the same pixels. bench_peers.py has the other
+explainers.
 """
 
 import argparse
@@ -21,13 +21,11 @@ import torchvision
 from bench_components import FEWER, SCALING, seconds
 from skimage.segmentation import slic
 from torch import nn
-from zennit.torchvision import ResNetCanonizer
 
 import quantus
 import xaibench
 from captum import attr
 from xaibench.contracts import class_gradient
-from zennit import attribution, composites
 
 torch.manual_seed(0)
 RESNET = timm.create_model("resnet18.tv_in1k", pretrained=True).eval().requires_grad_(False)
@@ -35,8 +33,6 @@ for layer in RESNET.modules():
     layer.inplace = False
 NORMALISE = torchvision.transforms.Normalize(**SCALING)
 NET = nn.Sequential(NORMALISE, RESNET).eval()
-TWIN = torchvision.models.resnet18().eval().requires_grad_(False)  # which zennit can canonize
-TWIN.load_state_dict(RESNET.state_dict())
 GREYS = torch.tensor([0, 0.5, 1]).view(3, 1, 1, 1).expand(3, 3, 224, 224)
 
 
@@ -50,14 +46,6 @@ def fastest(work):
 TASK = xaibench.resolve("task", "classification")
 BATCH = fastest(NET)
 GRADIENT_BATCH = fastest(lambda images: class_gradient(NET, TASK, images, 0, "logit"))
-
-
-def by_zennit(composite, start):
-    def explain(image, target):
-        with attribution.Gradient(TWIN, composite(canonizers=[ResNetCanonizer()])) as method:
-            return method(NORMALISE(image), lambda y: start(y) * (torch.arange(1000) == target))[1]
-
-    return explain
 
 
 def on_superpixels(method, **options):
@@ -81,30 +69,17 @@ def under_noise(kind):
 
 
 EXPLAINERS = {
-    "gradient": lambda x, y: attr.Saliency(NET).attribute(x, y, abs=False),
-    "input-x-gradient": lambda x, y: attr.InputXGradient(NET).attribute(x, y),
     "smoothgrad": under_noise("smoothgrad"),
     "vargrad": under_noise("vargrad"),
     "gradient-shap": lambda x, y: attr.GradientShap(NET).attribute(x, GREYS, 50, target=y),
-    "guided-backprop": lambda x, y: attr.GuidedBackprop(NET).attribute(x, y),
-    "deconvnet": lambda x, y: attr.Deconvolution(NET).attribute(x, y),
-    "grad-cam": lambda x, y: attr.LayerGradCam(NET, RESNET.layer4).attribute(
-        x.requires_grad_(), y, relu_attributions=True
-    ),
-    "deeplift": lambda x, y: attr.DeepLift(NET).attribute(x, 0.0, y),
-    "deep-shap": lambda x, y: attr.DeepLiftShap(NET).attribute(x, GREYS, y),
-    "lrp": by_zennit(composites.EpsilonPlusFlat, torch.detach),
-    "excitation-backprop": by_zennit(
-        lambda **given: composites.ExcitationBackprop(zero_params="bias", **given), torch.ones_like
-    ),
     "feature-ablation": on_superpixels(attr.FeatureAblation),
     "kernel-shap": on_superpixels(attr.KernelShap, n_samples=1000),
     "shapley-sampling": on_superpixels(attr.ShapleyValueSampling, n_samples=20),
 }
 
 
-# Captum has other draws for the first two, and another rule at a max pool for the others.
-OTHERWISE = ("smoothgrad", "vargrad", "deeplift", "deep-shap")
+# Captum has other draws for these.
+OTHERWISE = ("smoothgrad", "vargrad")
 
 
 def gradients(model, inputs, targets, **_):

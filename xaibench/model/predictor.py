@@ -271,7 +271,7 @@ class PredictedTarget(Target):
         self._index: int | None = None
 
     @property
-    def index(self) -> int:  # type: ignore[override]
+    def index(self) -> int:
         if self._index is None:
             return self.index_given(self._model(self._image[None])[0])
         return self._index
