@@ -1,8 +1,9 @@
 """Us against Captum, pytorch-grad-cam, zennit and lime, side by side.
 
 python tests/benchmarks/bench_peers.py FOLDER [--networks NAME...] [--size HEIGHT WIDTH]
-    [--work NAME...] [--photos N] [--peer-photos N] [--samples N] [--threads N]
+    [--work NAME...] [--photos N] [--peer-photos N] [--samples N] [--threads N] [--study]
 
+With --study, the network `baseline` is the photovoltaic study's own.
 pytorch-grad-cam isn't a dependency: `pip install --no-deps grad-cam ttach`.
 To measure AVX2 on a newer CPU, set ONEDNN_MAX_CPU_ISA, MKL_ENABLE_INSTRUCTIONS and
 ATEN_CPU_CAPABILITY to AVX2, AVX2 and avx2.
@@ -133,7 +134,10 @@ def run_from_files(entry, files, compared):
 def measure(name, files, arguments):
     entry = {"use": "timm", "arch": name, "pretrained": "." in name}
     entry |= {"size": arguments.size} if arguments.size else {}
-    network = xaibench.resolve("model", entry).build([])
+    if arguments.study:
+        entry = {"use": "pv-baseline"} if name == "baseline" else entry | {"use": "pv-transfer"}
+        entry |= {"train": "head"}
+    network = xaibench.resolve("model", entry).build(list("abcdef") if arguments.study else [])
     fit = network.preprocessing
     options = {"mean": fit.mean, "std": fit.std}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
@@ -169,6 +173,7 @@ def main():
         default=["resnet50.tv_in1k"],
         help="timm's; untagged names get random weights",
     )
+    parser.add_argument("--study", action="store_true", help="with the photovoltaic study's head")
     parser.add_argument("--size", nargs=2, type=int)
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--photos", type=int)
@@ -183,8 +188,9 @@ def main():
     torch.set_num_threads(arguments.threads)
     files = sorted(arguments.folder.rglob("*.jp*g"))
     # Imports and the plugins' loading count for neither side.
-    tiny = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 8), torch.nn.Flatten())
-    xaibench.explain(tiny, torch.rand(1, 3, 8, 8), "integrated-gradients")
+    tiny = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 8), torch.nn.ReLU(), torch.nn.Flatten())
+    for name in ("integrated-gradients", "guided-backprop", "lrp"):
+        xaibench.explain(tiny, torch.rand(1, 3, 8, 8), name)
     rows = []
     for name in arguments.networks:
         for row in measure(name, files, arguments):
