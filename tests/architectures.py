@@ -106,8 +106,8 @@ def compare(name, side=64, layer=None, **arguments):
     net, image = live_network(name, side, **arguments), smooth_images(1, (side, side))
     calls, mixtures = [], BatchedPredictor.mixtures
 
-    def explained(explainer, **options):
-        return xaibench.explain(net, image, explainer, target=target, **options)[0]
+    def explained(explainer, images=image, **options):
+        return xaibench.explain(net, images, explainer, target=target, **options)[0]
 
     def error(found, expected):
         return float((found - expected).norm() / expected.norm())  # NaN if the map is all zero
@@ -126,9 +126,10 @@ def compare(name, side=64, layer=None, **arguments):
         ((model, *mixed),) = calls
         errors["lime"] = error(found, plain_lime(net, target, *mixed))
         # A class that nothing speaks for has an empty map, which would show nothing.
+        pair = torch.cat([image, image.flip(3)])  # as a photo alone takes the plain module
         try:
             for target in range(CLASSES):
-                if (cam := explained("grad-cam")).values.any():
+                if (cam := explained("grad-cam", pair)).values.any():
                     errors["grad-cam"] = error(
                         cam.values, plain_grad_cam(net, image, target, layer)
                     )

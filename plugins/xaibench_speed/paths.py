@@ -18,8 +18,8 @@ from xaibench_speed.winograd import SCHEMES
 
 # Tracing and checking a network costs about what this many passes save. A gradient counts as three.
 _PASSES_THAT_REPAY_TUNING = 50
-# A network with no batch norm to fold and no convolution for Winograd gains less.
-_PASSES_THAT_REPAY_PACKING = 150
+# With no batch norm to fold and no convolution for Winograd, it needs this many times more.
+_TIMES_FOR_SMALL_GAINS = 3
 # Without an estimate of the work to come, tune only after this many passes.
 _PASSES_BEFORE_TUNING = 160
 
@@ -39,7 +39,7 @@ class TunedPath(FastPath):
 
     def expect(self, passes: float) -> None:
         gains_much = any(map(_is_rewritten, self.plain.modules()))
-        if passes >= (_PASSES_THAT_REPAY_TUNING if gains_much else _PASSES_THAT_REPAY_PACKING):
+        if passes >= _PASSES_THAT_REPAY_TUNING * (1 if gains_much else _TIMES_FOR_SMALL_GAINS):
             self._passes_left = 0
         # This needs no set-up, so it pays for a network that stays untuned too.
         has_room = tuning.has_memory_to_spare(self._traits.probe, self.plain.mean.device)

@@ -23,11 +23,11 @@ FEWER |= {"max_dist": 3}  # or so small an image is one superpixel
 FEWER |= {"cells": 4}
 
 
-# `map-folder` reads maps made elsewhere, and has tests of its own.
+# `map-folder` reads maps made elsewhere. It has tests of its own, as do those for one task.
 CHEAP = {
     name: {"use": name} | {k: v for k, v in FEWER.items() if k in registered.cls.model_fields}
     for name, registered in Registry().components[kind_of("explainer")].items()
-    if name != "map-folder"
+    if name != "map-folder" and not registered.cls.__module__.startswith("xaibench_tasks")
 }
 LOOK_INSIDE = {
     *("grad-cam", "grad-cam++", "hires-cam", "layer-cam", "score-cam", "guided-grad-cam"),

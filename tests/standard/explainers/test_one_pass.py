@@ -166,3 +166,23 @@ def test_an_explainer_that_is_called_on_a_changed_case_shares_nothing(name, tmp_
     image = IMAGES[0, :, :24, :24]
     (expected,) = xaibench.explain(small_net(), image, name, target=2, mean=0.5, std=0.25)
     assert_same(run.attribution("net", "changing", "a/0.png").values, expected.values)
+
+
+@pytest.mark.parametrize("failure", ["raises", "gives NaN"])
+def test_one_bad_photo_fails_alone(failure, tmp_path, monkeypatch):
+    forward, photos = LogitModule.forward, support.photo_folder(tmp_path / "photos")
+    fitting = xaibench.Preprocessing(size=24, mean=0.5, std=0.25)
+    bad = fitting.fit(xaibench.read_photo(tmp_path / "photos/b/1.png")).image
+
+    def fragile(module, images):
+        logits, is_bad = forward(module, images), (images == bad).flatten(1).all(1)
+        if logits.requires_grad and is_bad.any():
+            if failure == "raises":
+                raise ValueError("on purpose")
+            logits.register_hook(lambda slopes: slopes.masked_fill(is_bad[:, None], torch.nan))
+        return logits
+
+    monkeypatch.setattr(LogitModule, "forward", fragile)
+    spec = {"dataset": {"use": "folder", "root": photos}, "models": [support.model_entry()]}
+    run = xaibench.run(spec | {"explainers": SIX[1:3], "metrics": [], "analyses": []}, "run")
+    assert run.maps.query("status != 'ok'")["image"].tolist() == ["b/1.png"] * 2
