@@ -86,7 +86,8 @@ def in_turns(photos: pd.DataFrame, by: str, seed: int) -> pd.DataFrame:
 
     A `group`'s second photo follows the first of all groups. One more `image` moves no other.
     """
-    lots = pd.util.hash_array((f"{seed}:" + photos["image"]).to_numpy(object))
+    names = [f"{seed}:{name}".encode(errors="surrogatepass") for name in photos["image"]]
+    lots = pd.util.hash_array(np.array(names, object))
     mixed = photos.iloc[lots.argsort()]
     mixed = mixed.iloc[mixed.groupby([by, "group"]).cumcount().to_numpy().argsort(kind="stable")]
     return mixed.iloc[mixed.groupby(by).cumcount().to_numpy().argsort(kind="stable")]

@@ -1,10 +1,13 @@
 import io
+import sys
 import warnings
 
 import pandas as pd
+import pytest
 from rich.console import Console
 
 import xaibench
+from support import photo_folder, write_spec
 from xaibench.names import free_stem
 from xaibench.plot.figures import figure_files
 from xaibench.report import outputs, terminal
@@ -40,3 +43,12 @@ def test_long_names_fit_a_file_system_and_stay_apart():
     stems = {free_stem("ü" * 200 + end, taken) for end in "ab"}
     assert len(stems) == 2
     assert all(len(stem.encode()) < 250 for stem in stems)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_every_audit_takes_a_name_that_is_not_utf_8(tmp_path):
+    photo_folder(tmp_path / "photos", per_class=4)
+    (tmp_path / "photos/a/0.png").rename(tmp_path / "photos/a/caf\udce9.png")
+    audits = [{"use": name, "encoder": "colour-texture"} for name in ("dataset-audit", "slices")]
+    spec = write_spec(tmp_path, analyses=[*audits, "classification", "stress"])
+    assert xaibench.run(spec).failures == []
