@@ -61,3 +61,9 @@ def test_a_second_cameras_framing_focus_and_tone_are_recovered_from_other_photos
     wanted = second_camera(photos[:4])
     assert (change(photos[:4]) - wanted).abs().mean() < (photos[:4] - wanted).abs().mean() / 6
     assert transfer(photos[:40], photos[40:]).framing is None
+
+
+def test_a_mark_on_one_class_is_no_other_framing():
+    plain, marked = 0.5 + torch.randn(2, 30, 3, 64, 64) / 50
+    marked[..., 4:14, 50:60] = 1
+    assert transfer(plain, marked).framing is None

@@ -19,6 +19,8 @@ _MAP_SIDE = 32
 _ZOOMS, _SHIFTS = 1.04 ** torch.arange(-9, 10), torch.linspace(-0.24, 0.24, 9)
 # Framing counts if the mean images differ by this many times their noise, and then by this share.
 _BEYOND_NOISE, _CLOSER = 2.5, 0.45
+# What stays in view must correlate this well, or the framing only pushes a mark out of view.
+_LINED_UP = 0.3
 # In cycles per image. Coarser detail than the first band is the scene's, and not the camera's.
 _COARSEST, _BANDS = 4, 7
 _GAINS = (0.03, 3.0)
@@ -134,7 +136,10 @@ def _framing(source: Tensor, wanted: Tensor) -> Tensor | None:
     warp, _ = best_of(_ZOOMS, _SHIFTS, _SHIFTS)
     steps = torch.linspace(-0.03, 0.03, 5)
     warp, misfit = best_of(warp[0, 0] + steps, warp[0, 2] + steps, warp[1, 2] + steps)
-    return warp if misfit - noise < _CLOSER * (unchanged - noise) else None
+    moved, inside = _warped(own[None], warp[None])
+    agreement = torch.cosine_similarity((moved * inside).flatten(), (other * inside).flatten(), 0)
+    is_closer = misfit - noise < _CLOSER * (unchanged - noise)
+    return warp if is_closer and agreement > _LINED_UP else None
 
 
 @functools.cache

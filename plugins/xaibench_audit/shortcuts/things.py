@@ -23,6 +23,8 @@ _BACKGROUND_AREA = 0.2
 _SAME_BOX = 0.35
 # Keeps directions in which patches hardly vary from deciding what is alike.
 _RIDGE = 0.02
+# This many photos of each side show a thing that a fifth of the class has, at this level.
+_UNSEEN, _LEVEL = 40, 0.01
 
 
 class Things(Finder):
@@ -41,7 +43,10 @@ class Things(Finder):
 
         things = [thing for thing in kinds.things_of(label) if not is_background(thing)]
         for thing in things[:_MOST_THINGS]:
-            yield from _cue(context, _area(context, kinds.chances(thing)))
+            for cue in _cue(context, _area(context, kinds.chances(thing))):
+                # Nobody reviews what is confirmed, so that must be more than luck in the sample.
+                if cue.if_large != "confirmed" or _recurs(context, kinds.chances(thing)):
+                    yield cue
 
     def build(self, context: Context, entry: Entry) -> Iterator[Cue]:
         if not isinstance(entry, Example):
@@ -66,6 +71,20 @@ class Things(Finder):
 
 # Around an example's box, so that a region which goes on beyond it is seen not to fit.
 _SLACK = torch.tensor([-0.25, -0.25, 0.25, 0.25])
+
+
+def _recurs(context: Context, chances: Chances) -> bool:
+    """Whether the class has more of it also in photos that the kinds weren't found in."""
+    from scipy.stats import mannwhitneyu
+
+    def amounts(indices: list[int]) -> list[float]:
+        unseen = first(_UNSEEN, indices, lambda index: not context.kinds.is_known(index))
+        return [float((chances(index) > 0.5).sum()) for index in unseen]
+
+    own, others = amounts(context.target.own), amounts(context.target.others)
+    if min(len(own), len(others)) < _UNSEEN / 2:
+        return True
+    return bool(mannwhitneyu(own, others, alternative="greater").pvalue < _LEVEL)
 
 
 def _area(context: Context, chances: Chances) -> Area:
