@@ -216,3 +216,11 @@ def test_a_template_is_found_in_photos_of_any_shape():
     tag(images[1], 4, 25)
     _, centres, _ = Finder(images).find(edges(images[0])[:, 5:16, 30:41], (1.0,))
     assert centres.flatten().tolist() == pytest.approx([35.5 / 50, 10.5 / 30, 8.5 / 30, 29.5 / 44])
+
+
+def test_a_class_without_a_large_effect_shows_its_best_candidate(tmp_path):
+    write_photos(tmp_path, "fixed")
+    hunch = {"also": [{"box": [0.65, 0.05, 0.95, 0.3]}], "search": False, "classes": ["bad"]}
+    run = audit("tag", analysis=hunch | {"least_effect": 0.95, "trials": 10})
+    assert [finding["verdict"] for finding in run.findings] == ["inconclusive"]
+    assert list(tmp_path.glob("out/figures/shortcuts/*inconclusive.jpg"))

@@ -73,8 +73,14 @@ def answer(
 
 def review(pool: Pool, results: list[Result], limit: float) -> Iterator[Output]:
     """Each finding, with pictures of what each class's decision rests on."""
+    pictured: set[int] = set()
     for rank, result in enumerate(results, 1):
-        name = f"shortcuts/{pool.name}-{rank}-{result.verdict}"
+        # A class without a large effect still shows its best candidate.
+        is_lead = result.verdict == "inconclusive" and result.label not in pictured
+        name = ""
+        if result.is_large or (is_lead and result.added.effect > 0):
+            name = f"shortcuts/{pool.name}-{rank}-{result.verdict}"
+            pictured.add(result.label)
         yield reporting.finding(pool, result, limit, name)
 
 

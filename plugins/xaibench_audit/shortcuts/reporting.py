@@ -122,7 +122,7 @@ def key_figures(pool: Pool, result: Result, limit: float) -> list[KeyFigure]:
 
 
 def finding(pool: Pool, result: Result, limit: float, figure: str = "") -> xaibench.Finding:
-    """With the name for a `figure`, a large effect gets its pictures and its figures."""
+    """With the name for a `figure`, it gets its pictures and its figures."""
     cue, added, removed = result.cue, result.added, result.removed
     label, sentences = pool.model.classes[result.label], [claim(pool, result)]
     if removed:
@@ -161,18 +161,18 @@ def finding(pool: Pool, result: Result, limit: float, figure: str = "") -> xaibe
         next_step=_next_step(result, whole(pool.model).task.name in REPAIRABLE),
         alarm=result.verdict in RAISED,
     )
-    if not (figure and result.is_large):
+    if not figure:
         return made
     rows = _picture_rows(pool, result)
     seen, edited, *_ = rows.values()
     grid = picture_grid([list(row) for row in rows.values()], list(rows), legend=False)
+    picture = xaibench.Figure(figure, grid, " ".join(remarks), photographic=True)
+    made = replace(made, evidence=[*key_figures(pool, result, limit), picture])
+    if not result.is_large:
+        return made
     return replace(
         made,
         title=f"{_title(pool, result)}.",
-        evidence=[
-            *key_figures(pool, result, limit),
-            xaibench.Figure(figure, grid, " ".join(remarks), photographic=True),
-        ],
         preview=[*((picture, "where it is seen") for picture, _ in seen[:2]), *edited[:2]],
         choices=_CHOICES if made.alarm else None,
     )
