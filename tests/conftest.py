@@ -15,9 +15,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     threadpool_limits(1)
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def _cheap_garbage_collection():
     """A run collects garbage whenever it puts a model aside, and would go through every import."""
+    gc.collect()
     gc.freeze()
 
 

@@ -17,6 +17,8 @@ def installed(kind):
         pytest.param(cls, id=name)
         for name, cls in classes.items()
         if not any(field.is_required() for field in cls.model_fields.values())
+        # These refuse a classifier. tests/tasks checks them on models of their own tasks.
+        and not cls.__module__.startswith("xaibench_tasks")
     ]
 
 

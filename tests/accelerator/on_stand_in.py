@@ -87,12 +87,13 @@ def test_explainers_with_little_memory(name):
 @pytest.mark.parametrize("name", installed("metric"))
 def test_metrics_with_little_memory(name):
     DEVICE.largest_batch = 3
-    net, masks = network(), torch.zeros(1, *SIZE, dtype=torch.bool)
+    images = smooth_images(2, SIZE) if name == "mosaic" else IMAGE  # It needs another photo.
+    net, masks = network(), torch.zeros(len(images), *SIZE, dtype=torch.bool)
     masks[:, 4:8, 5:15] = True
     explainer = cheap("explainer", "lime") if name.startswith("lime-") else "gradient"
-    maps = xaibench.explain(net, IMAGE, explainer, target=1, device="cpu")
+    maps = xaibench.explain(net, images, explainer, target=1, device="cpu")
     expected, found = (
-        xaibench.score(net, IMAGE, maps, cheap("metric", name), masks=masks, device=device)[0]
+        xaibench.score(net, images, maps, cheap("metric", name), masks=masks, device=device)[0]
         for device in DEVICES
     )
     assert (found.status, expected.status) == ("ok", "ok")
