@@ -170,7 +170,8 @@ class Canonized(Interception):
 def _ruled(layer: nn.Module, rule: Any, given: Tensor, output: Tensor | None = None) -> Tensor:
     """`layer(given)`, which may be known already, with a zennit rule for its backward pass."""
     values = given.detach()
-    rule.forward(layer, (values,), None)
+    # What the rule's forward hook would store. That hook's arguments differ from zennit 1.0 on.
+    rule.stored_tensors.update(input=(values,), kwargs={})
     output = layer(values) if output is None else output
     return redirected(
         output, given, lambda upstream: rule.backward(layer, (values,), (upstream,))[0]
