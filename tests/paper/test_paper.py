@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.integrate import trapezoid
 
 import xaibench
 from support import model_entry, photo_folder, write_spec
@@ -104,7 +105,7 @@ def test_the_area_under_a_mean_curve_is_the_mean_score(run):
     curves = run.tables["paper-curves"].groupby(["explainer", "metric"])
     assert len(curves) == 6
     for place, curve in curves:
-        area = np.trapezoid(curve["mean"], curve["fraction"])
+        area = trapezoid(curve["mean"], curve["fraction"])
         assert area == pytest.approx(means[place], abs=1e-4)
         assert set(curve["n"]) == {6}
 

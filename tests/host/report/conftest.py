@@ -61,7 +61,7 @@ def visit(browser, tmp_path):
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
         page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", complaints.append)
+        page.on("pageerror", lambda event: complaints.append(event))
         page.on(
             "request",
             lambda sent: sent.url.startswith((address, "data:")) or complaints.append(sent.url),
