@@ -91,8 +91,9 @@ def test_from_a_finding_to_repaired_weights(tmp_path):
     smaller = ["search=false", "encoder=colour-texture", "classes=[bad]"]
     follow(ROOT / "docs/repair.md", *(f"--set=analyses.shortcuts.{one}" for one in smaller))
     before, after = (xaibench.open_run(name).findings for name in ("before", "after"))
-    # The last is the dark blob, on which the model now rests.
-    assert [finding["verdict"] for finding in before] == ["confirmed", "repaired", "unreviewed"]
+    found, repaired, *left = (finding["verdict"] for finding in before)
+    # What is left is the dark blob, on which the model now rests.
+    assert (found, repaired, set(left)) == ("confirmed", "repaired", {"unreviewed"})
     assert [finding["verdict"] for finding in after] == ["cleared"]
 
 

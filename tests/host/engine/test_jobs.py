@@ -155,11 +155,11 @@ def test_components_take_batches_and_one_bad_case_fails_alone(tmp_path):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_job_that_ends_the_process_is_named_tried_again_and_then_given_up(tmp_path):
-    source = """
+    source = f"""
     class Mine(xaibench.Explainer):
         name = "mine"
         def explain(self, case):
-            if case.name == "b/0.png" and "pytest" not in __import__("sys").modules:
+            if case.name == "b/0.png" and __import__("os").getpid() != {os.getpid()}:
                 __import__("os")._exit(70)
             return case.image
     """
