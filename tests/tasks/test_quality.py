@@ -59,7 +59,7 @@ def test_regression(folder):
     run = xaibench.run(spec(folder, "regression", require=limits, analyses=["residuals"], target=0))
     found = figures(run)
     assert found["MAE", ""] == pytest.approx(error)
-    assert found["R²", ""] == pytest.approx(metrics.r2_score(truth, said))
+    assert found["R²", ""] == pytest.approx(metrics.r2_score(truth, said.numpy()))
     assert run.tables["residuals"]["residual"].tolist() == pytest.approx(list(said.numpy() - truth))
     assert met(run) == [True, False, True, False, False]
     tolerant = spec(folder, "regression", model={"task": {"use": "regression", "tolerance": 20}})
