@@ -7,9 +7,12 @@ from scipy import ndimage
 
 import xaibench
 from support import model_entry, save_image
-from xaibench_audit.neighbours import nearest
+from xaibench.keys import seed_from
 from xaibench_audit.properties import predictive_properties
-from xaibench_audit.twins import TWIN, connected, match, thumbnail
+from xaibench_audit.twins import TWIN, comparing, connected, thumbnail
+from xaibench_audit.twins.matching import match
+from xaibench_audit.twins.neighbours import nearest
+from xaibench_audit.twins.thumbnails import Thumbnails
 
 AUDIT = {"use": "dataset-audit", "encoder": "colour-texture"}
 
@@ -49,10 +52,26 @@ def rotated(image, degrees, corners):
     return torch.from_numpy(turned[:, 15:-15, 20:-20] if corners == "cropped" else turned)
 
 
+def thumbnails_of(images):
+    pixels = [thumbnail(xaibench.Photo(image)) for image in images]
+    aspects = torch.tensor([image.shape[2] / image.shape[1] for image in images])
+    return Thumbnails(torch.tensor(list(map(seed_from, images))), aspects, pixels.__getitem__)
+
+
 def pairs(images, same_object=True):
-    thumbnails = torch.stack([thumbnail(xaibench.Photo(image)) for image in images])
-    found = match(thumbnails, torch.tensor([image.shape[2] / image.shape[1] for image in images]))
+    found, _ = match(thumbnails_of(images))
     return [(a, b) for a, b, alike, same in found if alike >= TWIN and same == same_object]
+
+
+def searched(views, rows, earlier=None):
+    """Among these rows of the descriptors; and the rows whose every view was asked for."""
+    described = []
+
+    def describe(chosen, count):
+        described.extend(chosen.tolist() if count is None else [])
+        return views[rows[chosen], :count]
+
+    return nearest(rows, describe, 5, earlier), described
 
 
 def audit(root, **more):
@@ -145,18 +164,65 @@ def test_synthetic_plates_and_blank_photos_are_not_twins():
     assert pairs([dataset.read(item).image for item in dataset.items()] + blanks) == []
 
 
-@pytest.mark.parametrize("count", [700, 6000])
-def test_the_neighbours_are_exact_for_few_photos_and_hold_every_copy_for_many(count):
+def descriptors(count):
+    """Photo 10n + 1 has a third view that is like photo 10n. The last 20 are all the same."""
     views = torch.randn(count, 3, 63, generator=torch.Generator().manual_seed(0))
     views[1::10, 2] = views[::10, 0] + 0.4 * views[1::10, 2]
-    views = torch.nn.functional.normalize(views, dim=2)
-    values, others, chosen = nearest(views, 5)
-    assert others[1::10, 0].tolist() == list(range(0, count, 10))
-    assert set(chosen[1::10, 0].tolist()) == {2}
-    if count < 4096:
-        exact = (views @ views[:, 0].T).amax(1).fill_diagonal_(-2).topk(5)
-        assert torch.equal(others, exact.indices)
-        assert torch.allclose(values, exact.values, atol=1e-5)
+    views[-20:] = views[-1]
+    return torch.nn.functional.normalize(views, dim=2)
+
+
+def test_the_neighbours_of_few_photos_are_exact_and_the_lower_id_wins_a_tie():
+    views = descriptors(700)
+    found, _ = searched(views, torch.arange(700))
+    cosines = (views @ views[:, 0].T).amax(1).fill_diagonal_(-2)
+    assert torch.allclose(found.nearness, cosines.topk(5).values, atol=1e-3)
+    assert torch.allclose(found.nearness, cosines.gather(1, found.others.long()), atol=1e-3)
+    assert found.others[682].tolist() == [680, 681, 683, 684, 685]
+
+
+def test_many_photos_find_every_copy_and_a_search_after_changes_equals_a_fresh_one():
+    views, rows = descriptors(6000), torch.arange(6000)
+    whole, _ = searched(views, rows)
+    assert whole.others[1:-20:10, 0].tolist() == list(range(0, 5980, 10))
+    assert set(whole.views[1:-20:10, 0].tolist()) == {2}
+
+    # Multiples of 128 are centres, 10 is the original of a copy, and 5980 wins ties.
+    others = rows[~torch.isin(rows, torch.tensor([0, 256, 10, 5980]))].flip(0)
+    fresh, _ = searched(views, others)
+    for earlier, now, expected in ((whole, others, fresh), (fresh, rows, whole)):
+        torch.testing.assert_close(
+            vars(searched(views, now, earlier)[0]), vars(expected), rtol=0, atol=0
+        )
+    assert searched(views, rows, whole)[1] == []
+
+
+def test_a_match_after_changes_equals_a_fresh_one():
+    copies = [scene(0)[:, 6:, 8:], 0.8 * scene(0), rotated(scene(1), 8, "black"), 0.9 * scene(2)]
+    pool = [*map(scene, range(3)), *copies, *(wafer(block, 0) for block in range(8))]
+    pool.append(wafer(0, 1, crack=True))
+    earlier, kinds = None, set()
+    for size in (11, 16, 3, 13):
+        images = [pool[row] for row in torch.randperm(len(pool))[:size]]
+        found, earlier = match(thumbnails_of(images), earlier)
+        np.testing.assert_allclose(found, match(thumbnails_of(images))[0], atol=1e-5)
+        kinds |= {same for *_, same in found}
+    assert kinds == {True, False}
+
+
+def test_one_more_photo_has_only_its_own_pairs_aligned(tmp_path, monkeypatch):
+    for seed in range(4):
+        for folder in ("train", "test"):
+            path = tmp_path / f"photos/{folder}/{'ab'[seed % 2]}/{seed}.jpg"
+            save_image(path, scene(seed), quality=70 + len(folder))
+    audit("photos")
+    aligned, measure = [], comparing.measure
+    monkeypatch.setattr(comparing, "measure", lambda *a: aligned.append(len(a[0])) or measure(*a))
+    save_image(tmp_path / "photos/test/a/0-cropped.png", scene(0)[:, 6:, 8:])
+    groups = images_of(audit("photos"), "duplicate")
+    assert groups[0] == ["test/a/0-cropped.png", "test/a/0.jpg", "train/a/0.jpg"]
+    assert len(groups) == 4
+    assert 2 <= sum(aligned) <= 4  # with each of its twins, upright and perhaps rotated
 
 
 def test_links_join_into_groups():

@@ -45,6 +45,9 @@ class PhotoSource(Protocol):
     def has(self, names: list[str], function: Any, key: object) -> bool:
         """Whether that job is stored."""
 
+    def versions(self, function: Any, key: object) -> Iterator[Any]:
+        """All stored results of that job, whatever they have read, the latest first."""
+
 
 class _RecordingPhoto(Photo):
     """A photo whose masks enter a job's key only if the job looks at them."""
@@ -127,8 +130,19 @@ class Photos:
 
     def cached_together(self, function: Callable[["Photos"], Any], *key: object) -> Any:
         """`function(photos)`, stored as by `cached`."""
-        names = list(self)
-        return self._source.stored(names, function, (key, names), lambda: function(self))
+
+        def work() -> Any:
+            note_read("names")
+            return function(self)
+
+        return self._source.stored(list(self), function, key, work)
+
+    def earlier(self, function: Callable[["Photos"], Any], *key: object) -> Iterator[Any]:
+        """What `cached_together` has stored for other photos, the latest first.
+
+        `function` may save work by these, but must give the same result without them.
+        """
+        return self._source.versions(function, key)
 
     def features(self, backbone: Predictor, report: Progress | None = None) -> Tensor:
         """A row per photo from `model.backbone()`, computed once for all trainers and analyses."""

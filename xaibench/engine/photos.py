@@ -3,7 +3,7 @@
 import functools
 import inspect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -125,6 +125,12 @@ class PhotoJobs:
 
     def has(self, names: list[str], function: Any, key: object) -> bool:
         return self._scheduler.find(self._job(names, function, key, None))
+
+    def versions(self, function: Any, key: object) -> Iterator[Any]:
+        store = self._scheduler.store
+        for version, _ in reversed(store.versions(self._job([], function, key, None).key)):
+            with suppress(InputError):  # It is damaged.
+                yield store.load(version)["value"]
 
     def _job(self, names: list[str], function: Any, key: object, work: object) -> Job:
         inner, values = self._unwrapped(function)

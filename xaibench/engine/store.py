@@ -85,8 +85,8 @@ class Store:
         return duplicate
 
     def versions(self, job: str) -> list[tuple[str, dict[str, str]]]:
-        """The key and the reads of each result that is stored for a job."""
-        rows = self._execute("SELECT key, reads FROM results WHERE base = ?", job)
+        """The key and the reads of each result that is stored for a job, the latest last."""
+        rows = self._execute("SELECT key, reads FROM results WHERE base = ? ORDER BY rowid", job)
         return [(key, reads) for key, text in rows if isinstance(reads := _parsed(text), dict)]
 
     def get(self, key: str) -> StoredResult | None:

@@ -1,13 +1,12 @@
 """How alike two aligned thumbnails are, in the ways that tell a copy from a look-alike."""
 
-from dataclasses import dataclass
-
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xaibench_audit.alignment import (
-    SIDE,
+from xaibench_audit.filters import blur
+from xaibench_audit.twins.alignment import (
     Overlay,
     affine_slopes,
     align,
@@ -16,8 +15,15 @@ from xaibench_audit.alignment import (
     overlay,
     warped,
 )
-from xaibench_audit.filters import blur
+from xaibench_audit.twins.thumbnails import SIDE
 
+MEASURES = {
+    "similarity": "The correlation of fine detail.",
+    "grain": "The same in the quieter half of the picture, without the straight lines of a design.",
+    "line_share": "The share of the detail that lies in straight lines across the whole picture.",
+    "has_mark": "1 if one has detail somewhere that the other lacks.",
+    "is_reproduced": "1 if tone and focus explain all that differs.",
+}
 SHARED_GRAIN = 0.4
 """The least `grain` of one surface. Below it, two photos share their outlines at most."""
 _BLANK = 0.2
@@ -37,60 +43,41 @@ _NEARLY = 0.9
 """The similarity from which a better alignment may yet show a pair to be reproduced."""
 
 
-@dataclass(frozen=True)
-class Likeness:
-    """Of two thumbnails, by index."""
-
-    first: int
-    second: int
-    similarity: float
-    """The correlation of fine detail."""
-    grain: float
-    """The same in the quieter half of the picture, without the straight lines of a design."""
-    line_share: float
-    """The share of the detail that lies in straight lines across the whole picture."""
-    has_mark: bool
-    """Whether one has detail somewhere that the other lacks."""
-    is_reproduced: bool
-    """Whether tone and focus explain all that differs."""
-
-
-def measure(thumbnails: Tensor, firsts: Tensor, seconds: Tensor, warps: Tensor) -> list[Likeness]:
-    """The pairs that can be aligned, starting from these warps.
+def measure(firsts: Tensor, seconds: Tensor, warps: Tensor) -> pd.DataFrame:
+    """The `MEASURES` of the pairs that can be aligned from these warps, indexed by their positions.
 
     One that just fails to be reproduced is aligned further, the other way round, and listed again.
     """
-    found: list[Likeness] = []
+    positions, listed, rows = torch.arange(len(firsts)), [], [torch.empty(0, len(MEASURES))]
     for _ in range(2):
-        alive, warps = align(thumbnails[firsts], thumbnails[seconds], warps)
+        alive, warps = align(firsts, seconds, warps)
         if not len(alive):
             break
-        firsts, seconds = firsts[alive], seconds[alive]
-        found += (pairs := _compare(thumbnails, firsts, seconds, warps))
-        again = [
-            pair.grain >= SHARED_GRAIN and pair.similarity > _NEARLY and not pair.is_reproduced
-            for pair in pairs
-        ]
-        firsts, seconds, warps = seconds[again], firsts[again], inverted(warps[again])
-    return found
+        positions, firsts, seconds = positions[alive], firsts[alive], seconds[alive]
+        listed += positions.tolist()
+        rows.append(_compare(firsts, seconds, warps))
+        similarity, grain, *_, is_reproduced = rows[-1].T
+        again = (grain >= SHARED_GRAIN) & (similarity > _NEARLY) & (is_reproduced == 0)
+        positions, warps = positions[again], inverted(warps[again])
+        firsts, seconds = seconds[again], firsts[again]
+    return pd.DataFrame(torch.cat(rows).numpy(), listed, list(MEASURES))
 
 
-def _compare(thumbnails: Tensor, firsts: Tensor, seconds: Tensor, warps: Tensor) -> list[Likeness]:
-    pair = overlay(thumbnails[firsts], thumbnails[seconds], warps)
+def _compare(firsts: Tensor, seconds: Tensor, warps: Tensor) -> Tensor:
+    pair = overlay(firsts, seconds, warps)
     grain = _grain(pair)
     has_mark = blur((pair.first - pair.second) ** 2, 2).amax((1, 2, 3)) > _MARK
     close = grain >= _REPRODUCED_GRAIN
     is_reproduced = torch.zeros_like(close)
     if close.any():
-        moved = warped(thumbnails[firsts[close], None].float(), warps[close])
-        fixed = thumbnails[seconds[close], None].float()
+        moved = warped(firsts[close, None].float(), warps[close])
+        fixed = seconds[close, None].float()
         inner = functional.pad(torch.ones(2 * [SIDE - 2 * _MARGIN]), 4 * [_MARGIN])
         inner = inner * (blur(pair.shared[close], 1.5) > 0.97)
         is_reproduced[close] = _reproduces(moved, fixed, inner) | _reproduces(fixed, moved, inner)
     similarity = correlation(pair.first, pair.second)
     line_share = 1 - correlation(pair.second, _without_lines(pair.second, pair.shared)) ** 2
-    columns = firsts, seconds, similarity, grain, line_share, has_mark, is_reproduced
-    return [Likeness(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+    return torch.stack([similarity, grain, line_share, has_mark, is_reproduced], 1)
 
 
 def _grain(pair: Overlay) -> Tensor:

@@ -12,9 +12,8 @@ from torch.nn import functional
 
 from xaibench.image import resize
 from xaibench_audit.filters import blur
+from xaibench_audit.twins.thumbnails import SIDE
 
-SIDE = 96
-"""A thumbnail's width and height."""
 # Per level: its side, the steps of alignment, and the correlation below which a pair is dropped.
 _LEVELS = ((24, 4, 0.7), (48, 2, 0.55), (SIDE, 2, 0.0))
 _LEAST_OVERLAP = 0.45
