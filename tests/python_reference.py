@@ -30,6 +30,7 @@ SUBMODULES = [
         "stats",
         "testing",
         "errors",
+        "wording",
         "names",
         "keys",
         "devices",

@@ -6,7 +6,7 @@ the submodules `image`, `plot`, `stats` and `testing`, and further types in `con
 
 import lazy_loader
 
-from xaibench.imports import note_imports
+from xaibench.sources.freshness import note_imports
 
 note_imports()
 _SUBMODULES = {"contracts", "image", "plot", "stats", "testing"}

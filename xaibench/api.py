@@ -1,40 +1,29 @@
 """`run`, `explain`, `score`, `compare` and `predictor`."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
-from weakref import WeakKeyDictionary
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from xaibench.contracts import ClassOutput, Comparison, Component, Predictor, Run, outline
+from xaibench.contracts import Comparison, Component, Predictor, Run
 from xaibench.contracts.attribution import Attribution, Score
 from xaibench.contracts.case import CaseInputs
 from xaibench.contracts.explanation import Explainer, Metric
 from xaibench.contracts.network import Network
-from xaibench.contracts.outputs import FirstPass, Reader
 from xaibench.contracts.plan import Entry
-from xaibench.contracts.preprocessing import Preprocessing
-from xaibench.contracts.task import Target
-from xaibench.devices import Precision, choose_device
+from xaibench.devices import Precision
+from xaibench.engine import direct
 from xaibench.engine.calls import as_attribution, call_explainer, score_alone
+from xaibench.engine.direct import CallOptions, Images
 from xaibench.engine.folder import open_run
-from xaibench.errors import InputError, NotApplicable, Undefined, reason
-from xaibench.image import Photo, resize_mask
+from xaibench.errors import NotApplicable, Undefined, reason
 from xaibench.isolation import plain_torch
-from xaibench.model.predictor import BatchedPredictor, PredictedTarget, Runtime
-from xaibench.spec.resolver import active_resolver, heat_rule_for, resolve
-from xaibench.spec.schema import Settings
+from xaibench.spec.resolver import active_resolver, heat_rule_for
 from xaibench.spec.validation import validate
-
-Images = Tensor | np.ndarray | Sequence[Tensor]
-Targets = int | Sequence[int] | Tensor | np.ndarray | None
-# So that a series of calls probes and tunes once. The entry ends with the caller's module.
-_latest: WeakKeyDictionary[nn.Module, tuple[object, BatchedPredictor]] = WeakKeyDictionary()
 
 
 def run(
@@ -64,8 +53,8 @@ def run(
 
     clock = Budget(budget)
     setup = set_up(spec, overrides, device)
-    with progress_display(enabled=progress) as report:
-        return execute(setup, out, report, workers, cluster, clock)
+    with progress_display(enabled=progress) as display:
+        return execute(setup, out, display, workers, cluster, clock)
 
 
 def compare(first: str | Path | Run, second: str | Path | Run, rebuild: bool = True) -> Comparison:
@@ -95,15 +84,7 @@ def predictor(
     `photos` are real ones at its size, on which it is checked. `passes` is about how many images
     it will get, which decides whether a fast path repays its set-up.
     """
-    hook = active_resolver().registry.hook.xaibench_fast_path
-    runtime = Runtime(resolve("task", task), choose_device(device), precision, hook)
-
-    def choose_reader(network: Network, first_pass: FirstPass) -> Reader:
-        return runtime.task.reader(network, replace(first_pass, is_for_run=False))
-
-    with plain_torch():
-        model = BatchedPredictor(network, runtime, photos, choose_reader)
-    runtime.task.check(model.classes)
+    model = direct.make_predictor(network, device, task, precision, photos)
     model.fast_path.expect(passes)
     return model
 
@@ -118,13 +99,13 @@ def explain(
     per image; default: the prediction), `classes`, `labels`, `masks`, `background`, `seed`,
     `heat_rule`, `precision` and `device`.
     """
-    shared, parameters = _split_options(options)
+    call, parameters = CallOptions.split_off(options)
     entry = _entry("explainer", explainer, parameters)
     component = entry.component
     with plain_torch():
-        cases = list(
-            _cases(module, _checked(images), component.passes, component.predicts, **shared)
-        )
+        pixels = direct.checked_images(images)
+        passes = component.passes(direct.image_size(pixels))
+        cases = direct.make_cases(module, pixels, call, passes, component.predicts)
         model, batches = cases[0].model, [[case] for case in cases]
         if component.takes_batches() and all(case.target.detail is None for case in cases):
             batches = [cases[rows] for rows in model.batches(len(cases))]
@@ -141,24 +122,28 @@ def score(
     The target defaults to the class that each map explains. Where no value exists, the score is
     NaN and has a `status` and a `note`.
     """
-    shared, parameters = _split_options(options)
+    call, parameters = CallOptions.split_off(options)
     component = _entry("metric", metric, parameters).component
     maps = [maps] if isinstance(maps, Attribution) else list(maps)
-    explained = [one.target if isinstance(one, Attribution) else None for one in maps]
-    if shared.get("target") is None and None not in explained:
-        shared["target"] = explained
-    makers: list[Any] = [one.explainer for one in maps if isinstance(one, Attribution)]
-    makers = [maker for maker in makers if isinstance(maker, Explainer)]
-
-    def passes(size: tuple[int, int]) -> float:
-        explaining = makers[0].passes(size) if makers else 0
-        return math.inf if component.timing else float(component.passes(size, explaining))
-
+    explained = [
+        one.target for one in maps if isinstance(one, Attribution) and one.target is not None
+    ]
+    if call.target is None and len(explained) == len(maps):
+        call = replace(call, target=explained)
     with plain_torch():
-        pixels = _checked(images)
-        _one_each(maps, len(pixels), "maps")
-        cases = _cases(module, pixels, passes, **shared)
+        pixels = direct.checked_images(images)
+        direct.check_one_each(maps, len(pixels), "maps")
+        passes = _passes_per_score(component, maps, direct.image_size(pixels))
+        cases = direct.make_cases(module, pixels, call, passes)
         return [_score(component, *pair) for pair in zip(cases, maps, strict=True)]
+
+
+def _passes_per_score(metric: Metric, maps: list[Any], size: tuple[int, int]) -> float:
+    if metric.timing:
+        return math.inf  # so that it times the path that a run would take
+    makers = (one.explainer for one in maps if isinstance(one, Attribution))
+    explaining = next((one.passes(size) for one in makers if isinstance(one, Explainer)), 0)
+    return metric.passes(size, explaining)
 
 
 def _score(metric: Metric, inputs: CaseInputs, given: Any) -> Score:
@@ -167,14 +152,6 @@ def _score(metric: Metric, inputs: CaseInputs, given: Any) -> Score:
         return score_alone(metric, inputs, as_attribution(given, size).enlarged(size))
     except (Undefined, NotApplicable) as error:
         return Score(note=reason(error), status=error.status)
-
-
-def _split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    names = set(_cases.__kwdefaults__ or {})
-    if options.get("output") in get_args(ClassOutput):
-        names.remove("output")  # the component's parameter of that name, not the network's
-    shared = {name: value for name, value in options.items() if name in names}
-    return shared, {name: value for name, value in options.items() if name not in names}
 
 
 def _entry(kind: str, given: Any, parameters: dict[str, Any]) -> Entry[Any]:
@@ -187,104 +164,3 @@ def _entry(kind: str, given: Any, parameters: dict[str, Any]) -> Entry[Any]:
     elif parameters:
         given = validate(type(given), dict(given) | parameters, Path.cwd())
     return Entry(kind, given, heat_rule=heat_rule_for(given, rule))
-
-
-def _cases(
-    module: nn.Module,
-    pixels: Tensor,
-    passes: Callable[[tuple[int, int]], float],
-    explainer_predicts: bool = False,
-    *,
-    mean: Any = None,
-    std: Any = None,
-    channels: str = "rgb",
-    task: Any = None,
-    output: str | int | None = None,
-    returns: Literal["logits", "probabilities"] | None = None,
-    target: Targets = None,
-    classes: Sequence[str] | None = None,
-    labels: Targets = None,
-    masks: Images | None = None,
-    background: Images | None = None,
-    seed: int = 0,
-    precision: Precision = "float32",
-    device: str | torch.device | None = None,
-) -> Iterator[CaseInputs]:
-    count, size = len(pixels), (pixels.shape[2], pixels.shape[3])
-    given = {"size": size, "channels": channels, "mean": 0 if mean is None else mean}
-    preprocessing = validate(Preprocessing, given | {"std": 1 if std is None else std}, Path.cwd())
-    if returns not in (None, "logits", "probabilities"):
-        raise InputError(f"`returns` is logits or probabilities, not {returns!r}.")
-    validate(Settings, {"precision": precision, "seed": seed}, Path.cwd())
-    network = Network(module, preprocessing, classes, output=output, returns=returns)
-    model = _kept_predictor(network, pixels, choose_device(device), task=task, precision=precision)
-    # The choice ignores earlier calls, so that a call gives the same bits each time.
-    model.fast_path.restart()
-    model.fast_path.expect(count * passes(size))
-    references = pixels if background is None else _checked(background)
-    photos = [Photo(image) for image in pixels]
-    if masks is not None:
-        _one_each(masks, count, "masks")
-        planes = [torch.as_tensor(mask).cpu().float().squeeze(0) for mask in masks]
-        marked = [resize_mask(plane > plane.max() / 2, size) for plane in planes]
-        photos = [replace(photo, mask=mask) for photo, mask in zip(photos, marked, strict=True)]
-    if target is None and explainer_predicts and not model.has_own_targets:
-        targets: list[Target] = [PredictedTarget(model, image) for image in pixels]
-    elif target is None:
-        targets = list(map(model.first_target, model(pixels)))
-    else:
-        targets = list(map(model.target_for, pixels, _indices(target, count, model)))
-    truths = [None] * count if labels is None else _indices(labels, count, model)
-
-    def first(wanted: int) -> Tensor:
-        return references[torch.arange(wanted) % len(references)]
-
-    for n in range(count):
-        yield CaseInputs(str(n), photos[n], truths[n], targets[n], model, seed, first)
-
-
-def _kept_predictor(
-    network: Network, photos: Tensor, device: torch.device, **settings: Any
-) -> BatchedPredictor:
-    module = network.module
-    reading = repr((network.classes, network.output, network.returns, settings))
-    terms = (outline(module), network.preprocessing, reading, device)
-    known, model = _latest.pop(module, (None, None))
-    if not (model and known == terms and model.stands_for(module)):
-        _latest.clear()
-        model = cast(BatchedPredictor, predictor(network, device, photos=photos, **settings))
-    _latest[module] = (terms, model)
-    return model
-
-
-def _checked(images: Images) -> Tensor:
-    stacked = images if isinstance(images, Tensor | np.ndarray) else torch.stack(list(images))
-    pixels = torch.as_tensor(stacked).detach().to("cpu", torch.float32, copy=True).contiguous()
-    pixels = pixels[None] if pixels.ndim == 3 else pixels
-    if pixels.ndim != 4 or pixels.shape[1] != 3 or not pixels.numel():
-        raise InputError(
-            f"Images must be N×3×H×W, not {tuple(pixels.shape)}. "
-            "For a grey network, repeat the channel and pass channels='grey'."
-        )
-    if not -1e-4 <= pixels.min() <= pixels.max() <= 1 + 1e-4:
-        raise InputError(
-            f"Images must lie in [0, 1], not [{pixels.min():.3g}, {pixels.max():.3g}]. "
-            "Pass them before normalisation, with `mean` and `std`."
-        )
-    return pixels
-
-
-def _indices(given: Any, count: int, model: Predictor) -> list[int]:
-    values = torch.as_tensor(given).flatten().tolist()
-    values = values * count if len(values) == 1 else values
-    _one_each(values, count, "class indices")
-    if wrong := [value for value in values if value not in range(len(model.classes))]:
-        raise InputError(
-            f"{wrong[0]} is no class index: the model has {len(model.classes)} classes."
-        )
-    return [int(value) for value in values]
-
-
-def _one_each(values: Any, count: int, what: str) -> None:
-    if len(values) != count:
-        raise InputError(f"There are {count} images but {len(values)} {what}.")

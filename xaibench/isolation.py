@@ -60,18 +60,8 @@ def seeded(seed: int) -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-@contextmanager
-def noticing_draws(tell: Callable[[], None]) -> Iterator[None]:
-    """Call `tell` if the block draws from a global generator, even if it then raises."""
-    before = _generator_states()
-    try:
-        yield
-    finally:
-        if _generator_states() != before:
-            tell()
-
-
-def _generator_states() -> list[object]:
+def generator_states() -> list[object]:
+    """Of all global generators. Two calls give equal lists unless something drew in between."""
     states = [torch.get_rng_state()]
     if torch.cuda.is_initialized():
         states += torch.cuda.get_rng_state_all()

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,6 +37,11 @@ def _as_json(value: object) -> object:
 def seed_from(*parts: object) -> int:
     """A seed that depends on these values alone."""
     return int(digest(*parts)[:15], 16)
+
+
+def shuffled(names: Iterable[str], *seed: object) -> list[str]:
+    """In an order that depends on `seed` alone, and in which one more name moves no other."""
+    return sorted(names, key=lambda name: digest(*seed, name))
 
 
 def path_digest(path: Path, above: frozenset[Path] = frozenset()) -> str:

@@ -7,20 +7,20 @@ a name or a spec entry.
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
 
-from xaibench.api import predictor
 from xaibench.contracts.case import Case, CaseInputs
 from xaibench.contracts.explanation import Explainer, Metric
 from xaibench.contracts.network import Network
 from xaibench.contracts.preprocessing import Preprocessing
 from xaibench.contracts.task import Scale
 from xaibench.engine.calls import explain_case, score_alone
+from xaibench.engine.direct import make_predictor
 from xaibench.engine.packing import pack
 from xaibench.errors import PLUGIN_ERRORS, NotApplicable, NotFinite, Undefined, reason
 from xaibench.image import Photo, resize, to_picture
@@ -29,6 +29,8 @@ from xaibench.spec.resolver import resolve
 
 # Not square, so that swapped axes show.
 SIZE = (36, 44)
+# Two calls may differ by this share of the largest value.
+_ROUNDING = 1e-4
 _Call = Callable[[Any, CaseInputs], Tensor]
 
 
@@ -46,7 +48,7 @@ def check_explainer(
         return attribution.values
 
     with plain_torch():
-        _Checks(_component("explainer", explainer), call, _cases(module, size)).run()
+        _check_common(_component("explainer", explainer), call, _cases(module, size))
 
 
 def check_metric(
@@ -74,16 +76,15 @@ def check_metric(
         return torch.tensor(0.0 if component.timing else score.value)
 
     with plain_torch():
-        checks = _Checks(component, call, _cases(module, size))
-        checks.run()
-        inputs, spot = checks.cases[0], torch.zeros(1, *size)
+        _check_common(component, call, cases := _cases(module, size))
+        inputs, spot = cases[0], torch.zeros(1, *size)
         spot[0, size[0] // 2, size[1] // 2] = 1
         maps = {"zeros": spot * 0, "ones": spot * 0 + 1, "negative values": spot - 2}
         for what, values in (maps | {"zeros but for one pixel": spot}).items():
-            with checks.checking(f"a map of {what}", may_refuse=True):
+            with _checking(component, f"a map of {what}", may_refuse=True):
                 call(component, inputs, values)
         for what, mask in {"no": None, "an empty": spot[0] > 1, "a full": spot[0] < 2}.items():
-            with checks.checking(f"{what} mask", may_refuse=True):
+            with _checking(component, f"{what} mask", may_refuse=True):
                 call(component, replace(inputs, photo=replace(inputs.photo, mask=mask)))
 
 
@@ -96,8 +97,8 @@ def check_task(task: Any, module: nn.Module, size: tuple[int, int] = SIZE) -> No
     with plain_torch():
         for inputs in _cases(module, size, component):
             model: Any = inputs.model
-            image, checks = inputs.photo.image, _Checks(component, lambda *_: torch.empty(0), [])
-            with checks.checking("decisions"):
+            image = inputs.photo.image
+            with _checking(component, "decisions"):
                 outputs, classes = model(image[None])[0], model.classes
                 kept = component.condensed(outputs)
                 said = [component.decide(one, classes) for one in (outputs, kept)]
@@ -105,7 +106,7 @@ def check_task(task: Any, module: nn.Module, size: tuple[int, int] = SIZE) -> No
                     raise AssertionError("the condensed outputs give another decision")
                 if component.has_changed(kept, kept.clone(), classes):
                     raise AssertionError("equal outputs count as a changed decision")
-            with checks.checking("a target's score"), model.working_on(image, inputs.target):
+            with _checking(component, "a target's score"), model.working_on(image, inputs.target):
                 logits = model(torch.stack([image, image / 2]))
                 if logits.shape != (2, len(classes)):
                     raise AssertionError(f"`focus` gives {tuple(logits.shape)}, not N×classes")
@@ -113,57 +114,48 @@ def check_task(task: Any, module: nn.Module, size: tuple[int, int] = SIZE) -> No
                 scores = [model.score(logits, inputs.target.index, s) for s in get_args(Scale)]
                 if not all(one.shape == (2,) and one.isfinite().all() for one in scores):
                     raise AssertionError("each scale needs one finite score per image")
-            with checks.checking("drawing"):
+            with _checking(component, "drawing"):
                 component.draw(to_picture(image), kept, classes).convert("RGB")
 
 
-@dataclass(frozen=True)
-class _Checks:
+def _check_common(component: Any, call: _Call, cases: list[CaseInputs]) -> None:
     """The checks that explainers and metrics share. `call` gives a result as a tensor."""
+    first, second = cases
+    model: Any = first.model
+    unused = copy.deepcopy(component)
+    result = partial(call, component)
+    module = _module_copy(model)
+    weights = copy.deepcopy(model.private_network.module.state_dict())
+    with _checking(component, "an ordinary image"):
+        expected = result(first)
+    with _checking(component, "an untouched model"):
+        now = model.private_network.module.state_dict()
+        has_same_weights = all(map(torch.equal, weights.values(), now.values()))
+        # The host replaces a copy of the module that is left changed.
+        if _module_copy(model) is not module or not has_same_weights:
+            raise AssertionError("it left a hook, a mode or weights changed; work on a copy")
+    with _checking(component, "determinism"):
+        _assert_same(result(first), expected, "a second call differs; draw from case.generator")
+    with _checking(component, "independence of other images"):
+        advice = "the result depends on the images before it; keep no state"
+        _assert_same(result(second), call(unused, second), advice)
+        _assert_same(result(first), expected, advice)
+    for what, level in {"black": 0.0, "white": 1.0}.items():
+        photo = replace(first.photo, image=torch.full_like(first.photo.image, level))
+        with _checking(component, f"a {what} image", may_refuse=True):
+            result(replace(first, photo=photo))
 
-    component: Any
-    call: _Call
-    cases: list[CaseInputs]
 
-    def run(self) -> None:
-        first, second = self.cases
-        model: Any = first.model
-        unused = copy.deepcopy(self.component)
-        result = partial(self.call, self.component)
-        module, weights = (
-            _module_copy(model),
-            copy.deepcopy(model.private_network.module.state_dict()),
-        )
-        with self.checking("an ordinary image"):
-            expected = result(first)
-        with self.checking("an untouched model"):
-            now = model.private_network.module.state_dict()
-            # The host replaces a copy of the module that is left changed.
-            if _module_copy(model) is not module or not all(
-                map(torch.equal, weights.values(), now.values())
-            ):
-                raise AssertionError("it left a hook, a mode or weights changed; work on a copy")
-        with self.checking("determinism"):
-            _assert_same(result(first), expected, "a second call differs; draw from case.generator")
-        with self.checking("independence of other images"):
-            advice = "the result depends on the images before it; keep no state"
-            _assert_same(result(second), self.call(unused, second), advice)
-            _assert_same(result(first), expected, advice)
-        for what, level in {"black": 0.0, "white": 1.0}.items():
-            photo = replace(first.photo, image=torch.full_like(first.photo.image, level))
-            with self.checking(f"a {what} image", may_refuse=True):
-                result(replace(first, photo=photo))
-
-    @contextmanager
-    def checking(self, what: str, may_refuse: bool = False) -> Iterator[None]:
-        try:
-            yield
-        except PLUGIN_ERRORS as error:
-            refused = isinstance(error, Undefined | NotApplicable)
-            if not (may_refuse and refused) or isinstance(error, NotFinite):
-                cause = reason(error).removeprefix("AssertionError: ")
-                message = f"{self.component.name} fails the check of {what}: {cause}"
-                raise AssertionError(message) from error
+@contextmanager
+def _checking(component: Any, what: str, may_refuse: bool = False) -> Iterator[None]:
+    """Name the component and the check in any error. With `may_refuse`, no value is no error."""
+    try:
+        yield
+    except PLUGIN_ERRORS as error:
+        refused = isinstance(error, Undefined | NotApplicable)
+        if not (may_refuse and refused) or isinstance(error, NotFinite):
+            cause = reason(error).removeprefix("AssertionError: ")
+            raise AssertionError(f"{component.name} fails the check of {what}: {cause}") from error
 
 
 class _Gradient(Explainer):
@@ -182,7 +174,10 @@ def _component(kind: str, given: Any) -> Any:
 
 
 def _assert_same(got: Tensor, expected: Tensor, advice: str) -> None:
-    if got.shape != expected.shape or (got - expected).abs().max() > 1e-4 * expected.abs().max():
+    if (
+        got.shape != expected.shape
+        or (got - expected).abs().max() > _ROUNDING * expected.abs().max()
+    ):
         raise AssertionError(advice)
 
 
@@ -200,10 +195,10 @@ def _cases(module: nn.Module | None, size: tuple[int, int], task: Any = None) ->
     mask = torch.zeros(size, dtype=torch.bool)
     mask[size[0] // 4 : size[0] // 2, size[1] // 2 : size[1] * 3 // 4] = True
     images = (images + 0.2 * mask) * torch.tensor([1, 0.8]).view(2, 1, 1, 1)
-    preprocessing = Preprocessing(size=size, mean=(0.5,), std=(0.25,))
-    if task:
-        preprocessing = Preprocessing(size=size, mean=(0,), std=(1,))
-    model: Any = predictor(Network(module, preprocessing), "cpu", task=task, passes=0)
+    mean, std = (0, 1) if task else (0.5, 0.25)
+    preprocessing = Preprocessing(size=size, mean=(mean,), std=(std,))
+    model = make_predictor(Network(module, preprocessing), "cpu", task)
+    model.fast_path.expect(0)
 
     def background(count: int) -> Tensor:
         return images.flip(3)[torch.arange(count) % 2]

@@ -10,7 +10,7 @@ import pytest
 
 import xaibench
 from support import cli, model_entry, write_plugin, write_spec
-from xaibench.sources import versions_in_use
+from xaibench.sources.digests import versions_in_use
 from xaibench_dask.cluster import connected
 
 PLUGIN = """

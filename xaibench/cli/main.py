@@ -11,7 +11,7 @@ import typer
 
 from xaibench.errors import CannotStore, InputError
 from xaibench.report import terminal
-from xaibench.report.wording import disk_space
+from xaibench.wording import disk_space
 
 if TYPE_CHECKING:
     from xaibench.spec.registry import Registry
@@ -109,8 +109,8 @@ def run(
 
         setup = set_up(spec, overrides or [], device)
         _warn(setup.resolver.registry)
-        with terminal.progress_display(enabled=True) as report:
-            finished = execute(setup, out, report, workers, cluster, clock)
+        with terminal.progress_display(enabled=True) as progress:
+            finished = execute(setup, out, progress, workers, cluster, clock)
         terminal.show_summary(finished)
     raise typer.Exit(1 if finished.failures else 0)
 
@@ -170,15 +170,18 @@ def describe(name: str, plugins: Plugins = None) -> None:
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], plugins: Plugins = None) -> None:
     """Write a run's report again from its stored results."""
     with _plain_errors():
         from xaibench.engine.folder import claimed, open_run, write_outputs
 
         stored = open_run(folder)
+        writer = _registry(plugins).call("xaibench_report_writer", "write a report")
         with claimed(stored.folder):
-            write_outputs(stored)
-        terminal.say(f"Report: {stored.folder / 'report.html'}")
+            write_outputs(stored, writer)
+        if not (page := stored.folder / "report.html").exists():
+            raise InputError(stored.index["failures"][-1])
+        terminal.say(f"Report: {page}")
 
 
 @app.command()
@@ -273,7 +276,6 @@ def schema(plugins: Plugins = None) -> None:
 def new_plugin(name: str) -> None:
     """Write a plugin package, with tests, in the current folder."""
     with _plain_errors():
-        from xaibench.cli.scaffold import new_plugin as write_package
-
-        path = write_package(name, Path.cwd()).name
+        asked = {"name": name, "folder": Path.cwd()}
+        path = _registry(None).call("xaibench_new_plugin", "write a plugin", **asked).name
         terminal.say(f"Wrote {path}. Try it: pip install -e ./{path} pytest && pytest {path}")

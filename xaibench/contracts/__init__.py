@@ -24,6 +24,8 @@ from xaibench.contracts.photos import Photos, Progress
 from xaibench.contracts.plan import AUTO_SIZES, Entry, Names, Plan, Split
 from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.preprocessing import Channels, CropRounding, Mean, Resize, Size, Std
+from xaibench.contracts.records import Index, PredictionRow, ResultRow
+from xaibench.contracts.report_writer import ReportWriter
 from xaibench.contracts.reporting import (
     LOW_RECALL,
     Cell,
@@ -41,4 +43,4 @@ from xaibench.contracts.speed import FastPath, Traits, cpu_batch, slices
 from xaibench.contracts.starting import SpecRequest, StartingSpec
 from xaibench.contracts.task import Decision, Measure, Prediction, Question, Target
 from xaibench.contracts.workers import Worker, Workers
-from xaibench.usercode import Factory
+from xaibench.sources.loading import Factory

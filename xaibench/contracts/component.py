@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict
 
 from xaibench.keys import digest, path_digest
-from xaibench.sources import code_digest
-from xaibench.usercode import Factory
+from xaibench.sources.digests import code_digest
+from xaibench.sources.loading import Factory
 
 
 class Parameters(BaseModel):

@@ -86,9 +86,12 @@ class Evidence(Results):
         known, items = self.models[model], self.photos.items
         return [
             Prediction(
-                *(items[row.image], row.group, known.classes, known.preprocessing),
-                partial(self.outputs, model, row.image),
-                partial(self.photos.read, row.image),
+                item=items[row.image],
+                group=row.group,
+                classes=known.classes,
+                preprocessing=known.preprocessing,
+                outputs=partial(self.outputs, model, row.image),
+                photo=partial(self.photos.read, row.image),
             )
             for row in rows[rows["model"] == model].itertuples()
         ]

@@ -13,6 +13,7 @@ from xaibench.contracts.explanation import Explainer, Mask, Metric
 from xaibench.contracts.model import Model, Trainer
 from xaibench.contracts.module import LogitModule
 from xaibench.contracts.photos import Photos
+from xaibench.contracts.report_writer import ReportWriter
 from xaibench.contracts.results import Comparison, Run
 from xaibench.contracts.seeing import CueFinder, Encoder
 from xaibench.contracts.speed import FastPath, Traits
@@ -108,6 +109,16 @@ def xaibench_photo_summaries() -> Iterable[Callable[[Photo], Any]]:
 @hookspec(firstresult=True)
 def xaibench_starting_spec(request: SpecRequest) -> StartingSpec | None:
     """What `xaibench init` writes, or None to leave it to another plugin."""
+
+
+@hookspec(firstresult=True)
+def xaibench_new_plugin(name: str, folder: Path) -> Path | None:
+    """What `xaibench new-plugin` does: write a package below `folder`, and give its own folder."""
+
+
+@hookspec(firstresult=True)
+def xaibench_report_writer() -> ReportWriter | None:
+    """What writes report.html. Without one, a run writes only its tables and figures."""
 
 
 @hookspec(firstresult=True)

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from xaibench.contracts.gradients import repair_batch_norm
 from xaibench.contracts.outputs import Reader
 from xaibench.contracts.preprocessing import Preprocessing
+from xaibench.image.resizing import LUMA
 
 ACTIVATIONS = frozenset(
     {"relu", "relu6", "hardtanh", "leaky_relu", "prelu", "rrelu", "threshold", "tanh"}
     | {"elu", "selu", "celu", "gelu", "silu", "mish", "hardswish", "softplus"}
 )
 """The names of torch's activation functions, without the sigmoids that serve as gates."""
-_LUMA = (0.299, 0.587, 0.114)
 
 
 class Focus:
@@ -53,7 +53,7 @@ class LogitModule(nn.Module):
         if self.channels == "bgr":
             images = images.flip(1)
         elif self.channels == "grey":
-            images = (images * images.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+            images = (images * images.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
         return (images.to(memory_format=self.layout) - self.mean).div_(self.std)
 
     def forward(self, images: Tensor) -> Tensor:

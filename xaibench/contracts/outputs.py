@@ -43,8 +43,8 @@ class Reader:
         return self.read(named_outputs(run_network()), count)
 
     def read(self, tensors: dict[Place, Tensor], count: int) -> Tensor:
-        # In train mode, a network with an auxiliary head returns more, with the main output first.
         """The outputs among the returned tensors, with a row for each of `count` images."""
+        # In train mode, a network with an auxiliary head returns more, with the main output first.
         chosen = tensors.get(self.place, next(iter(tensors.values())))
         return chosen if chosen.ndim > 1 else chosen.reshape(count, -1)
 

@@ -49,6 +49,13 @@ class PhotoSource(Protocol):
         """All stored results of that job, whatever they have read, the latest first."""
 
 
+def cached_key(
+    pixels: str, key: object = (), preprocessing: Preprocessing | None = None
+) -> tuple[Any, ...]:
+    """What `Photos.cached` knows a result by, besides its function."""
+    return pixels, key, preprocessing
+
+
 class _RecordingPhoto(Photo):
     """A photo whose masks enter a job's key only if the job looks at them."""
 
@@ -126,7 +133,7 @@ class Photos:
 
     def _key(self, name: str, key: object, preprocessing: Preprocessing | None) -> tuple[Any, ...]:
         note_read("pixels")
-        return self._facts[name].pixels, key, preprocessing
+        return cached_key(self._facts[name].pixels, key, preprocessing)
 
     def cached_together(self, function: Callable[["Photos"], Any], *key: object) -> Any:
         """`function(photos)`, stored as by `cached`."""

@@ -94,6 +94,10 @@ class Split:
     """For each photo that isn't alone, the name of its group."""
     method: str = "nothing held out"
 
+    def group_of(self, name: str) -> str:
+        """A photo that is alone is its own group."""
+        return self.groups.get(name, name)
+
     def roles(self) -> dict[str, str]:
         """For each photo, whether it is for training, validation or evaluation."""
         parts = ("training", "validation", "evaluation")

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from xaibench.contracts.component import Parameters
-from xaibench.image.reading import Photo, resize, resize_mask
-from xaibench.image.resampling import Interpolation, opencv, resample
+from xaibench.image.reading import Photo
+from xaibench.image.resizing import Interpolation, opencv, resample, resize, resize_mask
 
 
 def _repeated(times: int, element: type) -> BeforeValidator:

@@ -2,6 +2,9 @@
 
 from typing import Any, NotRequired, TypedDict
 
+NO_MAP = "no map: "
+"""How the note of a score starts whose map is missing. The map's own note follows."""
+
 
 class ImageRow(TypedDict):
     """A photo of the dataset. One that was skipped has the reason, and no size."""

@@ -1,6 +1,6 @@
 """A run's tables, maps and findings, read from its folder alone: no plugin or photo is needed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from xaibench import stats
 from xaibench.contracts.attribution import Attribution
-from xaibench.contracts.records import Index, Section
+from xaibench.contracts.records import NO_MAP, Index, ResultRow, Section
 from xaibench.errors import nearest
 from xaibench.image import resize
 from xaibench.image.pictures import decoded
@@ -220,16 +220,26 @@ class Run(Results):
         return dict(self.index["manifest"])
 
     @property
+    def failed_steps(self) -> list[str]:
+        """What failed: models, analyses, and maps and scores counted by their cause."""
+        causes = Counter(
+            f"{row['model']}, {row.get('metric', row['explainer'])}: {row['note']}"
+            for row in self.rows_without_value()
+            if row["status"] == "failed"
+        )
+        counted = [f"{cause} ({count}×)" for cause, count in causes.most_common()]
+        return [*self.index["failures"], *counted]
+
+    @property
     def failures(self) -> list[str]:
         """What failed, and which requirements were missed. Any gives exit status 1."""
-        causes = pd.Series(
-            f"{row['model']}, {row.get('metric', row['explainer'])}: {row['note']}"
-            for row in self.index["maps"] + self.index["scores"]
-            if row["status"] == "failed" and not row["note"].startswith("no map: ")
-        )
-        counted = [f"{cause} ({n}×)" for cause, n in causes.value_counts().items()]
         missed = [f"Missed: {r['summary']}" for r in self.index["requirements"] if not r["met"]]
-        return [*self.index["failures"], *counted, *missed]
+        return [*self.failed_steps, *missed]
+
+    def rows_without_value(self) -> list[ResultRow]:
+        """The maps and scores that aren't ok, but for scores that only lack their map."""
+        rows = self.index["maps"] + self.index["scores"]
+        return [row for row in rows if row["status"] != "ok" and not row["note"].startswith(NO_MAP)]
 
     def _repr_html_(self) -> str:
         tables = [self.accuracy(), self.summary()]

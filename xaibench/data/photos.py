@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any
+from typing import TypedDict
 
 import torch
 
@@ -15,6 +15,23 @@ from xaibench.keys import digest, recording
 _CACHE_BYTES = 400_000_000
 # The most of its file's range that 14-bit data, stored in 16 bits, can fill.
 _SLIVER = 0.25
+_BYTES_PER_PIXEL = 12  # three channels of float32
+# A photo that shrinks by less than this factor is decoded in no time, and isn't kept.
+_LEAST_SHRINKING = 4
+
+
+class PhotoDescription(TypedDict):
+    """What a run needs to know of a photo without reading it again."""
+
+    pixels: str
+    masks: str
+    """Like `pixels`, a digest."""
+    width: int
+    height: int
+    format: str | None
+    has_mask: bool
+    deep_range: list[float] | None
+    """As `Photo.deep_range`."""
 
 
 class PhotoReader:
@@ -37,9 +54,12 @@ class PhotoReader:
             return copy.deepcopy(self.keep(item, photo, preprocessing)) or preprocessing.fit(photo)
 
     def keep(self, item: Item, photo: Photo, preprocessing: Preprocessing) -> Photo | None:
-        size, key = 12 * math.prod(preprocessing.size), _cache_key(item, preprocessing)
-        # One that is hardly larger than the model's size is decoded in no time.
-        if key not in self._cache and size <= min(self._room, photo.image.nbytes / 4):
+        """The fitted photo, if it is worth keeping and there is room for it."""
+        key = _cache_key(item, preprocessing)
+        size = _BYTES_PER_PIXEL * math.prod(preprocessing.size)
+        if key not in self._cache and size <= min(
+            self._room, photo.image.nbytes / _LEAST_SHRINKING
+        ):
             self._cache[key], self._room = preprocessing.fit(photo), self._room - size
         return self._cache.get(key)
 
@@ -48,8 +68,8 @@ def _cache_key(item: Item, preprocessing: Preprocessing) -> object:
     return item.name, preprocessing.model_dump_json(exclude={"mean", "std"})
 
 
-def describe(photo: Photo) -> dict[str, Any]:
-    """What a run needs to know of a photo without reading it again."""
+def describe(photo: Photo) -> PhotoDescription:
+    """Raises `Unreadable` for a photo that breaks the contract of `Photo`."""
     image = photo.image
     if image.ndim != 3 or len(image) != 3 or image.dtype != torch.float32:
         raise Unreadable(f"an image must be 3×H×W float32, not {image.dtype} {tuple(image.shape)}")
@@ -59,7 +79,7 @@ def describe(photo: Photo) -> dict[str, Any]:
     if any(mask.shape != image.shape[1:] for mask in masks):
         raise Unreadable("a mask must have its image's height and width")
     return {
-        "deep_range": photo.deep_range and list(photo.deep_range),
+        "deep_range": list(photo.deep_range) if photo.deep_range else None,
         "pixels": digest(image),
         "masks": digest(photo.mask, photo.regions, photo.numbers, photo.boxes),
         "width": image.shape[2],
@@ -69,7 +89,7 @@ def describe(photo: Photo) -> dict[str, Any]:
     }
 
 
-def check_range(descriptions: list[dict[str, Any]]) -> None:
+def check_range(descriptions: list[PhotoDescription]) -> None:
     """Stop if the deep files, taken together, would reach the model as nearly one shade."""
     ranges = [one["deep_range"] for one in descriptions if one["deep_range"]]
     for white in {white for _, _, white in ranges}:

@@ -10,16 +10,12 @@ from collections.abc import Callable, Iterable
 from scipy.cluster.hierarchy import DisjointSet
 
 from xaibench.contracts.data import Item
-from xaibench.contracts.plan import AUTO_SIZES, Sample, Split
+from xaibench.contracts.plan import AUTO_SIZES, Plan, Sample, Split
 from xaibench.errors import InputError
-from xaibench.keys import digest
+from xaibench.keys import shuffled
 from xaibench.spec.schema import Settings
 
 VALIDATION_SHARE = 0.15
-
-
-def shuffled(names: Iterable[str], *seed: object) -> list[str]:
-    return sorted(names, key=lambda name: digest(*seed, name))
 
 
 def divide(
@@ -114,6 +110,16 @@ def _stratified(
         if group not in chosen and not all(taken[label] for label in counts[group]):
             take(group)
     return sorted(name for group in chosen for name in members[group])
+
+
+def planned_sample(
+    plan: Plan, evaluated: list[str], wrong: set[str] | None, seed: int
+) -> list[str]:
+    """The photos to explain. While the `wrong` ones aren't known, any photo may be one."""
+    sample = plan.sample.model_copy(update={"only": None}) if wrong is None else plan.sample
+    strata = {name: plan.items[name].drawn_as for name in evaluated}
+    classes = {name: plan.classes_in(plan.items[name].label) for name in evaluated}
+    return choose_sample(strata, wrong or set(), sample, seed, classes)
 
 
 def choose_sample(

@@ -18,7 +18,7 @@ from xaibench.contracts.explanation import Explainer, Mask, Metric
 from xaibench.devices import synchronise
 from xaibench.errors import NotApplicable, NotFinite, Undefined
 from xaibench.image import resize_mask
-from xaibench.isolation import noticing_draws, plain_torch, seeded
+from xaibench.isolation import generator_states, plain_torch, seeded
 from xaibench.keys import note_read, recording
 from xaibench.model.predictor import BatchedPredictor
 from xaibench.spec.resolver import resolve
@@ -33,21 +33,36 @@ class MapToScore:
     other_score: Callable[[Any], Score]
 
 
+class _SharedDraws(Exception):
+    """A batch drew from a global generator, so each result depends on the cases before it."""
+
+
 @contextmanager
 def _isolated(batch: Sequence[CaseInputs], name: str) -> Iterator[None]:
+    """A component's call, which starts from known settings and seeds and leaves no trace."""
     first = batch[0]
     assert isinstance(first.model, BatchedPredictor)
-    with (
-        plain_torch(),
-        seeded(first.seed_for(name)),
-        first.model.working_on(first.photo.image, first.target),
-        noticing_draws(first.note_draws),
-    ):
-        yield
+    using_model = first.model.working_on(first.photo.image, first.target)
+    with plain_torch(), seeded(first.seed_for(name)), using_model:
+        before = generator_states()
+        try:
+            yield
+        finally:
+            if has_drawn := generator_states() != before:
+                first.note_draws()
+        if has_drawn and len(batch) > 1:
+            raise _SharedDraws
 
 
 def call_explainer(explainer: Explainer, batch: Sequence[CaseInputs]) -> list[Attribution]:
     """The maps as the explainer gives them, so that a coarse one is still coarse."""
+    try:
+        return _explain_together(explainer, batch)
+    except _SharedDraws:
+        return [made for inputs in batch for made in _explain_together(explainer, [inputs])]
+
+
+def _explain_together(explainer: Explainer, batch: Sequence[CaseInputs]) -> list[Attribution]:
     cases, model = [Case(inputs, explainer) for inputs in batch], batch[0].model
     with _isolated(batch, explainer.name):
         synchronise(model.device)
@@ -98,6 +113,16 @@ def as_attribution(returned: Any, size: tuple[int, int]) -> Attribution:
 
 def call_metric(
     metric: Metric, batch: Sequence[MapToScore], against: Mask | None = None
+) -> list[Score]:
+    """With `against`, that component's masks stand in for the dataset's."""
+    try:
+        return _score_together(metric, batch, against)
+    except _SharedDraws:
+        return [score for one in batch for score in _score_together(metric, [one], against)]
+
+
+def _score_together(
+    metric: Metric, batch: Sequence[MapToScore], against: Mask | None
 ) -> list[Score]:
     cases = [_case_for(metric, one) for one in batch]
     maps = [

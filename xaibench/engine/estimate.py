@@ -1,40 +1,28 @@
-"""What the missing jobs will cost in time and disk space.
+"""What the missing jobs will cost in time and disk space."""
 
-Explainers and metrics are tried on one photo where that is quick. The rest declare their passes.
-"""
-
-import functools
-import math
 import shutil
-import statistics
-import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from xaibench.contracts.task import Target
-from xaibench.data.split import choose_sample, shuffled
-from xaibench.engine.explaining import CaseFacts, CaseJobs, ModelContext, Request
+from xaibench.data.split import planned_sample
+from xaibench.engine.explaining import Request
 from xaibench.engine.folder import STORE, check_usable
 from xaibench.engine.jobs import Job
-from xaibench.engine.pipeline import Pipeline
+from xaibench.engine.pipeline import run_pipeline
 from xaibench.engine.scheduler import Scheduler
 from xaibench.engine.setup import Setup
-from xaibench.engine.store import Store, compact
-from xaibench.errors import PLUGIN_ERRORS, InputError, Undefined
-from xaibench.image import Photo
+from xaibench.engine.store import Store
+from xaibench.engine.trial import ROW_BYTES, Cost, Trial, largest_map, trial_photo
+from xaibench.errors import InputError
 from xaibench.isolation import plain_torch
-from xaibench.report.wording import disk_space
+from xaibench.wording import disk_space
 
-_LONGEST_TRIAL, _ALL_TRIALS = 6.0, 30.0
-# Fixed costs as measured on two cores; they matter only in the smallest runs.
+# In seconds, as measured on two cores. They matter only in the smallest runs.
 _START_AND_REPORT, _PER_ANALYSIS = 5.0, 1.0
-# A result's row in the store, and its lines in the index and the CSV files.
-_ROW_BYTES = 1200
 
 
 def missing_jobs(setup: Setup, folder: Path) -> list[Job]:
@@ -43,31 +31,38 @@ def missing_jobs(setup: Setup, folder: Path) -> list[Job]:
     has_store = (folder / STORE / "results.sqlite").is_file()
     with closing(Store(folder / STORE if has_store else None)) as store:
         scheduler = Scheduler(store, setup.resolver, dry_run=True)
-        Pipeline(setup, scheduler).run()
+        run_pipeline(setup, scheduler)
     return scheduler.missing
 
 
-def estimate(setup: Setup, folder: Path, tries_all: bool = False) -> pd.DataFrame:
+def estimate(setup: Setup, folder: Path, sizes_only: bool = False) -> pd.DataFrame:
     """Per model and step: the missing jobs, their seconds and their bytes."""
+    costs = [Cost("", "starting and reporting", 0, _START_AND_REPORT, 0)]
     with setup.resolver.activated(), plain_torch():
         jobs = missing_jobs(setup, folder)
-        photo, reading = _a_photo(setup)
-        rows = [["", "starting and reporting", 0, _START_AND_REPORT, 0]]
+        photo, seconds_per_read = trial_photo(setup.plan)
         for name, model in setup.predictors.items():
-            trial = _Trial(setup, name, photo, math.inf if tries_all else _LONGEST_TRIAL)
-            own = [job for job in jobs if job.step.model == name]
-            requests = Counter(_ids(job.subject) for job in own if isinstance(job.subject, Request))
-            for step, count in Counter(j.step for j in own if j.step.passes).items():
-                seconds = count * (step.passes * trial.one_pass + step.photos * reading)
-                rows.append([name, step.name, count, seconds, count * _ROW_BYTES])
-            rows += [[name, *row] for row in trial.costs(requests)]
-            for step in (job.step for job in jobs if job.step.passes and not job.step.model):
-                rows.append([name, step.name, 1, step.passes * trial.one_pass, 0])
+            trial = Trial(setup, name, photo, sizes_only)
+            costs += _model_costs(name, jobs, trial, seconds_per_read)
             model.release()
     for step, count in Counter(job.step for job in jobs if not job.step.model).items():
-        seconds = count * step.photos * reading if step.photos else _PER_ANALYSIS
-        rows.append(["", step.name, count, seconds, count * (step.photos * _ROW_BYTES + step.size)])
-    return pd.DataFrame(rows, columns=["model", "step", "jobs", "seconds", "bytes"])
+        seconds = count * step.photos * seconds_per_read if step.photos else _PER_ANALYSIS
+        size = count * (step.photos * ROW_BYTES + step.size)
+        costs.append(Cost("", step.name, count, seconds, size))
+    return pd.DataFrame(costs)
+
+
+def _model_costs(
+    model: str, jobs: list[Job], trial: Trial, seconds_per_read: float
+) -> Iterator[Cost]:
+    """Maps and scores are tried. Training, predictions and analyses declare their passes."""
+    own = [job for job in jobs if job.step.model == model]
+    for step, count in Counter(job.step for job in own if job.step.passes).items():
+        seconds = step.passes * trial.seconds_per_pass + step.photos * seconds_per_read
+        yield Cost(model, step.name, count, count * seconds, count * ROW_BYTES)
+    yield from trial.costs(Counter(j.subject.place for j in own if isinstance(j.subject, Request)))
+    for step in (job.step for job in jobs if job.step.passes and not job.step.model):
+        yield Cost(model, step.name, 1, step.passes * trial.seconds_per_pass, 0)
 
 
 def free_space(folder: Path) -> int:
@@ -77,11 +72,11 @@ def free_space(folder: Path) -> int:
 def check_space(setup: Setup, folder: Path) -> None:
     """Refuse a run whose results won't fit. They are measured only if full-size maps wouldn't."""
     plan, free = setup.plan, free_space(folder)
-    labels = {name: plan.items[name].label for name in plan.split.evaluation}
-    cases = len(choose_sample(labels, set(), plan.sample.model_copy(update={"only": None}), 0))
-    per_map = sum(_largest_map(size) for size in plan.model_sizes.values())
+    photos = planned_sample(plan, plan.split.evaluation, None, setup.settings.seed)
+    cases = len(photos) * setup.settings.repeats
+    per_map = sum(largest_map(size) for size in plan.model_sizes.values())
     if cases * len(plan.explainers) * per_map > free:
-        costs = estimate(setup, folder, tries_all=True).sort_values("bytes")
+        costs = estimate(setup, folder, sizes_only=True).sort_values("bytes")
         if (needed := costs["bytes"].sum()) > free:
             raise InputError(
                 f"The results need about {disk_space(needed)}, of which {costs['step'].iloc[-1]} "
@@ -89,126 +84,3 @@ def check_space(setup: Setup, folder: Path) -> None:
                 "free. Explain fewer photos with `sample`, choose another --out, or free space "
                 "with `xaibench clean`."
             )
-
-
-def _largest_map(size: tuple[int, int]) -> int:
-    return 3 * 4 * math.prod(size) + _ROW_BYTES
-
-
-def _ids(request: Request) -> tuple[str, str]:
-    return request.explainer.id, request.metric.id if request.metric else ""
-
-
-def _seconds(work: Callable[..., Any], *arguments: Any) -> float:
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
-
-
-def _a_photo(setup: Setup) -> tuple[Photo, float]:
-    """One to try things on, with a mask if any has one; and the usual time to read one."""
-    plan, photos, times = setup.plan, list[Photo](), []
-    for name in shuffled(plan.split.evaluation)[:8]:
-        with suppress(*PLUGIN_ERRORS):
-            times.append(
-                _seconds(lambda item: photos.append(plan.dataset.read(item)), plan.items[name])
-            )
-            photos[:] = [max(photos, key=lambda one: one.mask is not None and bool(one.mask.any()))]
-    if not photos:
-        raise InputError(f"None of the first photos can be read, such as {name}.")
-    return photos[0], statistics.median(times)
-
-
-class _Trial:
-    """Runs one model's explainers and metrics on one photo, into a store in memory."""
-
-    def __init__(self, setup: Setup, name: str, photo: Photo, longest: float) -> None:
-        model, plan = setup.predictors[name], setup.plan
-        self._photo, self._size = model.preprocessing.fit(photo), model.preprocessing.size
-        image = self._photo.image
-
-        def copies(count: int) -> Any:
-            return image.expand(count, -1, -1, -1)
-
-        self.one_pass = model.seconds_per_pass()
-        self._shared = ModelContext(
-            name, model, "", plan.explainers, plan.metrics, 0, setup.resolver, copies
-        )
-        target = Target(0)
-        with suppress(Undefined):
-            target = model.first_target(model(copies(1))[0])
-        self._case_facts = CaseFacts("", "", "", target.index, target)
-        self._scheduler = Scheduler(Store(), setup.resolver)
-        self._work_so_far: dict[Any, Any] = {}
-        self._longest, self._spare = longest, max(longest, _ALL_TRIALS / len(plan.models))
-        self._sizes: dict[tuple[str, str], int] = {}
-        self._gives_map: dict[str, bool] = {}
-
-    def costs(self, counts: Counter[tuple[str, str]]) -> list[list[Any]]:
-        """For each explainer and metric: its id, and its jobs' number, seconds and bytes."""
-        rows, per_map = [], {}
-        for name in dict.fromkeys(explainer for explainer, _ in counts):
-            declared = self._passes(name) * self.one_pass
-            per_map[name] = (self._measured(declared, name, "") or [declared])[0]
-            size = self._sizes.get((name, ""), _largest_map(self._size))
-            if count := counts[name, ""]:
-                rows.append([name, count, count * per_map[name], count * size])
-        for name in self._shared.metrics:
-            if scored := {e: count for (e, metric), count in counts.items() if metric == name}:
-                seconds = max(scored.values()) * self._per_photo(
-                    name, {e: per_map[e] for e in scored}
-                )
-                size = max(
-                    (n for ids, n in self._sizes.items() if ids[1] == name), default=_ROW_BYTES
-                )
-                rows.append([name, sum(scored.values()), seconds, sum(scored.values()) * size])
-        return rows
-
-    def _passes(self, explainer: str) -> float:
-        return self._shared.explainers[explainer].component.passes(self._size)
-
-    def _per_photo(self, metric: str, per_map: dict[str, float]) -> float:
-        """The seconds that a metric takes on all these explainers' maps of one photo."""
-        passes = functools.partial(self._shared.metrics[metric].component.passes, self._size)
-        scored = [name for name in per_map if self._gives_map.get(name, True)]
-        costs = {name: passes(per_map[name] / self.one_pass) for name in scored}
-        explains_again, total = passes(1) > passes(0), sum(costs.values())
-        # What a control costs says nothing of what explaining again does.
-        fit = [
-            e for e in scored if e in self._gives_map and (self._passes(e) or not explains_again)
-        ]
-        example = min(fit, key=costs.__getitem__, default=None)
-        times = example and self._measured(costs[example] * self.one_pass, example, metric)
-        if not (example and times):
-            return total * self.one_pass
-        if explains_again:
-            return total * times[0] / costs[example]
-        return times[0] + times[1] * (len(costs) - 1)
-
-    def _measured(self, expected: float, explainer: str, metric: str) -> tuple[float, float] | None:
-        """A first call on a photo and a further one. None if that would take too long, or fails."""
-        if expected > min(self._longest, self._spare):
-            return None
-        before, store, timings = self._work_so_far, self._scheduler.store, []
-        # The first call pays for imports and set-up, and the second finds the work that it shared.
-        for shares_work in (False, True, False):
-            self._scheduler = Scheduler(store.in_memory(), self._shared.resolver)
-            case = CaseJobs(self._shared, self._case_facts, lambda: self._photo, self._scheduler)
-            case.inputs.shared.update(self._work_so_far if shares_work else before)
-            job = next(job for job in case.jobs if _ids(job.subject) == (explainer, metric))
-            self._scheduler.find(job.map_job or job)
-            timings.append(_seconds(self._scheduler.compute, [job]))
-            self._work_so_far = case.inputs.shared
-            if job.outcome is None or job.outcome.key is None:
-                return None
-            record = self._scheduler.store.get(job.outcome.key)
-            if self._longest == math.inf or (
-                shares_work and self._work_so_far.keys() == before.keys()
-            ):
-                break
-        assert record is not None
-        self._gives_map.setdefault(explainer, job.is_ok)
-        arrays = compact(record.arrays)[0] or b""
-        self._sizes[explainer, metric] = len(record.text) + len(arrays) + _ROW_BYTES
-        self._spare -= sum(timings[1:]) * 2
-        return min(timings[0], timings[-1]), min(timings)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from xaibench.contracts.analysis import Verdict
 from xaibench.contracts.photos import Progress
+from xaibench.contracts.records import Index
 from xaibench.contracts.results import Run
 from xaibench.contracts.workers import Workers
 from xaibench.engine import folder as run_folder
@@ -15,14 +16,13 @@ from xaibench.engine.files import write_json
 from xaibench.engine.interim import InterimReport
 from xaibench.engine.journal import Journal
 from xaibench.engine.manifest import describe_start
-from xaibench.engine.pipeline import Pipeline
+from xaibench.engine.pipeline import run_pipeline
 from xaibench.engine.scheduler import Scheduler
 from xaibench.engine.setup import Setup
 from xaibench.engine.store import Store
 from xaibench.errors import PLUGIN_ERRORS, InputError, reason
 from xaibench.isolation import plain_torch
-from xaibench.names import is_run_folder
-from xaibench.sources import versions_in_use
+from xaibench.sources.digests import versions_in_use
 
 
 def execute(
@@ -38,33 +38,38 @@ def execute(
     with run_folder.claimed(folder), setup.resolver.activated(), plain_torch():
         check_space(setup, folder)
         with _connected(setup, workers, cluster) as connection:
-            earlier = run_folder.read_manifest(folder) if is_run_folder(folder) else {}
-            start = describe_start(setup)
-            files = earlier.get("files", [])
-            run_folder.write_manifest(folder, {"complete": False, **start, "files": files})
-            (folder / run_folder.USED).unlink(missing_ok=True)  # so that `clean` spares this work
-            with (
-                closing(Store(folder / run_folder.STORE, writable=True)) as store,
-                closing(Journal(folder / run_folder.STORE)) as journal,
-            ):
-                interim = InterimReport(folder, start, store.load)
-
-                def report(step: str, done: int, total: int) -> None:
-                    progress(step, done, total)
-                    interim.write_if_due()
-
-                scheduler = Scheduler(store, setup.resolver, report, journal)
-                index = Pipeline(setup, scheduler, connection, budget, interim.publish).run()
-        index["manifest"] = start | index["manifest"]
+            index, used = _compute(setup, folder, progress, connection, budget)
         run = run_folder.stored_run(folder, index)
         _judge(run, setup)
         if "unfinished" not in index:
-            write_json(folder / run_folder.USED, sorted(scheduler.used), indent=None)
+            write_json(folder / run_folder.USED, sorted(used), indent=None)
         write_json(folder / run_folder.INDEX, index, indent=None)
         progress("Writing the report", 0, 1)
-        run_folder.write_outputs(run)
+        run_folder.write_outputs(run, setup.report_writer)
         progress("Writing the report", 1, 1)
     return run
+
+
+def _compute(
+    setup: Setup, folder: Path, progress: Progress, workers: Workers | None, budget: Budget | None
+) -> tuple[Index, set[str]]:
+    """Gives the index, and the keys of the results that the run has used."""
+    start = describe_start(setup)
+    run_folder.mark_started(folder, start)
+    with (
+        closing(Store(folder / run_folder.STORE, writable=True)) as store,
+        closing(Journal(folder / run_folder.STORE)) as journal,
+    ):
+        interim = InterimReport(setup.report_writer, folder, start, store.load)
+
+        def on_progress(step: str, done: int, total: int) -> None:
+            progress(step, done, total)
+            interim.write_if_due()
+
+        scheduler = Scheduler(store, setup.resolver, on_progress, journal)
+        index = run_pipeline(setup, scheduler, workers, budget, interim.publish)
+    index["manifest"] = start | index["manifest"]
+    return index, scheduler.used
 
 
 def _connected(
@@ -75,7 +80,7 @@ def _connected(
     if not (workers or cluster):
         return nullcontext()
     for entry in (*setup.plan.explainers.values(), *setup.plan.metrics.values()):
-        _ = entry.key  # notes the versions that it depends on
+        _ = entry.key  # Making a key adds its libraries to `versions_in_use`.
     options = {"count": workers, "address": cluster, "versions": dict(versions_in_use)}
     connection: AbstractContextManager[Workers] = setup.resolver.registry.call(
         "xaibench_workers", "run on workers", **options

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +25,9 @@ from xaibench.keys import note_read
 from xaibench.model.predictor import BatchedPredictor
 from xaibench.spec.registry import kind_of
 from xaibench.spec.resolver import Resolver
+
+Place = tuple[str, str]
+"""A job within its case: its explainer's id, and its metric's or, for a map, an empty one."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,10 @@ class Request:
     metric: Entry[Metric] | None = None
 
     @property
+    def place(self) -> Place:
+        return self.explainer.id, self.metric.id if self.metric else ""
+
+    @property
     def takes_batches(self) -> bool:
         # With a detail, each target needs a model of its own.
         component = (self.metric or self.explainer).component
@@ -108,8 +116,8 @@ class CaseJobs:
             "background": lambda count: shared.background_pixels(int(count)),
         }
         self._maps: dict[str, Job] = {}
-        self._borrower: object = None
-        """This case's own inputs, where the maps are another's and so don't tell them."""
+        self._own_inputs: object = None
+        """For a score's key where the map is another case's, whose key doesn't name them."""
         self._scores: dict[tuple[str, str, str], Job] = {}
         self._inputs: CaseInputs | None = None
         self._latest_map: tuple[Job, Attribution] | None = None
@@ -136,20 +144,20 @@ class CaseJobs:
             self._scores[place] = Job(
                 self.shared.step(metric),
                 Request(self, explainer, metric),
-                (explainer.heat_rule, machine, self._borrower),
+                (explainer.heat_rule, machine, self._own_inputs),
                 self._readable | {"score": stored_score},
                 self.facts.name,
                 map_job=self._maps[explainer.id],
             )
         return self._scores[place]
 
-    def extra_score(self, explainer: str, metric: Any, lender: "CaseJobs") -> Score:
+    def extra_score(self, explainer: str, metric: Any, map_of: "CaseJobs") -> Score:
         """A score that the spec needn't ask for, of this case's map or of another case's."""
         case = self
-        if lender is not self:
+        if map_of is not self:
             case = CaseJobs(self.shared, self.facts, self._read, self._scheduler)
-            case._maps, case._scores = lender._maps, {}
-            case._borrower = (self.facts.pixels, self.facts.target)
+            case._maps, case._scores = map_of._maps, {}
+            case._own_inputs = (self.facts.pixels, self.facts.target)
         job = case._score_job(self.shared.explainers[explainer], self.shared.metric(metric))
         outcome = self._scheduler.outcome(job)
         case.release()
@@ -160,9 +168,16 @@ class CaseJobs:
     def inputs(self) -> CaseInputs:
         if self._inputs is None:
             shared, facts = self.shared, self.facts
-            model = (shared.model, shared.seed, shared.background)
-            photo = (facts.name, self._read(), facts.label, facts.target)
-            self._inputs = CaseInputs(*photo, *model, repeat=facts.repeat)
+            self._inputs = CaseInputs(
+                name=facts.name,
+                photo=self._read(),
+                label=facts.label,
+                target=facts.target,
+                model=shared.model,
+                seed=shared.seed,
+                background=shared.background,
+                repeat=facts.repeat,
+            )
             missing = (job for job in self._maps.values() if job.outcome is None)
             self._inputs.explainers.extend(job.subject.explainer.component for job in missing)
         return self._inputs
@@ -234,8 +249,11 @@ def _make_scores(requests: Sequence[Request]) -> list[dict[str, Any]]:
 def compute_cases(
     cases: Sequence[CaseJobs], scheduler: Scheduler, finished: Callable[[], None] = lambda: None
 ) -> None:
-    """Across the cases for components that take batches. For the others, case by case, so that
-    they share each photo's work."""
+    """Compute the missing jobs, and call `finished` once for each case.
+
+    Components that take batches get all cases at once. The others go case by case, so that they
+    share each photo's work.
+    """
     together = [job for case in cases for job in case.jobs if job.subject.takes_batches]
     _compute_by_step((job for job in together if not job.map_job), scheduler)
     for case in cases:
@@ -250,8 +268,6 @@ def compute_cases(
 
 
 def _compute_by_step(jobs: Iterable[Job], scheduler: Scheduler) -> None:
-    def components(job: Job) -> tuple[str, str]:
-        return job.subject.explainer.id, job.step.name
-
-    for _, batch in itertools.groupby(sorted(jobs, key=components), components):
+    place = operator.attrgetter("subject.place")
+    for _, batch in itertools.groupby(sorted(jobs, key=place), place):
         scheduler.compute(list(batch))

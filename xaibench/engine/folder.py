@@ -9,12 +9,13 @@ from typing import Any
 
 import filelock
 
+from xaibench.contracts.report_writer import ReportWriter
 from xaibench.contracts.results import Run
 from xaibench.engine.files import UNFINISHED, write_atomically, write_json
 from xaibench.engine.store import Store
-from xaibench.errors import InputError
+from xaibench.errors import PLUGIN_ERRORS, InputError, reason
 from xaibench.names import is_run_folder
-from xaibench.report.outputs import output_files
+from xaibench.report.outputs import analysis_files, result_files, sections_with_blocks
 
 FORMAT_VERSION = 2
 MANIFEST, STORE = "manifest.json", "store"
@@ -25,6 +26,13 @@ _LOCK = ".xaibench.lock"
 def write_manifest(folder: Path, content: dict[str, Any]) -> None:
     write_json(folder / MANIFEST, {"tool": "xaibench", "format_version": FORMAT_VERSION, **content})
     (folder / STORE).mkdir(exist_ok=True)
+
+
+def mark_started(folder: Path, start: dict[str, Any]) -> None:
+    """Say that the folder is unfinished, and keep the list of the files that we wrote into it."""
+    earlier = read_manifest(folder) if is_run_folder(folder) else {}
+    write_manifest(folder, {"complete": False, **start, "files": earlier.get("files", [])})
+    (folder / USED).unlink(missing_ok=True)  # so that `clean` spares this run's work
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -108,11 +116,22 @@ def _upgrade_format_1(index: dict[str, Any]) -> None:
         section["gaps"] = []
 
 
-def write_outputs(run: Run) -> None:
+def output_files(run: Run, writer: ReportWriter | None) -> dict[str, bytes]:
+    """By their paths in the run folder. If the report fails, that is a failure of the run."""
+    sections = sections_with_blocks(run)
+    files = result_files(run) | analysis_files(sections)
+    try:
+        return files | (writer.write(run, sections, files) if writer else {})
+    except PLUGIN_ERRORS as error:
+        run.index["failures"].append(f"The report can't be written: {reason(error)}")
+        return files
+
+
+def write_outputs(run: Run, writer: ReportWriter | None) -> None:
     """The tables, figures and report and, last, the manifest."""
-    files, earlier = output_files(run), read_manifest(run.folder)
-    # Only files that an earlier run listed are removed, never ones that the user put here.
-    for stale in set(earlier.get("files", [])) - set(files):
+    files, earlier = output_files(run, writer), read_manifest(run.folder)
+    # Only files that xaibench wrote are removed, never ones that the user put here.
+    for stale in {*earlier.get("files", []), "report.html"} - set(files):
         if (run.folder / stale).resolve().is_relative_to(run.folder.resolve()):
             (run.folder / stale).unlink(missing_ok=True)
     manifest = {**run.manifest, "failures": run.failures, "files": sorted(files)}

@@ -13,7 +13,7 @@ from typing import Any
 
 from xaibench.engine.store import StoredResult
 from xaibench.keys import digest
-from xaibench.sources import code_digest
+from xaibench.sources.digests import code_digest
 
 Readable = Mapping[str, Callable[[str], object]]
 """Each input's present value. A read of `background:6` calls `background` with "6"."""

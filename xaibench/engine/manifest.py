@@ -4,13 +4,14 @@ import platform
 from datetime import UTC, datetime
 from typing import Any
 
-from xaibench.contracts.plan import Entry, Split
+from xaibench.contracts.plan import Entry
+from xaibench.contracts.predictor import Predictor
 from xaibench.contracts.records import ImageRow, Index
+from xaibench.engine.context import RunContext
 from xaibench.engine.models import ModelJobs
-from xaibench.engine.photos import PhotoJobs
 from xaibench.engine.setup import Setup
 from xaibench.keys import digest
-from xaibench.sources import versions_in_use
+from xaibench.sources.digests import versions_in_use
 from xaibench.spec.registry import kind_of
 
 
@@ -30,23 +31,37 @@ def describe_start(setup: Setup) -> dict[str, Any]:
     }
 
 
-def describe_results(photos: PhotoJobs, split: Split, models: list[ModelJobs]) -> dict[str, Any]:
+def describe_results(context: RunContext, models: list[ModelJobs]) -> dict[str, Any]:
+    """What is known once the models have predicted."""
+    photos = context.photos
     content = photos.readable(list(photos.facts))
-    weights = {one.name: digest(one.model.private_network.module.state_dict()) for one in models}
     data = digest([content[part]("") for part in ("items", "pixels", "masks")])
+    weights = {m.name: digest(m.predictor.private_network.module.state_dict()) for m in models}
     return {
         "hashes": {"data": data, "weights": weights},
-        "split": split.method,
-        "training": {one.name: one.training for one in models if one.training},
+        "split": context.split.method,
+        "training": {model.name: model.training for model in models if model.training},
+        "verified": {model.name: model.verified for model in models},
         "skipped": photos.skipped,
         "passed_over": photos.dataset.passed_over(),
-    } | describe_progress(models)
+    } | describe_progress(models, computed=0)
 
 
-def describe_progress(models: list[ModelJobs]) -> dict[str, Any]:
+def describe_progress(models: list[ModelJobs], computed: int) -> dict[str, Any]:
     """What changes while maps and analyses are computed."""
-    paths = {one.name: one.model.fast_path.names for one in models}
-    return {"forward_paths": paths, "versions": _versions()}
+    paths = {model.name: model.predictor.fast_path.names for model in models}
+    return {"forward_paths": paths, "versions": _versions(), "computed": computed}
+
+
+def describe_model(model: Predictor) -> dict[str, Any]:
+    return {
+        "classes": model.classes,
+        "task": model.task.name,
+        "preprocessing": model.preprocessing.model_dump(mode="json"),
+        "has_probabilities": model.task.has_probabilities,
+        "measures": model.task.measures,
+        "terms": model.task.terms,
+    }
 
 
 def empty_index(setup: Setup) -> Index:
@@ -72,26 +87,35 @@ def empty_index(setup: Setup) -> Index:
         },
         metrics=declared(plan.metrics, "better", "category", "bounds"),
         unasked={name: text for name, text in questions.items() if text and name not in used},
-        **{part: {} for part in ("manifest", "models", "thumbnails")},  # type: ignore[typeddict-item]
-        **{part: [] for part in ("images", "predictions", "quality", "maps", "scores")},
-        **{part: [] for part in ("sections", "requirements", "failures")},
+        manifest={},
+        models={},
+        thumbnails={},
+        images=[],
+        predictions=[],
+        quality=[],
+        maps=[],
+        scores=[],
+        sections=[],
+        requirements=[],
+        failures=[],
     )
 
 
-def image_rows(setup: Setup, photos: PhotoJobs, split: Split, sample: list[str]) -> list[ImageRow]:
-    roles, explained, rows = split.roles(), set(sample), []
-    for name, item in setup.plan.items.items():
-        known = photos.descriptions.get(name, {})
+def image_rows(context: RunContext) -> list[ImageRow]:
+    """Before any photo is explained."""
+    photos, roles, rows = context.photos, context.split.roles(), []
+    for name, item in context.setup.plan.items.items():
+        known = photos.descriptions.get(name)
         row = ImageRow(
             image=name,
             label=item.label,
             split=roles.get(name),
-            group=split.groups.get(name),
-            width=known.get("width"),
-            height=known.get("height"),
-            format=known.get("format"),
-            has_mask=known.get("has_mask"),
-            explained=name in explained,
+            group=context.split.groups.get(name),
+            width=known["width"] if known else None,
+            height=known["height"] if known else None,
+            format=known["format"] if known else None,
+            has_mask=known["has_mask"] if known else None,
+            explained=False,
             skipped=photos.skipped.get(name),
         )
         rows.append(row)

@@ -5,7 +5,6 @@ import functools
 import pickle
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from xaibench.contracts import Component, Entry, Factory, Worker, Workers
 from xaibench.devices import choose_device
-from xaibench.engine.explaining import CaseFacts, CaseJobs, ModelContext
+from xaibench.engine.explaining import CaseFacts, CaseJobs, ModelContext, Place
 from xaibench.engine.jobs import Job, Outcome
 from xaibench.engine.scheduler import Scheduler
 from xaibench.engine.setup import Setup
@@ -23,13 +22,10 @@ from xaibench.engine.store import Store, StoredResult
 from xaibench.errors import PLUGIN_ERRORS, InputError, reason
 from xaibench.image import Photo
 from xaibench.model.predictor import BatchedPredictor, Runtime
+from xaibench.sources.loading import import_file, source_tree
 from xaibench.spec.catalogue import Catalogue
 from xaibench.spec.registry import Registry
 from xaibench.spec.resolver import Resolver
-from xaibench.usercode import import_file, source_tree
-
-Place = tuple[str, str]
-"""A job within its case: its explainer's id, and its metric's or an empty one."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +62,10 @@ class ModelShipment:
     device: str | None
 
     def __call__(self, worker: Worker) -> Callable[[Message], Reply]:
-        plugins = [_unpacked(tree, worker.folder) for tree in self.plugins]
+        plugins = [_write_sources(tree, worker.folder) for tree in self.plugins]
         resolver = Resolver(Registry(files=plugins, catalogue=self.catalogue), worker.folder)
         for tree in self.other_sources:
-            import_file(_unpacked(tree, worker.folder))
+            import_file(_write_sources(tree, worker.folder))
         network, task, precision, fields, keys = pickle.loads(self.pickled)
         device = choose_device(self.device)
         if device.type == "cuda" and device.index is None and worker.rank is not None:
@@ -89,7 +85,8 @@ def _step_keys(shared: ModelContext) -> dict[str, str]:
     return {entry.id: shared.step(entry).key for entry in entries}
 
 
-def _unpacked(tree: dict[str, bytes], folder: Path) -> Path:
+def _write_sources(tree: dict[str, bytes], folder: Path) -> Path:
+    """Gives the first file, which imports the others."""
     root = Path(tempfile.mkdtemp(dir=folder))
     for name, content in tree.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -115,7 +112,7 @@ def _serve(shared: ModelContext, message: Message) -> Reply:
     case = CaseJobs(shared, message.facts, lambda: message.photo, scheduler)
     with shared.resolver.activated():
         for job in case.jobs:
-            if _place(job) in message.missing or not job.map_job:
+            if job.subject.place in message.missing or not job.map_job:
                 scheduler.compute([job])
             if reply.wanted_background is not None:
                 return reply  # without this job's result, in case the plugin caught the error
@@ -123,12 +120,8 @@ def _serve(shared: ModelContext, message: Message) -> Reply:
             reply.records += filter(None, map(store.get, made))
             known |= made
             if job.outcome and not job.outcome.key and (not job.map_job or job.map_job.is_ok):
-                reply.failures[_place(job)] = job.outcome
+                reply.failures[job.subject.place] = job.outcome
     return reply
-
-
-def _place(job: Job) -> Place:
-    return job.subject.explainer.id, job.subject.metric.id if job.subject.metric else ""
 
 
 def compute_on_workers(
@@ -145,19 +138,13 @@ def compute_on_workers(
 
     def messages(waiting: list[CaseJobs]) -> Iterator[Message]:
         for case in waiting:
-            jobs = [
-                job for job in case.jobs if _place(job) in travelling and not scheduler.find(job)
-            ]
-            # A photo that has gone bad since it was read stays here, where the reason is recorded.
-            with suppress(*PLUGIN_ERRORS):
-                photo = case.inputs.photo if jobs else None
-                case.release()
-                if photo:
-                    sent.append((case, jobs))
-                    stored = list(filter(None, map(scheduler.store.get, case.stored_keys())))
-                    yield Message(
-                        case.facts, photo, [*map(_place, jobs)], stored, dict(backgrounds)
-                    )
+            jobs = [job for job in case.jobs if job.subject.place in travelling]
+            jobs = [job for job in jobs if not scheduler.find(job)]
+            if jobs and (photo := _photo_to_send(case)):
+                sent.append((case, jobs))
+                missing = [job.subject.place for job in jobs]
+                stored = list(filter(None, map(scheduler.store.get, case.stored_keys())))
+                yield Message(case.facts, photo, missing, stored, dict(backgrounds))
 
     label, waiting, done = f"{shared.model_id}: explaining on workers", cases, 0
     with workers.serving(_shipment(shared, workers, setup)) as send:
@@ -166,24 +153,38 @@ def compute_on_workers(
             sent.clear()
             for position, reply in replies:
                 case, jobs = sent[position]
-                _take(reply, jobs, scheduler)
+                _store_reply(reply, jobs, scheduler)
                 if reply and (count := reply.wanted_background) is not None:
                     backgrounds[count] = shared.background(count), shared.background_pixels(count)
                     waiting.append(case)
                 else:
-                    scheduler.report(label, done := done + 1, len(cases))
+                    scheduler.progress(label, done := done + 1, len(cases))
+
+
+def _photo_to_send(case: CaseJobs) -> Photo | None:
+    """None if it has gone bad since it was read. Its jobs then stay here, and record the reason."""
+    try:
+        return case.inputs.photo
+    except PLUGIN_ERRORS:
+        return None
+    finally:
+        case.release()
 
 
 def _without_files(entries: dict[str, Entry[Any]]) -> dict[str, Entry[Any]]:
-    return {n: one for n, one in entries.items() if not _values([one.component, one.against], Path)}
+    return {
+        n: one
+        for n, one in entries.items()
+        if not _parameters_of_type([one.component, one.against], Path)
+    }
 
 
-def _take(reply: Reply | None, jobs: list[Job], scheduler: Scheduler) -> None:
+def _store_reply(reply: Reply | None, jobs: list[Job], scheduler: Scheduler) -> None:
     died = Outcome("failed", "each worker that tried this photo died")
     for record in reply.records if reply else ():
         scheduler.store.put(record)
     for job in jobs:
-        job.outcome = reply.failures.get(_place(job)) if reply else died
+        job.outcome = reply.failures.get(job.subject.place) if reply else died
         scheduler.computed[job.step] += scheduler.find(job)
 
 
@@ -194,7 +195,7 @@ def _shipment(shared: ModelContext, workers: Workers, setup: Setup) -> ModelShip
         *shared.explainers.values(),
         *shared.metrics.values(),
     ]
-    factories = _values([entry.component for entry in entries], Factory)
+    factories = _parameters_of_type([entry.component for entry in entries], Factory)
     network = replace(network, module=copy.deepcopy(network.module).cpu())
     names = ("model_id", "model_key", "explainers", "metrics", "seed")
     fields = {name: getattr(shared, name) for name in names}
@@ -213,10 +214,10 @@ def _shipment(shared: ModelContext, workers: Workers, setup: Setup) -> ModelShip
     )
 
 
-def _values(value: Any, wanted: type) -> list[Any]:
+def _parameters_of_type(value: Any, wanted: type) -> list[Any]:
     """All parameter values of one type, however deeply nested."""
     if isinstance(value, Component | dict):
         value = list(dict(value).values())
     if isinstance(value, list | tuple):
-        return [found for inner in value for found in _values(inner, wanted)]
+        return [found for inner in value for found in _parameters_of_type(inner, wanted)]
     return [value] if isinstance(value, wanted) else []

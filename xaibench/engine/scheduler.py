@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from xaibench.contracts.photos import Progress
+from xaibench.contracts.records import NO_MAP
 from xaibench.contracts.speed import slices
 from xaibench.engine.budget import Budget, OutOfTime
 from xaibench.engine.jobs import Job, Outcome, Step
@@ -17,7 +18,7 @@ from xaibench.engine.store import Store, StoredResult
 from xaibench.errors import PLUGIN_ERRORS, NotApplicable, NotFinite, Undefined, reason
 from xaibench.isolation import plain_torch
 from xaibench.keys import digest, note_read, recording
-from xaibench.sources import place_in_users_code
+from xaibench.sources.loading import place_in_users_code
 from xaibench.spec.resolver import Resolver
 
 
@@ -58,7 +59,8 @@ class Scheduler:
         finally:
             self._budget = Budget()
 
-    def report(self, step: str, done: int, total: int) -> None:
+    def progress(self, step: str, done: int, total: int) -> None:
+        """Show how far a step is, and end a running job whose time is up."""
         if self._running and self._budget.left <= 0:
             raise OutOfTime
         self._journal.note_progress(f"{step} {done}")
@@ -71,9 +73,9 @@ class Scheduler:
         if self.dry_run or not missing:
             return
         for rows in slices(len(missing), batch):
-            self.report(label, rows.start, len(missing))
+            self.progress(label, rows.start, len(missing))
             self.compute(missing[rows])
-        self.report(label, len(missing), len(missing))
+        self.progress(label, len(missing), len(missing))
 
     def list_missing(self, jobs: Iterable[Job]) -> list[Job]:
         missing = [job for job in jobs if not self.find(job)]
@@ -87,7 +89,7 @@ class Scheduler:
             return job.outcome is not None
         if job.map_job and not job.map_job.is_ok:
             if made := job.map_job.outcome:
-                job.outcome = Outcome(made.status, f"no map: {made.note}")
+                job.outcome = Outcome(made.status, NO_MAP + made.note)
             return made is not None
         self._checking.append(job)
         try:

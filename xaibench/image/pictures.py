@@ -8,8 +8,11 @@ from PIL import Image
 from torch import Tensor
 
 HEAT_COLOURS = "inferno"
+"""matplotlib's colour map for heat."""
 SIGNED_COLOURS = "RdBu_r"
+"""matplotlib's colour map for values of either sign."""
 OUTLINE_COLOUR = (0, 255, 255)
+"""The RGB colour of a mask's outline, which is none of the heat's."""
 
 
 def to_picture(image: Tensor) -> Image.Image:
@@ -54,10 +57,12 @@ def overlay(
 
 
 def encoded(picture: Image.Image, image_format: str, quality: int = 85) -> bytes:
+    """The content of a "PNG" or "JPEG" file."""
     stream = io.BytesIO()
     picture.save(stream, image_format, quality=quality)
     return stream.getvalue()
 
 
 def decoded(content: bytes) -> Tensor:
+    """An RGB file's content as 3×H×W in [0, 1]."""
     return torch.from_numpy(np.array(Image.open(io.BytesIO(content)))).permute(2, 0, 1) / 255

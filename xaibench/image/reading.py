@@ -12,6 +12,7 @@ from torch import Tensor
 from xaibench.errors import Unreadable
 from xaibench.image.decoding import Decoded, decode, on_black, page_index
 from xaibench.image.masks import class_numbers, marked
+from xaibench.image.resizing import resize_mask
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
@@ -135,21 +136,3 @@ def _same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     """Whether one is the other scaled, to within a pixel of the smaller."""
     (width, height), (other_width, other_height) = sorted([first, second])
     return abs(width * other_height - height * other_width) <= max(other_width, other_height)
-
-
-def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
-    """Resize the last two dimensions: bilinear, antialiased."""
-    if images.shape[-2:] == size:
-        return images
-    planes = images.reshape(1, -1, *images.shape[-2:])
-    resized = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
-    return resized.reshape(*images.shape[:-2], *size)
-
-
-def resize_mask(mask: Tensor, size: tuple[int, int]) -> Tensor:
-    """Resize an H×W mask. A pixel is marked if any that it covers is, so thin defects survive."""
-    if mask.shape == size:
-        return mask.bool()
-    smaller = (min(mask.shape[0], size[0]), min(mask.shape[1], size[1]))
-    shrunk = torch.nn.functional.adaptive_max_pool2d(mask[None, None].float(), smaller)
-    return torch.nn.functional.interpolate(shrunk, size, mode="nearest-exact")[0, 0] > 0

@@ -34,6 +34,9 @@ from xaibench.model.copies import ModuleCopy, evaluation_copy, same_weights
 from xaibench.model.probing import agree, probe_network
 from xaibench.names import composed
 
+# A pass with gradients keeps its activations, and so takes about this many times the memory.
+_GRADIENT_MEMORY = 3
+
 
 @dataclass(frozen=True)
 class Runtime:
@@ -49,16 +52,16 @@ class Runtime:
 
 
 class _Forms:
-    """The forms of one network, and what the running job has done with them."""
+    """The forms of one network: the plain module, the fast path's, and a copy for plugins."""
 
     def __init__(self, plain: LogitModule, fast: FastPath, batch: int) -> None:
         self.plain, self.fast, self.batch = plain, fast, batch
         self.copy = ModuleCopy(plain)
         self.images: list[Tensor | None] = []
         """The photo of each running job, the innermost last."""
-        self.plain_twin: Any = None
+        self.plain_predictor: Any = None
         self.wraps_predictor = any(isinstance(m, LogitModule) for m in plain.network.modules())
-        """Then the network inside gives the target's logits already."""
+        """Whether it wraps `case.model.module`, which gives the target's logits already."""
 
 
 class BatchedPredictor(Predictor):
@@ -88,9 +91,9 @@ class BatchedPredictor(Predictor):
                 f"The network has {self.traits.outputs.shape[1]} outputs, but the classes are "
                 f"{listing(self.classes)}. List its own, in output order, under `classes`."
             )
-        self._adopt(network, plain, self.traits)
+        self._serve(network, plain, self.traits)
 
-    def _adopt(self, network: Network, plain: LogitModule, traits: Traits | None) -> None:
+    def _serve(self, network: Network, plain: LogitModule, traits: Traits | None) -> None:
         """Serve this module; without `traits`, by no fast path."""
         precision = self.runtime.precision
         fast = traits and self.runtime.fast_path(plain=plain, traits=traits, precision=precision)
@@ -132,7 +135,7 @@ class BatchedPredictor(Predictor):
         return self.each_batch(len(images), slopes, gradients=True)
 
     def batches(self, count: int, gradients: bool = False) -> Iterator[slice]:
-        return slices(count, math.ceil(self._forms.batch / (3 if gradients else 1)))
+        return slices(count, math.ceil(self._forms.batch / (_GRADIENT_MEMORY if gradients else 1)))
 
     @property
     def module(self) -> LogitModule:
@@ -145,25 +148,26 @@ class BatchedPredictor(Predictor):
 
     @property
     def plain(self) -> Self:
-        if self._forms.plain_twin is None:
-            self._forms.plain_twin = self._twin(self._forms.plain, None)
-        twin: Self = self._forms.plain_twin
-        return twin
+        if self._forms.plain_predictor is None:
+            self._forms.plain_predictor = self._around(self._forms.plain, None)
+        other: Self = self._forms.plain_predictor
+        return other
 
     def with_module(self, module: nn.Module) -> Self:
         if isinstance(module, LogitModule):
             # It is read as this one is, so it needs no probing.
-            return self._twin(evaluation_copy(module).to(self.device), self.traits)
+            return self._around(evaluation_copy(module).to(self.device), self.traits)
         # A wrapper takes photos and gives logits, as `self.module` does.
         size = self.preprocessing.size
         bare = type(self.preprocessing)(size=size, mean=(0,), std=(1,))
         wrapped = Network(module, bare, self.classes)
         return type(self)(wrapped, self.runtime, choose_reader=_first_tensor)
 
-    def _twin(self, plain: Any, traits: Traits | None) -> Self:
-        twin = copy.copy(self)
-        twin._adopt(self.private_network, plain, traits)
-        return twin
+    def _around(self, plain: Any, traits: Traits | None) -> Self:
+        """A predictor with this one's settings around another module."""
+        other = copy.copy(self)
+        other._serve(self.private_network, plain, traits)
+        return other
 
     def with_network(self, network: Network) -> Self:
         return type(self)(network, self.runtime)
@@ -195,6 +199,7 @@ class BatchedPredictor(Predictor):
 
     def stands_for(self, module: nn.Module) -> bool:
         """Whether `module` has this network's weights and gives its outputs."""
+        # Our normalisation and reader around the other network, without copying ours.
         other = copy.copy(self._forms.plain)
         other._modules = {"network": evaluation_copy(module).to(self.device)}
         with torch.no_grad():
@@ -226,16 +231,18 @@ class BatchedPredictor(Predictor):
             forms.images.pop()
             if not outer_uses_copy:
                 forms.copy.discard_if_changed()
-            focus.apply, self.__dict__ = outer_focus, attributes | {"classes": classes}
+            focus.apply = outer_focus
+            # A plugin may have assigned to any attribute, or changed the list of classes.
+            self.__dict__ = attributes | {"classes": classes}
             forms.fast.free_memory(everything=False)
 
     def seconds_per_pass(self) -> float:
         """Measured on a full batch."""
-        batch = torch.full((next(self.batches(10**6)).stop, 3, *self.preprocessing.size), 0.5)
+        batch = torch.full((self._forms.batch, 3, *self.preprocessing.size), 0.5)
         return min(timeit.repeat(lambda: self(batch), number=1, repeat=2)) / len(batch)
 
     def release(self) -> None:
-        self._forms.copy, self._forms.plain_twin = ModuleCopy(self._forms.plain), None
+        self._forms.copy, self._forms.plain_predictor = ModuleCopy(self._forms.plain), None
         self.fast_path.free_memory(everything=True)
 
     # Again for each call, as a user's file may set the flags when it is loaded.
@@ -261,25 +268,6 @@ class BatchedPredictor(Predictor):
                 if module is forms.plain:
                     raise
                 module = forms.plain
-
-
-class PredictedTarget(Target):
-    """An image's predicted class, from the first pass that is made: if possible an explainer's."""
-
-    def __init__(self, model: BatchedPredictor, image: Tensor) -> None:
-        self._model, self._image = model, image
-        self._index: int | None = None
-
-    @property
-    def index(self) -> int:
-        if self._index is None:
-            return self.index_given(self._model(self._image[None])[0])
-        return self._index
-
-    def index_given(self, outputs: Tensor) -> int:
-        if self._index is None:
-            self._index = self._model.first_target(outputs.float()).index
-        return self._index
 
 
 def _first_tensor(network: Network, first_pass: FirstPass) -> Reader:

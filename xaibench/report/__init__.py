@@ -1,1 +1,1 @@
-"""The one report writer, and the terminal's summaries. They only render stored results."""
+"""A run's tables as files, and its summary in the terminal. Both only show stored results."""

@@ -1,4 +1,4 @@
-"""A run's files: CSVs, findings, figures and the report."""
+"""A run's results as files: CSV, JSON, and what its analyses made."""
 
 import csv
 import json
@@ -10,14 +10,17 @@ import pandas as pd
 
 from xaibench.contracts.results import Comparison, Run
 from xaibench.names import free_stem
-from xaibench.report.writer import junit, render
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+\.\d+(e[-+]\d+)?", re.ASCII)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def output_files(run: Run) -> dict[str, bytes]:
-    """By their paths in the run folder."""
+def sections_with_blocks(run: Run) -> list[dict[str, Any]]:
+    return [{**section, "blocks": run.blocks(section)} for section in run.index["sections"]]
+
+
+def result_files(run: Run) -> dict[str, bytes]:
+    """The run's own tables and findings, by their paths in the run folder."""
     scores = run.scores
     if not scores.duplicated(["model", "explainer", "metric", "image"]).any():
         scores = scores.drop(columns="target")  # needed only where a photo has several
@@ -34,8 +37,13 @@ def output_files(run: Run) -> dict[str, bytes]:
     if len(run.quality):
         files["quality.csv"] = csv_file(run.quality.rename(columns={"label": "class"}))
     if requirements := run.index["requirements"]:
-        files |= {"requirements.json": strict_json(requirements), "junit.xml": junit(run)}
-    sections: list[Any] = [{**one, "blocks": run.blocks(one)} for one in run.index["sections"]]
+        files["requirements.json"] = strict_json(requirements)
+    return files
+
+
+def analysis_files(sections: list[dict[str, Any]]) -> dict[str, bytes]:
+    """The analyses' tables, figures and files, by their paths. Each block gets its `paths`."""
+    files: dict[str, bytes] = {}
     taken: set[str] = set()
     for block in (block for section in sections for block in section["blocks"]):
         if block["type"] == "file":
@@ -50,7 +58,7 @@ def output_files(run: Run) -> dict[str, bytes]:
         stem = free_stem(stem, taken)
         block["paths"] = [stem + suffix for suffix in contents]
         files |= dict(zip(block["paths"], contents.values(), strict=True))
-    return files | {"report.html": render(run, sections, files).encode(errors="backslashreplace")}
+    return files
 
 
 def comparison_json(comparison: Comparison) -> bytes:

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from xaibench.report.wording import (
+from xaibench.wording import (
     disk_space,
     duration,
     foremost,
@@ -131,9 +131,9 @@ def show_summary(run: Run) -> None:
         say(unfinished, "yellow")
     for failure in run.failures[:20]:
         say(failure, "red")
-    say(
-        f"Computed {run.manifest['computed']} maps and scores. Report: {run.folder / 'report.html'}"
-    )
+    page = run.folder / "report.html"
+    where = f"Report: {page}" if page.exists() else f"Results: {run.folder}"
+    say(f"Computed {run.manifest['computed']} maps and scores. {where}")
 
 
 def _show_answer(run: Run, section: Section) -> None:

@@ -6,7 +6,7 @@ from pydantic.json_schema import models_json_schema
 
 from xaibench.contracts.attribution import HeatRule
 from xaibench.spec.registry import KINDS, Kind, Registry, kind_of
-from xaibench.spec.schema import SECTIONS, Settings
+from xaibench.spec.schema import REQUIRED, SECTIONS, Settings
 
 Schema = dict[str, Any]
 
@@ -38,7 +38,7 @@ def json_schema(registry: Registry) -> Schema:
     one = {"anyOf": [_reference(kind_of("requirement")), *([of(limit.cls)] if limit else [])]}
     top["properties"]["require"] = {"anyOf": [{"type": "array", "items": one}, one]}
     draft = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "xaibench spec"}
-    return top | draft | {"required": list(SECTIONS[:2]), "$defs": definitions}
+    return top | draft | {"required": list(REQUIRED), "$defs": definitions}
 
 
 def _reference(kind: Kind) -> Schema:

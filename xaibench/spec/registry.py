@@ -19,10 +19,10 @@ from xaibench.contracts.model import Model, Trainer
 from xaibench.contracts.seeing import CueFinder, Encoder
 from xaibench.contracts.task import Task
 from xaibench.errors import PLUGIN_ERRORS, InputError, nearest, reason
-from xaibench.imports import note_imports
 from xaibench.isolation import plain_torch
+from xaibench.sources.freshness import note_imports
+from xaibench.sources.loading import import_file
 from xaibench.spec.catalogue import Catalogue
-from xaibench.usercode import import_file
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,7 @@ class Registry:
         self._switched_off = [n for n, b in self.catalogue.bundles.items() if not b.enabled]
         for name in set(self._switched_off) - (installed := {point.name for point in points}):
             self.problems.append(f"No bundle '{name}' to switch off. {nearest(name, installed)}")
+        note_imports()
         for point in points:
             if point.name not in self._switched_off:
                 self._load(point.name, point.load)
@@ -110,7 +111,6 @@ class Registry:
 
     def _load(self, bundle: str, load: Callable[[], object]) -> None:
         plugin = None
-        note_imports()
         try:
             with plain_torch():
                 plugin = load()

@@ -9,7 +9,10 @@ from xaibench.contracts.component import Parameters
 from xaibench.contracts.plan import Sample, as_list
 from xaibench.devices import Precision
 
-SECTIONS = ("dataset", "models", "explainers", "metrics", "analyses")
+LISTS = ("models", "explainers", "metrics", "analyses")
+SECTIONS = ("dataset", *LISTS)
+"""The keys that hold components."""
+REQUIRED = ("dataset", "models")
 MAX_REPEATS = 100
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import xaibench
+from host.engine.running import reference_run
 from support import cli, model_entry, write_plugin, write_spec
 from xaibench.engine import store
 from xaibench.engine.folder import claimed
@@ -57,11 +58,22 @@ def faulty_spec(folder, **sections):
     )
 
 
-def assert_like_undisturbed(spec, out="out"):
-    resumed, undisturbed = xaibench.run(spec, out), xaibench.run(spec, "undisturbed")
-    assert set(undisturbed.scores["status"]) == {"ok"}
-    pd.testing.assert_frame_equal(resumed.scores, undisturbed.scores, rtol=1e-5)
-    assert json.loads(Path(out, "manifest.json").read_text())["complete"]
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    """The scores of `faulty_spec` without a fault: with all its metrics, and with hoyer alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("undisturbed"))
+        patch.setattr(sys, "path", list(sys.path))
+        spec = faulty_spec(folder)
+        alone = reference_run(spec, "alone", overrides=["metrics=[hoyer]"])
+        return {"all": reference_run(spec, "all").scores, "hoyer": alone.scores}
+
+
+def assert_resumes_to(expected, spec):
+    resumed = xaibench.run(spec, "out")
+    assert set(expected["status"]) == {"ok"}
+    pd.testing.assert_frame_equal(resumed.scores, expected, rtol=1e-5)
+    assert json.loads(Path("out/manifest.json").read_text())["complete"]
     return resumed
 
 
@@ -78,7 +90,7 @@ def assert_like_undisturbed(spec, out="out"):
     ],
 )
 def test_a_faulty_plugin_spoils_its_own_rows_and_is_tried_again(
-    tmp_path, monkeypatch, fault, status, count, note
+    tmp_path, monkeypatch, undisturbed, fault, status, count, note
 ):
     spec = faulty_spec(tmp_path)
     monkeypatch.setenv("FAULT", fault)
@@ -88,9 +100,8 @@ def test_a_faulty_plugin_spoils_its_own_rows_and_is_tried_again(
     assert all(note in text for text in spoiled["note"])
     assert spoiled["value"].isna().all()
     monkeypatch.delenv("FAULT")
-    scores = assert_like_undisturbed(spec).scores.query("metric == 'hoyer'")
-    alone = xaibench.run(spec, "alone", overrides=["metrics=[hoyer]"]).scores
-    assert scores["value"].tolist() == alone["value"].tolist()
+    scores = assert_resumes_to(undisturbed["all"], spec).scores.query("metric == 'hoyer'")
+    assert scores["value"].tolist() == undisturbed["hoyer"]["value"].tolist()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -108,15 +119,16 @@ def test_twenty_kills_in_a_row_lose_nothing_and_repeat_only_the_work_in_flight(t
     subprocess.run(
         [sys.executable, script, spec, "out", *steps],
         check=True,
-        env=os.environ | {"PAUSE": "0.03"},
+        env=os.environ | {"PAUSE": "0.06"},
     )
     calls = Path("calls.log").read_text().split()
     assert len(set(calls)) == 24
     assert len(calls) <= 24 + 15
-    assert assert_like_undisturbed(spec).manifest["computed"] == 0
+    expected = reference_run(spec, "undisturbed").scores
+    assert assert_resumes_to(expected, spec).manifest["computed"] == 0
 
 
-def test_ctrl_c_ends_promptly_and_says_how_to_resume(tmp_path):
+def test_ctrl_c_ends_promptly_and_says_how_to_resume(tmp_path, undisturbed):
     spec, log = faulty_spec(tmp_path), Path("calls.log")
     log.touch()
     command = [sys.executable, "-m", "xaibench", "run", spec, "--out", "out"]
@@ -142,11 +154,11 @@ def test_ctrl_c_ends_promptly_and_says_how_to_resume(tmp_path):
     assert "Traceback" not in message
     assert log.read_text().split() == ["a/0.png", "a/1.png", "b/0.png"]
     assert "unfinished" in cli("report", "out").output
-    assert assert_like_undisturbed(spec).manifest["computed"] == 4 * 8
+    assert assert_resumes_to(undisturbed["all"], spec).manifest["computed"] == 4 * 8
 
 
 @pytest.mark.parametrize("room", [1, 5, 14, 17])
-def test_a_full_disk_ends_the_run_with_a_message(tmp_path, monkeypatch, room):
+def test_a_full_disk_ends_the_run_with_a_message(tmp_path, monkeypatch, undisturbed, room):
     spec, write, writes = faulty_spec(tmp_path), Path.write_bytes, []
 
     def until_full(path, content):
@@ -161,17 +173,17 @@ def test_a_full_disk_ends_the_run_with_a_message(tmp_path, monkeypatch, room):
         result = cli("run", spec, "--out", "out")
     assert result.exit_code == 1
     assert "No space left on device" in result.output
-    assert_like_undisturbed(spec)
+    assert_resumes_to(undisturbed["all"], spec)
 
 
-def test_a_full_database_is_not_blamed_on_a_plugin(tmp_path, monkeypatch):
+def test_a_full_database_is_not_blamed_on_a_plugin(tmp_path, monkeypatch, undisturbed):
     spec = faulty_spec(tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(store, "_SCHEMA", store._SCHEMA + "; PRAGMA max_page_count = 5")
         result = cli("run", spec, "--out", "out")
     assert result.exit_code == 1
     assert "disk is full" in result.output
-    assert_like_undisturbed(spec)
+    assert_resumes_to(undisturbed["all"], spec)
 
 
 def test_a_failed_model_or_analysis_leaves_the_others(tmp_path):
@@ -191,6 +203,18 @@ def test_a_failed_model_or_analysis_leaves_the_others(tmp_path):
         "The analysis bad failed",
     ]
     assert run.tables["classification"]["model"].tolist() == ["net"]
+
+
+def test_a_failed_report_costs_no_result_and_leaves_no_stale_page(tmp_path, monkeypatch):
+    spec = write_spec(tmp_path, explainers=["edges"], metrics=["hoyer"])
+    xaibench.run(spec, "out")
+    monkeypatch.setattr("xaibench.engine.interim._LEAST_WAIT", 0)
+    monkeypatch.setattr("xaibench_standard.report.page.render", lambda *_: 1 / 0)
+    run = xaibench.run(spec, "out", overrides=["explainers=[centre]"])
+    assert run.failures == ["The report can't be written: ZeroDivisionError: division by zero"]
+    assert pd.read_csv("out/scores.csv")["explainer"].tolist() == ["centre"] * 6
+    assert not Path("out/report.html").exists()
+    assert cli("report", "out").exit_code == 2
 
 
 def test_a_newer_format_is_refused_by_name_and_a_held_folder_at_once(tmp_path):

@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import save_file
 
 import xaibench
+from host.engine.running import reference_run
 from support import save_image, write_spec
 
 LOG = """
@@ -157,7 +158,7 @@ class Project:
     def parameter(self):
         self.power = self.count
 
-    def run(self, out):
+    def run(self, out, start=xaibench.run):
         rows = [f"{n}.png,{c},{'train' if n < 6 else 'test'}" for n, c in enumerate(self.labels)]
         Path("labels.csv").write_text("\n".join(["image,label,split", *rows]))
         model = {"use": "python", "factory": "net.py:Net", "weights": "w.safetensors", "size": 8}
@@ -176,7 +177,7 @@ class Project:
             plugins=["maps.py", "scores.py", "training.py", "analyses.py"],
         )
         Path("calls.log").write_text("")
-        run = xaibench.run(spec, out)
+        run = start(spec, out)
         assert not run.failures
         return run, Path("calls.log").read_text().splitlines()
 
@@ -193,7 +194,8 @@ def test_a_resumed_run_equals_a_fresh_one_and_repeats_nothing(seed):
         project.count += 1
         getattr(project, edit)()
         shutil.rmtree("fresh", ignore_errors=True)
-        (resumed, computed), (fresh, needed) = project.run("out"), project.run("fresh")
+        resumed, computed = project.run("out")
+        fresh, needed = project.run("fresh", reference_run)
         for table in ("predictions", "scores"):
             pd.testing.assert_frame_equal(getattr(resumed, table), getattr(fresh, table), rtol=1e-5)
         assert resumed.manifest["hashes"] == fresh.manifest["hashes"], edit

@@ -133,7 +133,7 @@ def test_a_heat_rule_outside_a_run_and_when_explaining_again():
 
 
 def test_every_stored_map_has_its_photo_at_its_own_size(tmp_path, monkeypatch):
-    monkeypatch.setattr("xaibench.engine.thumbnails.MAX_TILES", 2)
+    monkeypatch.setattr("xaibench_standard.report.thumbnails.MAX_TILES", 2)
     photo_folder(tmp_path / "photos", size=(200, 240), per_class=1)
     run(tmp_path, models=[model_entry(size=(200, 240))], explainers=["edges"])
     for label, image in zip("abc", smooth_images(3, (200, 240)), strict=True):

@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import save_file
 
 import xaibench
+from host.engine.running import reference_run
 from support import model_entry, photo_folder, save_image, small_net, write_plugin, write_spec
 
 LOGGED = """
@@ -70,10 +71,12 @@ class Project:
         self.sections |= changes
         spec, log = write_spec(self.folder, **self.sections), Path("calls.log")
         log.write_text("")
+        resumes = (self.folder / "out").exists()
         self.run = xaibench.run(spec, self.folder / "out")
         counts = pd.Series(log.read_text().split()).value_counts().to_dict()
-        shutil.rmtree("fresh", ignore_errors=True)
-        pd.testing.assert_frame_equal(self.run.scores, xaibench.run(spec, "fresh").scores)
+        if resumes:
+            shutil.rmtree("fresh", ignore_errors=True)
+            pd.testing.assert_frame_equal(self.run.scores, reference_run(spec, "fresh").scores)
         assert not self.run.failures
         return counts
 
@@ -198,10 +201,13 @@ def test_another_process_finds_every_result_though_its_sets_have_another_order(t
     )
     for photo in list(tmp_path.glob("photos/*/*.png")):
         shutil.copy(photo, photo.with_stem(f"{photo.stem} copy"))
-    counts = []
-    for hash_seed in "12":
-        command = [sys.executable, "-m", "xaibench", "run", spec, "--out", "out"]
-        subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": hash_seed})
+
+    def stored():
         with closing(sqlite3.connect("out/store/results.sqlite")) as store:
-            counts += store.execute("SELECT count(*) FROM results").fetchone()
-    assert counts[0] == counts[1]
+            return set(store.execute("SELECT key FROM results"))
+
+    xaibench.run(spec, "out")
+    before, other_seed = stored(), "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    command = [sys.executable, "-m", "xaibench", "run", spec, "--out", "out"]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": other_seed})
+    assert stored() == before

@@ -72,6 +72,7 @@ def test_an_analysis_without_maps_comes_first_and_is_readable_while_the_run_goes
     assert [section["id"] for section in run.index["sections"]] == ["ranking", "slow"]
     assert "An early answer." in (seen := Path("seen.html").read_text())
     assert "The run has not ended" in seen
+    assert "predictions.csv" not in seen  # which isn't written yet
     assert "The run has not ended" not in Path("out/report.html").read_text()
 
 

@@ -7,8 +7,8 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 import xaibench
-from xaibench.cli.scaffold import new_plugin
 from xaibench.spec.registry import Registry, kind_of
+from xaibench_standard.scaffold import xaibench_new_plugin as new_plugin
 
 
 def test_the_package_builds_registers_and_passes_its_tests(tmp_path, monkeypatch):

@@ -10,9 +10,10 @@ from PIL import Image
 import xaibench
 from support import photo_folder, small_net, smooth_images, write_spec
 from xaibench.contracts import Run
-from xaibench.engine import thumbnails
+from xaibench.engine.folder import output_files
 from xaibench.errors import yaml_line
-from xaibench.report import embedding, outputs, summary, tables
+from xaibench_standard.report import embedding, summary, tables, thumbnails
+from xaibench_standard.report.writer import HtmlWriter
 
 MET, MISSED = ({"met": met, "summary": "a limit"} for met in (True, False))
 GOING = {"unfinished": "The run has not ended."}
@@ -25,8 +26,12 @@ def changed(run, has_limits=True, **parts):
     return Run(run.folder, index, run.load)
 
 
+def page_of(run):
+    return output_files(run, HtmlWriter())["report.html"]
+
+
 def text_of(run):
-    return " ".join(outputs.output_files(run)["report.html"].decode().split())
+    return " ".join(page_of(run).decode().split())
 
 
 @pytest.mark.parametrize(
@@ -64,9 +69,9 @@ def test_past_the_limit_the_page_says_how_many_wrong_photos_it_shows(tmp_path, m
 
 def test_a_page_keeps_to_its_size_and_drops_maps_before_wrong_photos(run, monkeypatch):
     monkeypatch.setattr(embedding, "MAX_DOWNLOAD_BYTES", 2000)
-    whole = outputs.output_files(run)["report.html"]
+    whole = page_of(run)
     monkeypatch.setattr(embedding, "MAX_PAGE_BYTES", len(whole) - 20_000)
-    page = outputs.output_files(run)["report.html"]
+    page = page_of(run)
     assert len(page) <= embedding.MAX_PAGE_BYTES
     assert page.count(b">wrong</span>") == (~run.predictions["correct"]).sum()
     assert b"no room for its maps" in page

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from string import Template
 
-from xaibench.errors import InputError
+from xaibench import InputError, hookimpl
 
 _FILES = {
     "pyproject.toml.in": "pyproject.toml",
@@ -16,7 +16,8 @@ _FILES = {
 }
 
 
-def new_plugin(name: str, folder: Path) -> Path:
+@hookimpl
+def xaibench_new_plugin(name: str, folder: Path) -> Path:
     """Write the package `name` into a new folder inside `folder`, and return that."""
     module, root = name.lower().replace("-", "_"), folder / name
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name):

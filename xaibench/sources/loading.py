@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -11,11 +12,12 @@ from typing import Any
 from pydantic import ValidationInfo
 from pydantic_core import core_schema
 
-from xaibench.errors import PLUGIN_ERRORS, InputError, nearest, reason
-from xaibench.imports import note_imports
+from xaibench.errors import PLUGIN_ERRORS, InputError, Undefined, Unreadable, nearest, reason
 from xaibench.keys import digest
 from xaibench.names import existing
-from xaibench.sources import file_digest, first_source, import_root, local_imports, note_code_as_run
+from xaibench.sources.digests import file_digest, note_code_as_run
+from xaibench.sources.freshness import note_imports
+from xaibench.sources.imports import HOST, first_source, import_root, is_library, local_imports
 
 
 def import_file(path: Path) -> ModuleType:
@@ -58,6 +60,17 @@ def _imported_beside(path: Path) -> dict[str, Path]:
     imported = local_imports(path)[0].items()
     own = ((name, file) for name, file in imported if name.partition(".")[0] != "xaibench")
     return {name: file for name, file in own if first_source(folders, (name,))[1] == file}
+
+
+def place_in_users_code(error: BaseException) -> str:
+    """Where an unexpected error arose, as " (file, line N)", if that is in no library."""
+    if isinstance(error, InputError | Undefined | Unreadable):
+        return ""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if file.is_file() and HOST not in file.parents and not is_library(file):
+            return f" ({file.name}, line {frame.lineno})"
+    return ""
 
 
 class Factory(str):

@@ -1,4 +1,4 @@
-"""Resizing a photo to the very pixels that a training pipeline's library gives."""
+"""Resizing maps and masks; and photos, to the very pixels that a training pipeline gives."""
 
 from types import ModuleType
 from typing import Literal
@@ -9,7 +9,6 @@ from PIL import Image
 from torch import Tensor
 
 from xaibench.errors import InputError
-from xaibench.image.reading import resize
 
 Interpolation = Literal[
     "bilinear",
@@ -29,9 +28,28 @@ Interpolation = Literal[
     "uint8-lanczos",
     "float-bilinear",
 ]
-_LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)
+"""The weights of red, green and blue in grey (ITU-R 601)."""
 # So many values are converted at a time, which keeps the work in the processor's cache.
 _CHUNK = 1 << 17
+
+
+def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resize the last two dimensions: bilinear, antialiased."""
+    if images.shape[-2:] == size:
+        return images
+    planes = images.reshape(1, -1, *images.shape[-2:])
+    resized = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
+    return resized.reshape(*images.shape[:-2], *size)
+
+
+def resize_mask(mask: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resize an H×W mask. A pixel is marked if any that it covers is, so thin defects survive."""
+    if mask.shape == size:
+        return mask.bool()
+    smaller = (min(mask.shape[0], size[0]), min(mask.shape[1], size[1]))
+    shrunk = torch.nn.functional.adaptive_max_pool2d(mask[None, None].float(), smaller)
+    return torch.nn.functional.interpolate(shrunk, size, mode="nearest-exact")[0, 0] > 0
 
 
 def resample(
@@ -75,7 +93,7 @@ def _eight_bit_levels(image: Tensor) -> np.ndarray | None:
 
 def _grey(planes: np.ndarray, interpolation: Interpolation) -> np.ndarray:
     if planes.dtype != np.uint8:
-        return np.tensordot(np.array([_LUMA], np.float32), planes, 1)
+        return np.tensordot(np.array([LUMA], np.float32), planes, 1)
     if interpolation.startswith("opencv-"):
         cv2 = opencv()
         return np.array([cv2.cvtColor(np.dstack(list(planes)), cv2.COLOR_RGB2GRAY)])

@@ -7,11 +7,10 @@ from typing import Any
 import pandas as pd
 
 from xaibench import stats
-from xaibench.contracts.reporting import LOW_RECALL, KeyFigure, PhotoFilter
-from xaibench.contracts.results import Run
+from xaibench.contracts import LOW_RECALL, KeyFigure, PhotoFilter, Run
 from xaibench.errors import counted
-from xaibench.report.gallery import has_classes
-from xaibench.report.wording import foremost, number
+from xaibench.wording import foremost, number
+from xaibench_standard.report.gallery import has_classes
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Verdict:
 
 
 def verdict(run: Run) -> Verdict:
-    requirements, failures = run.index["requirements"], failed_steps(run)
+    requirements, failures = run.index["requirements"], run.failed_steps
     missed = [one["summary"] for one in requirements if not one["met"]]
     count, so_far = len(requirements), " so far" if run.index.get("unfinished") else ""
     if missed:
@@ -41,12 +40,6 @@ def verdict(run: Run) -> Verdict:
     if failures:
         so_far += f", {'but' if count and not missed else 'and'} a part of the run failed"
     return Verdict(state, f"{line}{so_far}.", missed)
-
-
-def failed_steps(run: Run) -> list[str]:
-    """The run's failures, without the missed requirements that end their list."""
-    failures, missed = run.failures, sum(not one["met"] for one in run.index["requirements"])
-    return failures[: len(failures) - missed]
 
 
 def key_figures(run: Run, blocks: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:

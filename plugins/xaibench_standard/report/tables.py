@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from xaibench.contracts.reporting import LOW_RECALL
-from xaibench.report.wording import interval, number
+from xaibench.contracts import LOW_RECALL
+from xaibench.wording import interval, number
 
 MAX_ROWS = 60
 _HEADINGS = {"n": "photos"}

@@ -3,37 +3,33 @@
 import io
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlencode
 
 import torch
 from PIL import Image
 
-from xaibench.contracts.records import PredictionRow, ResultRow
-from xaibench.contracts.results import Run
-from xaibench.errors import InputError
-from xaibench.image import pictures
-from xaibench.image.reading import resize
-from xaibench.report.embedding import data_address
+import xaibench
+from xaibench.contracts import PredictionRow, ResultRow, Run
+from xaibench.image import (
+    HEAT_COLOURS,
+    SIGNED_COLOURS,
+    coloured,
+    encoded,
+    resize,
+    stretched,
+    to_picture,
+)
+from xaibench_standard.report.embedding import data_address, embedded_size
+from xaibench_standard.report.thumbnails import tile_size
 
-PHOTO_SIDES = (384, 256, 192, 128)
-"""Photos are stored at the first, and shown at the first at which they all fit on the page."""
+_SMALLER_SIDES = (256, 192, 128)
+"""If the stored photos don't fit on the page, they are shown at the first at which they do."""
 _MAP_SIDE = 192
 _CARD_BYTES, _SCORE_BYTES = 700, 150  # of markup
 # Most signed values are a small part of the largest, and would be nearly white on a linear scale.
 _SIGNED_GAMMA = 0.6
-
-
-def tile_size(size: Sequence[int], side: int, most: float = 1) -> tuple[int, int]:
-    scale = min(most, side / max(size))
-    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
-
-
-def photo_filters(blocks: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Every link from an analysis's key figures and tables to photos."""
-    for block in blocks:
-        yield from filter(None, (one.get("photos") for one in block.get("cells", [block])))
 
 
 def has_classes(run: Run, model: str) -> bool:
@@ -130,8 +126,8 @@ def _counts(kinds: Iterable[tuple[Any, ...]]) -> list[tuple[Any, int]]:
 
 def _fitted(stored: list[dict[str, bytes]], room: int) -> list[dict[str, bytes]]:
     fitted = stored
-    for side in PHOTO_SIDES[1:]:
-        if sum(len(files["photo"]) for files in fitted) * 4 / 3 <= room:  # in base 64
+    for side in _SMALLER_SIDES:
+        if sum(embedded_size(files["photo"]) for files in fitted) <= room:
             break
         fitted = [files | {"photo": _shrunk(files["photo"], side)} for files in stored]
     return fitted
@@ -140,7 +136,7 @@ def _fitted(stored: list[dict[str, bytes]], room: int) -> list[dict[str, bytes]]
 def _shrunk(content: bytes, side: int) -> bytes:
     picture = Image.open(io.BytesIO(content))
     picture.thumbnail((side, side))
-    return pictures.encoded(picture, "JPEG", quality=75)
+    return encoded(picture, "JPEG", quality=75)
 
 
 def _tile(run: Run, row: ResultRow, scores: list[ResultRow], names_target: bool) -> dict[str, Any]:
@@ -157,18 +153,18 @@ def _tile(run: Run, row: ResultRow, scores: list[ResultRow], names_target: bool)
         return tile | {"note": f"{row['status']}: {row['note']}"}
     try:
         attribution = run.attribution(row["model"], row["explainer"], row["image"], row["target"])
-    except InputError:
+    except xaibench.InputError:
         return tile | {"note": "the stored map is damaged; run the spec again to restore it"}
     size = tile_size(attribution.heat.shape, _MAP_SIDE)
-    tile["heat"] = _drawn(pictures.stretched(resize(attribution.heat, size)), pictures.HEAT_COLOURS)
-    signed = pictures.stretched(resize(attribution.values.sum(0), size))
+    tile["heat"] = _drawn(stretched(resize(attribution.heat, size)), HEAT_COLOURS)
+    signed = stretched(resize(attribution.values.sum(0), size))
     if signed.min() < 0:
         tile["signed"] = _drawn_signed(signed)
     return tile
 
 
 def _drawn(values: torch.Tensor, colours: str, subsampling: str = "4:2:0") -> str:
-    picture = pictures.to_picture(pictures.coloured(values, colours))
+    picture = to_picture(coloured(values, colours))
     picture.save(stream := io.BytesIO(), "JPEG", quality=70, subsampling=subsampling)
     return data_address(stream.getvalue())
 
@@ -176,9 +172,9 @@ def _drawn(values: torch.Tensor, colours: str, subsampling: str = "4:2:0") -> st
 def _drawn_signed(values: torch.Tensor) -> str:
     """With a colour for every pixel, as JPEG would mix neighbouring red and blue into grey."""
     scaled = values.sign() * values.abs() ** _SIGNED_GAMMA / 2 + 0.5
-    return _drawn(scaled, pictures.SIGNED_COLOURS, subsampling="4:4:4")
+    return _drawn(scaled, SIGNED_COLOURS, subsampling="4:4:4")
 
 
 def legends() -> dict[str, str]:
     ramp = torch.linspace(0, 1, 128).expand(8, -1)
-    return {"heat": _drawn(ramp, pictures.HEAT_COLOURS), "signed": _drawn_signed(2 * ramp - 1)}
+    return {"heat": _drawn(ramp, HEAT_COLOURS), "signed": _drawn_signed(2 * ramp - 1)}

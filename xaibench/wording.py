@@ -36,12 +36,14 @@ def interval(low: float, high: float, shown: Callable[[float], str] = number) ->
 
 
 def duration(seconds: float) -> str:
+    """In seconds, minutes or hours, whichever reads best."""
     if seconds < 90:
         return f"{seconds:.2g} s" if seconds >= 0.01 else "under 0.01 s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def disk_space(size: float) -> str:
+    """A number of bytes in MB, GB or TB."""
     unit, scale = next(pair for pair in _UNITS if size >= pair[1] or pair[0] == "MB")
     return f"{size / scale:.1f} {unit}"
 

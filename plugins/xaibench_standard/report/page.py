@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,80 +10,69 @@ import jinja2
 import yaml
 from markupsafe import Markup
 
-from xaibench.contracts.results import Run
+from xaibench import wording
+from xaibench.contracts import Run
 from xaibench.errors import counted, yaml_line
-from xaibench.report import embedding, gallery, summary, tables, wording
+from xaibench_standard.report import embedding, gallery, summary, tables
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _CODE = re.compile(r"(?<!\w)`([^`]+)`(?!\w)")
 
 
-class _CompiledTemplates(jinja2.BytecodeCache):
-    """In memory. Compiling them takes a third of a small run."""
-
-    _code: dict[str, bytes] = {}
-
-    def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
-        bucket.bytecode_from_string(self._code.get(bucket.key, b""))
-
-    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
-        self._code[bucket.key] = bucket.bytecode_to_string()
+@jinja2.pass_context
+def _named(context: jinja2.runtime.Context, text: object) -> str:
+    """With a readable name beside each class that goes by a code."""
+    return wording.with_class_names(str(text), context["class_names"])
 
 
-def _template(name: str, run: Run) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        bytecode_cache=_CompiledTemplates(),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    names = run.class_names
+@jinja2.pass_context
+def _prose(context: jinja2.runtime.Context, text: str) -> Markup:
+    """As `_named`, and with what stands in backticks as code."""
+    parts, as_code = enumerate(_CODE.split(text)), Markup("<code>{}</code>").format
+    return Markup().join(as_code(part) if n % 2 else _named(context, part) for n, part in parts)
 
-    def named(text: object) -> str:
-        return wording.with_class_names(str(text), names)
 
-    def prose(text: str) -> Markup:
-        """With names for the classes, and what stands in backticks as code."""
-        parts = enumerate(_CODE.split(text))
-        code = Markup("<code>{}</code>").format
-        return Markup().join(code(part) if place % 2 else named(part) for place, part in parts)
-
-    environment.filters |= {
-        "number": wording.number,
-        "duration": wording.duration,
-        "counted": counted,
-        "passed_over": wording.passed_over,
-        "percent": "{:.1%}".format,
-        "named": named,
-        "prose": prose,
-        "embedded": embedding.data_address,
-    }
-    return environment.get_template(name)
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {
+    "number": wording.number,
+    "duration": wording.duration,
+    "counted": counted,
+    "passed_over": wording.passed_over,
+    "percent": "{:.1%}".format,
+    "named": _named,
+    "prose": _prose,
+    "embedded": embedding.data_address,
+}
 
 
 def junit(run: Run) -> bytes:
     """The requirements as JUnit XML, which CI servers show as tests."""
-    xml = _template("junit.xml", run).render(run=run, errors=summary.failed_steps(run))
+    xml = _TEMPLATES.get_template("junit.xml").render(run=run, errors=run.failed_steps)
     return _NOT_IN_XML.sub("?", xml).encode()
 
 
-def render(run: Run, sections: list[dict[str, Any]], files: dict[str, bytes]) -> str:
-    """`sections` are the analyses with their blocks, each with the paths of its `files`."""
+def render(run: Run, sections: list[dict[str, Any]], files: Mapping[str, bytes]) -> bytes:
+    """The page, from what `ReportWriter.write` is given."""
     blocks = [block for section in sections for block in section["blocks"]]
     embedding.fit_figures(blocks)
     sections = [_arranged(run, section, place) for place, section in enumerate(sections, 1)]
-    photos, maps, template = gallery.Gallery(run), run.maps, _template("report.html", run)
+    photos, maps, template = gallery.Gallery(run), run.maps, _TEMPLATES.get_template("report.html")
     spec = yaml.safe_dump(
         run.manifest["spec"], sort_keys=False, default_flow_style=None, allow_unicode=True
     )
     content = {
         "run": run,
         "index": run.index,
+        "class_names": run.class_names,
         "manifest": run.manifest,
         "verdict": summary.verdict(run),
-        "failures": summary.failed_steps(run),
+        "failures": run.failed_steps,
         "key_figures": summary.key_figures(run, blocks),
         "answers": summary.answers(sections),
         "sections": sections,
@@ -96,13 +86,17 @@ def render(run: Run, sections: list[dict[str, Any]], files: dict[str, bytes]) ->
         "unexplained": _unexplained_classes(run),
         "photos": photos,
         "legends": gallery.legends(),
+        "has_files": bool(files),
         "downloads": embedding.downloads(files, blocks),
         "spec": spec,
         "tables": tables,
     }
+
+    def with_cards(cards: list[dict[str, Any]]) -> bytes:
+        return template.render(content, cards=cards).encode(errors="backslashreplace")
+
     # The photos get the room that all else leaves.
-    rest = len(template.render(content, cards=[]).encode(errors="backslashreplace"))
-    return template.render(content, cards=photos.cards(embedding.MAX_PAGE_BYTES - rest))
+    return with_cards(photos.cards(embedding.MAX_PAGE_BYTES - len(with_cards([]))))
 
 
 def _arranged(run: Run, section: dict[str, Any], place: int) -> dict[str, Any]:
@@ -171,8 +165,7 @@ def _left_out(run: Run) -> list[tuple[Any, ...]]:
     """Why results have no value: model, explainer, metric, status, reason, count."""
     causes = Counter(
         (row["model"], row["explainer"], row.get("metric", "all"), row["status"], row["note"])
-        for row in run.index["maps"] + run.index["scores"]
-        if row["status"] != "ok" and not row["note"].startswith("no map: ")
+        for row in run.rows_without_value()
     )
     return [(*cause, count) for cause, count in causes.most_common()]
 

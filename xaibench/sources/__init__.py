@@ -1,0 +1,1 @@
+"""Python source files: loading a spec's own, following their imports, and digests of their code."""
