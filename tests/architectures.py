@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate
 import xaibench
 from support import smooth_images
 from xaibench.model.predictor import BatchedPredictor
-from xaibench_speed import incremental, paths, tuning
+from xaibench_speed import incremental, paths
 
 CLASSES = 5
 # Rounding flips a few ReLUs, which the gradient shows. Occlusion and LIME subtract close numbers.
@@ -122,7 +122,7 @@ def compare(name, side=64, layer=None, **arguments):
         errors = {"gradient": min(error(found, one) for one in plain_gradients(net, image, target))}
         grid = explained("occlusion", patch=side // 4, stride=side // 4).details["grid"]
         errors["occlusion"] = error(grid, plain_occlusion(net, image, target, side // 4))
-        found = explained("lime", samples=tuning.LEAST_MIXTURES).values
+        found = explained("lime", samples=paths.LEAST_MIXTURES).values
         ((model, *mixed),) = calls
         errors["lime"] = error(found, plain_lime(net, target, *mixed))
         # A class that nothing speaks for has an empty map, which would show nothing.

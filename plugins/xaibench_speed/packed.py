@@ -1,5 +1,6 @@
 """Calling oneDNN's convolution with a weight that is laid out once."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -33,17 +34,22 @@ class Packed:
         return ops._convolution_pointwise.binary(x, plus, *common, "add", 1.0, activation, [], "")
 
     def _packed_for(self, shape: torch.Size, padding: Pair) -> Tensor:
-        def pack(weight: Tensor) -> tuple[bytes, Tensor]:
-            ops, self._size = torch.ops.mkldnn, weight.shape
-            packed = ops._reorder_convolution_weight(
-                weight.contiguous(), padding, *self._geometry, shape
-            )
-            return ops._get_mkldnn_serialized_md(packed).numpy().tobytes(), packed
-
-        # Packing a blank shows the layout, which most shapes share.
-        if (
-            self._size is not None
-            and (layout := pack(torch.empty(self._size))[0]) in self._by_layout
-        ):
+        """Most shapes share a layout, and many layers their sizes."""
+        call, threads = (padding, *self._geometry, shape), torch.get_num_threads()
+        if self._size and (layout := _layout_for(self._size, call, threads)) in self._by_layout:
             return self._by_layout[layout]
-        return self._by_layout.setdefault(*pack(self._weight()))
+        weight = self._weight().contiguous()
+        self._size = weight.shape
+        return self._by_layout.setdefault(*_pack(weight, *call))
+
+
+def _pack(weight: Tensor, *call: Any) -> tuple[bytes, Tensor]:
+    """The layout that oneDNN prefers for this call, and the weight in it."""
+    packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *call)
+    return torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes(), packed
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout_for(size: torch.Size, call: tuple[Any, ...], threads: int) -> bytes:
+    """Packing a blank shows it. It may depend on the number of threads."""
+    return _pack(torch.empty(size), *call)[0]

@@ -38,6 +38,8 @@ class Steps(TorchFunctionMode):
     def __init__(self, images: Tensor) -> None:
         super().__init__()
         self.taken: list[Step] = []
+        self.result: Any = None
+        """What the network returned."""
         self.relies_on_layout = False
         """Whether it writes to memory that is shared in one layout only."""
         self._dependent = WeakIdKeyDictionary()
@@ -70,7 +72,7 @@ class Steps(TorchFunctionMode):
 def watch(network: Callable[[Tensor], Any], images: Tensor, gradients: bool = False) -> Steps:
     images = images.clone()
     with torch.set_grad_enabled(gradients), Steps(images) as steps:
-        network(images)
+        steps.result = network(images)
     watched: Steps = steps
     return watched
 

@@ -14,7 +14,7 @@ from torch import nn
 import xaibench
 from support import livened, small_net, smooth_images, write_spec
 from xaibench.devices import full_float32
-from xaibench_speed import incremental, mixtures, tuning
+from xaibench_speed import checking, incremental, mixtures, paths
 from xaibench_speed.convolution import FastConv
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
@@ -51,11 +51,11 @@ def assert_matches_plain(model, patch=(5, 7)):
 def assert_mixtures_match_plain(model, image, cover):
     rows, columns = torch.meshgrid(*map(torch.arange, image.shape[1:]), indexing="ij")
     segments = (rows + columns // 3) // 19 * 9 + columns // 15
-    kept = torch.rand(tuning.LEAST_MIXTURES + 1, int(segments.max()) + 1) < 0.5
+    kept = torch.rand(paths.LEAST_MIXTURES + 1, int(segments.max()) + 1) < 0.5
     with pytest.MonkeyPatch.context() as patch:
         # Neither a failure nor a wrong result may hide behind the fallback.
-        patch.setattr(tuning, "suppress", lambda _: contextlib.nullcontext())
-        patch.setattr(tuning, "gives", lambda *_: True)
+        patch.setattr(paths, "suppress", lambda _: contextlib.nullcontext())
+        patch.setattr(paths, "same_logits", lambda *_: True)
         found = model.mixtures(image, cover, segments, kept)[::10]
     expected = model.module(torch.where(kept[::10, None, segments], image, cover)).detach()
     assert (found - expected).abs().max() < 2e-5 * expected.abs().max()
@@ -247,6 +247,33 @@ def test_an_untuned_model_tunes_itself_once_the_work_adds_up():
     assert not model.plain.fast_path.names
 
 
+@pytest.mark.parametrize(
+    ("kernel", "passes", "tuned"),
+    [(3, 40, []), (3, 60, ["forward"]), (3, 100, ["forward", "gradients"]), (5, 100, [])],
+)
+def test_a_form_is_made_only_for_work_that_repays_it(kernel, passes, tuned):
+    net = nn.Sequential(nn.Conv2d(3, 2, kernel), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    network = xaibench.Network(net, xaibench.Preprocessing(size=24, mean=0, std=1))
+    model = xaibench.predictor(network, torch.device("cpu"), passes=passes)
+    model.gradient(smooth_images(3), 0)
+    model(smooth_images(3))
+    assert list(model.fast_path.names) == tuned
+
+
+@pytest.mark.parametrize(
+    ("classes", "wrong", "serves"),
+    [(3, [1, 0.97, 1], False), (8, [0.95] + [1] * 7, False), (8, [0.99] * 8, True)],
+)
+def test_a_gradient_that_is_wrong_for_one_class_is_noticed(classes, wrong, serves):
+    """Among eight classes, a twentieth of one's is under 2% of their sum, but over 2% of a pair."""
+    plain = classifier(nn.Sequential(nn.Flatten(), nn.Linear(48, classes)), 4).module
+
+    def tuned(image):
+        return plain(image) * torch.tensor(wrong)
+
+    assert checking.serves_gradients(tuned, plain, smooth_images(1, (4, 4))) == serves
+
+
 class Awkward(nn.Module):
     def __init__(self, how):
         super().__init__()
@@ -387,7 +414,7 @@ def test_a_form_that_is_slower_on_this_machine_is_passed_over(slow, monkeypatch)
         clock[0] += 1
         return fast(*given, **options)
 
-    monkeypatch.setattr(tuning.time, "process_time", lambda: clock[0])
+    monkeypatch.setattr(checking.time, "process_time", lambda: clock[0])
     monkeypatch.setattr(FastConv, method, slowed)
     model = classifier(small_net(), 24)
     model.gradient(smooth_images(1), 0)

@@ -24,8 +24,8 @@ class Traits:
     batch: int
     independent: bool
     """Whether an image's result is the same in any batch."""
-    channels_last: bool
-    """Whether it gives the same outputs in that faster layout."""
+    seconds: float
+    """The CPU time of one image's pass."""
 
     @property
     def probe(self) -> Tensor:

@@ -1,6 +1,7 @@
 """Learning how a network behaves, by running it on a few photos: together, and each alone."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -55,11 +56,13 @@ def probe_network(
     ]
     for layer in in_place:
         layer.inplace = False
+    start = time.process_time()
     try:
         alone = each_alone()
     except (RuntimeError, IndexError, ValueError):
         plain.needs_pairs = True  # a bare `squeeze` drops a batch of one
         alone = each_alone()
+    seconds = (time.process_time() - start) / len(images)
     if not agree(alone, expected):
         for layer in in_place:
             layer.inplace = True
@@ -71,15 +74,12 @@ def probe_network(
                 "`functional.dropout` needs `training=self.training`."
             )
     plain.one_at_a_time |= watcher.pools_batch or not agree(alone, expected)
-    channels_last = False
-    with suppress(*PLUGIN_ERRORS):
-        channels_last = agree(plain(usual.clone(memory_format=torch.channels_last)), alone[:1])
 
     batch = min(_ACCELERATOR_PIXELS // math.prod(size), LARGEST_BATCH)
     if plain.mean.device.type == "cpu":
         batch = cpu_batch(watcher.largest_bytes // len(images), size)
     batch = 1 if plain.one_at_a_time else max(1, batch)
-    return Traits(images, alone, batch, not plain.one_at_a_time, channels_last)
+    return Traits(images, alone, batch, not plain.one_at_a_time, seconds)
 
 
 def agree(found: Tensor, expected: Tensor, tolerance: float = _ROUNDING) -> bool:

@@ -64,7 +64,7 @@ def test_a_batch_is_tapped_where_a_photo_alone_has_its_features(network, tuned, 
     make, layer = NETWORKS[network]
     net = livened(make())
     expected = each_alone(net, layer=layer)
-    monkeypatch.setattr(paths, "_PASSES_BEFORE_TUNING", 0 if tuned else 1000)
+    monkeypatch.setattr(paths, "_UNANNOUNCED_PASSES", 0 if tuned else 1000)
     monkeypatch.setattr("xaibench_standard.explainers.cams.features_alone", None)
     assert_same(maps(net, layer=layer), expected)
 
