@@ -128,7 +128,7 @@ class ColourTexture(Encoder):
         colours = torch.tensordot(OPPONENTS, resize(image, (128, 128)), 1)
         layers = [colours, *(blur(colours, sigma) for sigma in (1, 2, 5))]
         bands = torch.stack([finer - coarser for finer, coarser in itertools.pairwise(layers)])
-        energy = torch.cat([bands[:, 0].abs(), bands[:, 1:].norm(dim=1)])
+        energy = torch.cat([bands[:, 0].abs(), torch.hypot(bands[:, 1], bands[:, 2])])
         mean, energy = functional.avg_pool2d(colours, 8), functional.avg_pool2d(energy, 8)
         # Weighted so that a clear change of either kind is a step of about 1.
         weights = torch.tensor([4.0, 8, 8]).view(3, 1, 1)
