@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import xaibench
 from xaibench.contracts import CueFinder, Encoder, Photos
-from xaibench_audit.dataset_audit import DatasetAudit
+from xaibench_audit.dataset.analysis import DatasetAudit
 from xaibench_audit.encoders import ColourTexture, Dinov2, OwnFeatures
 from xaibench_audit.planted import CueMask, Planted, PlantedEffect
 from xaibench_audit.repair.analysis import Repair

@@ -24,7 +24,7 @@ _GRADIENT_CHECKS = 4
 # Timings are noisy, so a form is slower only if it takes this much longer in every round.
 _SLOWER, _ROUNDS = 1.1, 3
 # In seconds. The time of a shorter pass says more about the clock and Python than about the form.
-SHORTEST_TIMED = 0.02
+_SHORTEST_TIMED = 0.02
 
 
 def timed(work: Callable[[], Tensor]) -> tuple[Tensor, float]:
@@ -59,7 +59,7 @@ def is_slower(
     """`ours` and `theirs` are the seconds of a first round, which was run anyway."""
 
     def loses() -> bool:
-        return ours > _SLOWER * max(theirs, SHORTEST_TIMED)
+        return ours > _SLOWER * max(theirs, _SHORTEST_TIMED)
 
     for _ in range(_ROUNDS - 1):
         if loses():  # A form's first pass also lays its weights out.

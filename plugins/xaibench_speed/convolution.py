@@ -22,6 +22,9 @@ _ACTIVATIONS: dict[str, Any] = {
 }
 # Winograd's intermediate values are made in pieces of about this size, which stay in the cache.
 _PIECE_BYTES = 4_000_000
+# Its transforms are repaid if it leaves under this share of the multiplications, and if the layer
+# has so many weights per place of the kernel and channel, as one from 64 to 64 channels has.
+_MOST_PRODUCTS, _LEAST_WEIGHTS_PER_CHANNEL = 0.56, 32
 
 
 def supports(layer: nn.Module | None) -> bool:
@@ -86,7 +89,7 @@ class FastConv(nn.Module):
         """With `ties`, equal windows give equal bits."""
         x = _channels_last(x)
         size = self.output_size(x, padding)
-        if self._sees_everything(x.shape, padding):
+        if self._covers_whole_input(x.shape, padding):
             y = nn.functional.linear(x.flatten(1), self.weight.flatten(1), self.bias)[
                 ..., None, None
             ]
@@ -110,7 +113,7 @@ class FastConv(nn.Module):
         return height, width
 
     def input_gradient(self, upstream: Tensor, shape: torch.Size) -> Tensor:
-        if self._sees_everything(shape, self.padding):
+        if self._covers_whole_input(shape, self.padding):
             return (upstream.flatten(1) @ self.weight.flatten(1)).view(shape)
         if self._transposed is None:
             like = torch.empty(shape, memory_format=torch.channels_last)
@@ -132,14 +135,14 @@ class FastConv(nn.Module):
         )
         return nn.functional.pad(padded, margins)
 
-    def _sees_everything(self, shape: torch.Size, padding: Pair) -> bool:
+    def _covers_whole_input(self, shape: torch.Size, padding: Pair) -> bool:
         """Then it is a linear layer, whose weight may be too large to copy."""
         return (shape[2:], padding, self.groups) == (self.kernel_size, (0, 0), 1)
 
     @cached_property
     def tiled(self) -> "FastConv":
         """This layer for windows that are cut out and stand side by side."""
-        tiled = FastConv(_bare(self.weight, self.bias, self.groups, stride=self.kernel_size))
+        tiled = FastConv(_layer_from(self.weight, self.bias, self.groups, stride=self.kernel_size))
         tiled.activation = self.activation
         return tiled
 
@@ -165,7 +168,7 @@ class FastConv(nn.Module):
         turned = weight.unflatten(0, (self.groups, -1)).transpose(1, 2).flatten(0, 1)
         turned = turned if turned.shape[2:] == (1, 1) else turned.flip(2, 3)
         return FastConv(
-            _bare(turned, None, padding=padding, dilation=self.dilation, groups=self.groups)
+            _layer_from(turned, None, padding=padding, dilation=self.dilation, groups=self.groups)
         )
 
     @cached_property
@@ -183,9 +186,9 @@ class FastConv(nn.Module):
         if self._scheme is None or any(map(operator.ge, self.padding, self.kernel_size)):
             return False
         products = self._scheme.points * self._scheme.tiles(height, width)
-        saves = products < 0.56 * math.prod(self.kernel_size) * height * width
+        saves = products < _MOST_PRODUCTS * math.prod(self.kernel_size) * height * width
         outputs, inputs = self.weight.shape[:2]
-        wide = outputs * inputs >= 32 * (outputs + inputs)
+        wide = outputs * inputs >= _LEAST_WEIGHTS_PER_CHANNEL * (outputs + inputs)
         return bool(saves) and wide and min(outputs, inputs) <= 2 * count * height * width
 
     def _by_winograd(self, x: Tensor, padding: Pair, size: Pair, least: float) -> Tensor:
@@ -243,7 +246,7 @@ class FastLinear(nn.Linear):
 
     @cached_property
     def _convolution(self) -> FastConv:
-        convolution = FastConv(_bare(self.weight[:, :, None, None], self.bias))
+        convolution = FastConv(_layer_from(self.weight[:, :, None, None], self.bias))
         convolution.activation = self.activation
         return convolution
 
@@ -255,7 +258,7 @@ class FastLinear(nn.Linear):
         return self._convolution(tokens).permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
 
 
-def _bare(weight: Tensor, bias: Any, groups: int = 1, **geometry: Any) -> nn.Conv2d:
+def _layer_from(weight: Tensor, bias: Any, groups: int = 1, **geometry: Any) -> nn.Conv2d:
     outputs, inputs, height, width = weight.shape
     layer = nn.Conv2d(
         inputs * groups, outputs, (height, width), groups=groups, device="meta", **geometry

@@ -19,8 +19,8 @@ from xaibench_speed.convolution import FastConv
 from xaibench_speed.local import LocalInterpreter, axes_of, padding_value
 from xaibench_speed.tracing import layer_of
 
-_LARGEST_WINDOW = 0.25
-_LARGEST_FOOTPRINT = 0.85
+# Shares of an image and of a feature map. From these on, computing all of it is as fast.
+_LARGEST_WINDOW, _LARGEST_FOOTPRINT = 0.25, 0.85
 # Below this many multiplications per convolution, cutting out windows costs more than it saves.
 LEAST_WORK = 5_000_000
 
@@ -105,13 +105,13 @@ class Incremental(nn.Module):
 
     def forward(self, images: Tensor) -> Any:
         window = None if torch.is_grad_enabled() else self._changed_window(images)
-        if window is None or self._is_exact is False or not self._recorded():
+        if window is None or self._is_exact is False or not self._reference_activations():
             return self.traced(images)
         if self._is_exact is None:
-            self._is_exact = self._short_way_agrees()
-        return self._short_way(images, window) if self._is_exact else self.traced(images)
+            self._is_exact = self._windows_agree()
+        return self._run_windows(images, window) if self._is_exact else self.traced(images)
 
-    def _short_way_agrees(self) -> bool:
+    def _windows_agree(self) -> bool:
         assert self._reference is not None
         height, width = self._reference.shape[2:]
         changed = self._reference.repeat(2, 1, 1, 1)
@@ -119,17 +119,17 @@ class Incremental(nn.Module):
         changed[1, :, height // 2 : height // 2 + height // 5, width // 3 : width // 2] += 1
         with suppress(Exception):
             if window := self._changed_window(changed):
-                return self._agree(self._short_way(changed, window), self.traced(changed))
+                return self._agree(self._run_windows(changed, window), self.traced(changed))
         return False
 
-    def _short_way(self, images: Tensor, window: _Window) -> Any:
-        (rows, columns), activations = window, self._recorded()
+    def _run_windows(self, images: Tensor, window: _Window) -> Any:
+        (rows, columns), activations = window, self._reference_activations()
         corners = zip(images, rows.starts, columns.starts, strict=True)
         values = torch.stack(
             [x[:, y : y + rows.length, z : z + columns.length] for x, y, z in corners]
         )
         first = _Patches(values, window, next(iter(activations.values())))
-        return _Sparse(self.traced, activations).run(first)
+        return _WindowInterpreter(self.traced, activations).run(first)
 
     def _changed_window(self, images: Tensor) -> _Window | None:
         reference = self._reference
@@ -149,8 +149,8 @@ class Incremental(nn.Module):
         # An image that is the reference itself doesn't repay recording the reference.
         return (spans[0], spans[1]) if self._activations or changed.any() else None
 
-    def _recorded(self) -> dict[fx.Node, Any]:
-        """The reference's activations; none if the network is too small for this to pay."""
+    def _reference_activations(self) -> dict[fx.Node, Any]:
+        """None at all if the network is too small for this to pay."""
         if self._activations is None and self._reference is not None:
             recorder = _Recorder(self.traced)
             recorder.run(self._reference.clone(memory_format=torch.channels_last))
@@ -178,7 +178,7 @@ class _Recorder(fx.Interpreter):
         return value
 
 
-class _Sparse(LocalInterpreter):
+class _WindowInterpreter(LocalInterpreter):
     """Recomputes only the windows in which images differ from the reference."""
 
     compact_form = _Patches

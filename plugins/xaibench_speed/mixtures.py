@@ -21,7 +21,7 @@ from xaibench_speed.local import LocalInterpreter, axes_of, padding_value
 from xaibench_speed.variants import Variants
 
 # A variant costs several times what a pixel of a whole image does, as it has to be gathered.
-LARGEST_SHARE = 1 / 5
+_LARGEST_SHARE = 1 / 5
 _LARGEST_TABLE_BYTES = 400_000_000
 _PIECE_BYTES = 4_000_000
 
@@ -44,7 +44,7 @@ class _Table:
         return self.look_up(chosen, np.arange(math.prod(size)).reshape(size))
 
 
-class Rest:
+class RemainingSteps:
     """The steps that follow the tables."""
 
     def __init__(
@@ -67,7 +67,7 @@ class Rest:
 
 def share_first_layers(
     traced: fx.GraphModule, image: Tensor, cover: Tensor, segments: Tensor, kept: Tensor
-) -> Rest | None:
+) -> RemainingSteps | None:
     """Compute what can be shared, if anything, and give what remains."""
     variants = Variants.of_pixels(segments.numpy(), kept.T.int().contiguous().numpy())
     mixtures, places = map(torch.from_numpy, variants.examples)
@@ -75,7 +75,9 @@ def share_first_layers(
     rows = torch.stack([cover, image]).flatten(2)[choices, :, places]
     tabulator = _Tabulator(traced, len(kept))
     tabulator.run(_Table(torch.cat([rows, rows[:1]]), variants))
-    return Rest(traced, tabulator.done, tabulator.needed) if len(tabulator.done) > 1 else None
+    if len(tabulator.done) <= 1:
+        return None
+    return RemainingSteps(traced, tabulator.done, tabulator.needed)
 
 
 class _Tabulator(LocalInterpreter):
@@ -148,7 +150,7 @@ class _Tabulator(LocalInterpreter):
     ) -> _Table | None:
         variants = functools.reduce(operator.or_, parts)
         pixels = self.count * math.prod(variants.size)
-        if variants.most > min(LARGEST_SHARE * pixels, _LARGEST_TABLE_BYTES / 4 / channels):
+        if variants.most > min(_LARGEST_SHARE * pixels, _LARGEST_TABLE_BYTES / 4 / channels):
             return None
         mixtures, places = variants.examples
         rows = torch.empty(len(places) + 1, channels)

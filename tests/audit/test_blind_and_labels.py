@@ -7,9 +7,10 @@ from sklearn.kernel_ridge import KernelRidge
 
 import xaibench
 from support import model_entry, save_image
-from xaibench_audit import encoders, wrong_labels
-from xaibench_audit.blind import blind_accuracy
-from xaibench_audit.held_out import leave_group_out
+from xaibench_audit import encoders
+from xaibench_audit.dataset import wrong_labels
+from xaibench_audit.dataset.blind import blind_accuracy
+from xaibench_audit.dataset.held_out import leave_group_out
 
 Y, X = torch.meshgrid(*[torch.linspace(-1, 1, 48)] * 2, indexing="ij")
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 import xaibench
 from support import model_entry, save_image
 from xaibench.keys import seed_from
-from xaibench_audit.properties import predictive_properties
+from xaibench_audit.dataset.properties import predictive_properties
 from xaibench_audit.twins import TWIN, comparing, connected, thumbnail
 from xaibench_audit.twins.matching import match
 from xaibench_audit.twins.neighbours import nearest

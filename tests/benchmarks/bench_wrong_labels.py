@@ -18,9 +18,9 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import scale
 
 import xaibench
+from xaibench_audit.dataset.label_noise import pooled
+from xaibench_audit.dataset.wrong_labels import ranked_labels
 from xaibench_audit.encoders import ColourTexture, Dinov2
-from xaibench_audit.label_noise import pooled
-from xaibench_audit.wrong_labels import ranked_labels
 
 
 def ours(features, labels):

@@ -361,7 +361,7 @@ def test_reduced_precision_is_explicit_keyed_and_reported(tmp_path):
 
 
 @needs_onednn
-def test_a_run_takes_the_tuned_path_and_its_short_ways(tmp_path, monkeypatch):
+def test_a_run_takes_the_tuned_path_and_reuses_activations(tmp_path, monkeypatch):
     """Each falls back without a word, so only this would show that one is no longer taken."""
     taken = set()
 
@@ -378,22 +378,24 @@ def test_a_run_takes_the_tuned_path_and_its_short_ways(tmp_path, monkeypatch):
     model = {"use": "timm", "arch": "resnet18", "pretrained": False, "size": 128}
     lime = {"use": "lime", "samples": 200}
     spec = write_spec(tmp_path, models=[model | {"classes": list("abc")}], sample={"total": 1})
-    noting(mixtures.Rest, "largest_activation")
-    noting(incremental._Sparse, "run")
-    monkeypatch.setattr(incremental.Incremental, "_short_way_agrees", lambda *_: True)
+    noting(mixtures.RemainingSteps, "largest_activation")
+    noting(incremental._WindowInterpreter, "run")
+    monkeypatch.setattr(incremental.Incremental, "_windows_agree", lambda *_: True)
     explainers = json.dumps(["gradient", {"use": "occlusion", "stride": 32}, lime])
     run = xaibench.run(spec, overrides=[f"explainers={explainers}"])
     assert set(run.manifest["forward_paths"]["timm"].values()) == {"fused, incremental"}
-    assert taken == {"Rest", "_Sparse"}
+    assert taken == {"RemainingSteps", "_WindowInterpreter"}
 
 
 @needs_onednn
 @pytest.mark.parametrize("is_wrong", [False, True])
-def test_the_short_way_is_checked_before_it_serves(is_wrong, monkeypatch):
-    calls, run = [], incremental._Sparse.run
+def test_recomputing_a_window_is_checked_before_it_serves(is_wrong, monkeypatch):
+    calls, run = [], incremental._WindowInterpreter.run
     monkeypatch.setattr(incremental, "LEAST_WORK", 0)
     monkeypatch.setattr(
-        incremental._Sparse, "run", lambda *given: calls.append(1) or run(*given) + is_wrong
+        incremental._WindowInterpreter,
+        "run",
+        lambda *given: calls.append(1) or run(*given) + is_wrong,
     )
     model, (image,) = classifier(small_net(), 24), smooth_images(1, (24, 24))
     changed = image[None].clone()

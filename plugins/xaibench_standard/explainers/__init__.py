@@ -3,11 +3,10 @@ from xaibench_standard.explainers.cams import GradCam, GradCamPlusPlus, HiResCam
 from xaibench_standard.explainers.controls import BlurredEdges, Centre, Edges, Random
 from xaibench_standard.explainers.gradient_variants import (
     BlurIntegratedGradients,
-    InputXGradient,
     SmoothGrad,
     VarGrad,
 )
-from xaibench_standard.explainers.gradients import Gradient, IntegratedGradients
+from xaibench_standard.explainers.gradients import Gradient, InputXGradient, IntegratedGradients
 from xaibench_standard.explainers.lime import Lime
 from xaibench_standard.explainers.occlusion import Occlusion
 from xaibench_standard.explainers.rise import Rise

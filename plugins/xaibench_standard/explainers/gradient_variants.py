@@ -1,34 +1,16 @@
-"""More explainers that read the gradient."""
+"""Explainers that combine the gradients of noisy or blurred copies of the image."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench.contracts import ClassOutput
-from xaibench_standard.explainers.gradients import InputGradient
+from xaibench_standard.explainers.gradients import GradientMethod
 
 
-class GradientVariant(xaibench.Explainer):
-    """A method that is built from gradients at the input."""
-
-    heat_rule = "absolute"
-    output: ClassOutput = "logit"
-    """The score that is explained."""
-
-
-class InputXGradient(InputGradient):
-    """The gradient times the image, in which black is 0."""
-
-    name = "input-x-gradient"
-
-    def explain_batch(self, cases: Sequence[xaibench.Case]) -> list[Tensor]:
-        return [case.image * one for case, one in zip(cases, self.gradients(cases), strict=True)]
-
-
-class UnderNoise(GradientVariant):
+class UnderNoise(GradientMethod):
     """Combines the gradients of noisy copies of the image."""
 
     samples: PositiveInt
@@ -80,7 +62,7 @@ class VarGrad(UnderNoise):
         return squares / self.samples
 
 
-class BlurIntegratedGradients(GradientVariant):
+class BlurIntegratedGradients(GradientMethod):
     """The gradient integrated from a blurred image to the sharp one, which needs no baseline."""
 
     name = "blur-ig"

@@ -12,12 +12,16 @@ from xaibench.image import Fill
 from xaibench_standard.explainers.one_pass import OnePass
 
 
-class InputGradient(OnePass):
-    """A method that takes one gradient, at the image itself."""
+class GradientMethod(xaibench.Explainer):
+    """A method that is built from gradients at the input."""
 
     heat_rule = "absolute"
     output: ClassOutput = "logit"
     """The score that is explained."""
+
+
+class InputGradient(GradientMethod, OnePass):
+    """A method that takes one gradient, at the image itself."""
 
     @property
     def input_gradient_of(self) -> ClassOutput:
@@ -37,20 +41,26 @@ class Gradient(InputGradient):
         return self.gradients(cases)
 
 
-class IntegratedGradients(xaibench.Explainer):
+class InputXGradient(InputGradient):
+    """The gradient times the image, in which black is 0."""
+
+    name = "input-x-gradient"
+
+    def explain_batch(self, cases: Sequence[xaibench.Case]) -> list[Tensor]:
+        return [case.image * one for case, one in zip(cases, self.gradients(cases), strict=True)]
+
+
+class IntegratedGradients(GradientMethod):
     """The mean gradient on the line from a baseline to the image, times their difference.
 
     `details["completeness_error"]` is how far the map's sum is from `details["score_change"]`.
     """
 
     name = "integrated-gradients"
-    heat_rule = "absolute"
     steps: PositiveInt = 50
     """Gradients are taken at k / steps, for k from 1 to steps."""
     baseline: Fill = "black"
     """black, white, mean, blur, normalised-zero, a grey level, [R, G, B] or {blur: WIDTH}."""
-    output: ClassOutput = "logit"
-    """The score that is explained."""
 
     def explain(self, case: xaibench.Case) -> xaibench.Attribution:
         start = case.filled(self.baseline).to(case.model.device)

@@ -47,17 +47,17 @@ class OnePass(xaibench.Explainer):
             return shared_by(cases, key, make) if len(sharing) > 1 else make(list(cases))
 
         if self.input_gradient_of == "probability":
-            return shared("probability's pass", partial(_untapped, output="probability"))
+            return shared("probability's pass", partial(_input_gradients, output="probability"))
         to_input = any(one.input_gradient_of == "logit" for one in sharing)
         layers = sorted({layer for one in sharing for layer in one.layers}, key=repr)
         # For one photo, finding the layer is the whole work. A detector's depends on the photo.
         if len(cases) == 1 or cases[0].model.task.is_spatial:
             to_input, layers = self.input_gradient_of is not None, []
         if layers:
-            make = partial(_tapped, layers=layers, to_input=to_input)
+            make = partial(_tap_layers, layers=layers, to_input=to_input)
             return shared(("logit's pass", to_input, *layers), make)
         if to_input:
-            return shared("logit's pass", partial(_untapped, output="logit"))
+            return shared("logit's pass", partial(_input_gradients, output="logit"))
         return [Pass() for _ in cases]
 
 
@@ -72,7 +72,7 @@ class _NoPlaceError(Exception):
     """This form of the network doesn't compute a wanted layer, as when batch norm is folded."""
 
 
-def _untapped(cases: list[xaibench.Case], output: ClassOutput) -> list[Pass]:
+def _input_gradients(cases: list[xaibench.Case], output: ClassOutput) -> list[Pass]:
     model, images = cases[0].model, torch.stack([case.image for case in cases])
 
     def slopes(form: LogitModule, rows: slice) -> Tensor:
@@ -81,7 +81,7 @@ def _untapped(cases: list[xaibench.Case], output: ClassOutput) -> list[Pass]:
     return list(map(Pass, model.each_batch(len(cases), slopes, gradients=True)))
 
 
-def _tapped(cases: list[xaibench.Case], layers: list[str | None], to_input: bool) -> list[Pass]:
+def _tap_layers(cases: list[xaibench.Case], layers: list[str | None], to_input: bool) -> list[Pass]:
     passes = [Pass() for _ in cases]
 
     def work(form: LogitModule, rows: slice) -> Tensor:

@@ -137,10 +137,10 @@ def refuse(layer):
 
 
 def test_the_speed_metric_times_a_pass_of_its_own(tmp_path, monkeypatch):
-    made, untapped = [], one_pass._untapped
+    made, untapped = [], one_pass._input_gradients
     monkeypatch.setattr(
         one_pass,
-        "_untapped",
+        "_input_gradients",
         lambda cases, output: made.append(len(cases)) or untapped(cases, output),
     )
     metrics = [{"use": "speed", "repeats": 1}]

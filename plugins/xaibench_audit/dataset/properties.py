@@ -1,9 +1,18 @@
 """Whether a file's size, shape or format gives its class away."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
+import xaibench
+from xaibench.contracts import NextStep
+
 SHUFFLES = 999
+SHARES = ("balanced_accuracy", "shuffled")
+"""The columns that a table shows in per cent."""
+_LEAST_GAIN, _LEVEL = 0.1, 0.01
+"""A class is given away from this gain in balanced accuracy over shuffles, and up to this p."""
 _BINS = 6
 
 
@@ -37,6 +46,37 @@ def predictive_properties(files: pd.DataFrame, seed: int) -> pd.DataFrame:
     ]
     columns = ["class", "property", "typical", "balanced_accuracy", "shuffled", "p"]
     return pd.DataFrame(rows, columns=columns).sort_values("p", kind="stable")
+
+
+def property_findings(properties: pd.DataFrame) -> Iterator[xaibench.Finding]:
+    gain = properties["balanced_accuracy"] - properties["shuffled"]
+    telling = properties.assign(gain=gain)[(properties["p"] <= _LEVEL) & (gain >= _LEAST_GAIN)]
+    for row in telling.sort_values("gain", ascending=False).to_dict("records"):
+        summary = (
+            f"The file's {row['property']} alone tells {row['class']} (often {row['typical']}) "
+            f"from the rest with a balanced accuracy of {row['balanced_accuracy']:.0%}, against "
+            f"{row['shuffled']:.0%} for shuffled labels. Its photos may have a source of their own."
+        )
+        yield xaibench.Finding(
+            "file-property",
+            "confirmed",
+            summary,
+            label=row["class"],
+            effect=row["gain"],
+            details={"property": row["property"], "p": row["p"]},
+            next_step=NextStep.gating(
+                "Take and store the photos of all classes alike.", "file-property"
+            ),
+            alarm=True,
+        )
+
+
+def property_table(properties: pd.DataFrame, in_report: bool) -> xaibench.Table:
+    caption = (
+        "How well one file property tells a class from the rest, beside the mean of "
+        f"{SHUFFLES} shuffles of the labels. p is corrected for the number of tests."
+    )
+    return xaibench.Table("file-properties", properties, caption, in_report, SHARES)
 
 
 def _cells(exact: pd.Series, amount: pd.Series) -> pd.Series:

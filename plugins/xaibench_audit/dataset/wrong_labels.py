@@ -7,17 +7,16 @@ from typing import Any
 
 import pandas as pd
 import torch
-from PIL.Image import Image
 from torch import Tensor
 
 import xaibench
 from xaibench.contracts import Encoder, Gap, NextStep, Output, Photos, Predictor
 from xaibench.errors import counted
-from xaibench.image import to_picture
 from xaibench.plot import picture_grid
 from xaibench.stats import in_turns
-from xaibench_audit.held_out import codes
-from xaibench_audit.label_noise import pooled, true_class_chances
+from xaibench_audit.dataset.held_out import codes
+from xaibench_audit.dataset.label_noise import pooled, true_class_chances
+from xaibench_audit.dataset.pictures import captioned
 
 KIND = "suspect-label"
 _LEAST_GROUPS = 10
@@ -131,12 +130,9 @@ def _report(photos: Photos, ranked: pd.DataFrame, total: int, encoder: Encoder) 
 
 
 def _pictures(photos: Photos, suspects: pd.DataFrame) -> Any:
-    def cell(row: Any) -> tuple[Image, str]:
-        picture = to_picture(photos.read(row.image).image)
-        picture.thumbnail((256, 256))
-        name = row.image.rpartition("/")[2]
-        return picture, f"{name}\nlabelled {row.label}\nlooks like {row.suggested}"
-
-    cells = list(map(cell, suspects.itertuples()))
+    cells = [
+        captioned(photos, row.image, f"labelled {row.label}", f"looks like {row.suggested}")
+        for row in suspects.itertuples()
+    ]
     rows: list[Any] = [cells[start : start + _COLUMNS] for start in range(0, len(cells), _COLUMNS)]
     return picture_grid(rows, [""] * len(rows), legend=False)

@@ -19,9 +19,9 @@ from xaibench.errors import listing
 from xaibench.image import to_picture
 from xaibench.plot import picture_grid
 from xaibench.stats import in_turns
-from xaibench_audit.blind_views import VIEWS, blind_views, shown_views
-from xaibench_audit.held_out import codes, leave_group_out
-from xaibench_audit.properties import SHUFFLES
+from xaibench_audit.dataset.blind_views import VIEWS, blind_views, shown_views
+from xaibench_audit.dataset.held_out import codes, leave_group_out
+from xaibench_audit.dataset.properties import SHARES, SHUFFLES
 
 KIND = "dataset-bias"
 _MOST_PHOTOS, _MOST_CLASSES = 600, 60
@@ -34,7 +34,6 @@ Leaves on paper have 0.9, and tiles or roofs that fill the frame 0.5."""
 _MARKED_SHARE = 0.8
 """A class's faults are known if this share of its photos has a mask with something in it."""
 _SHOWN_CLASSES = 6
-SHARES = ("balanced_accuracy", "shuffled")
 _REMEDY = (
     "Photograph all classes in the same sittings, and see with `shortcuts` whether the model "
     "uses it."

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xaibench_audit.held_out import leave_group_out
+from xaibench_audit.dataset.held_out import leave_group_out
 
 _ROUNDS = 3
 _WIDTH, _RIDGE = 2.0, 0.1

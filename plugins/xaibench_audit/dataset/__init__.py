@@ -1,0 +1,1 @@
+"""The dataset audit: what is wrong with the photos, whatever the model."""
