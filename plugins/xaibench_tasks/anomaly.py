@@ -1,6 +1,5 @@
 """A score for how unlike the good parts a photo is."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -20,7 +19,7 @@ from xaibench.contracts import (
 )
 from xaibench.errors import listing
 from xaibench.image import resize
-from xaibench_tasks import measures
+from xaibench_tasks.measures import Bootstrap, divided, totals_by_score
 from xaibench_tasks.scores import ScoreReader, only_place, scores_in
 from xaibench_tasks.values import ValueTask, as_text
 
@@ -139,29 +138,29 @@ class Anomaly(ValueTask):
         return logits[:, index] - (self.threshold or 0)
 
     def quality(self, predictions: Sequence[Prediction]) -> Iterator[Measure]:
-        from sklearn.metrics import roc_auc_score
-
         if not (known := [one for one in predictions if one.item.label is not None]):
             return
+        bootstrap = Bootstrap([one.group for one in known])
         labels = np.array([one.item.label for one in known])
-        groups = np.array([one.group for one in known])
         scores = np.array([float(one.outputs()[0]) for one in known])
         is_good = np.array(list(map(self.is_good, labels)))
-
-        def area(counts: np.ndarray) -> float:
-            has_both = counts[is_good].any() and counts[~is_good].any()
-            return roc_auc_score(~is_good, scores, sample_weight=counts) if has_both else math.nan
-
-        yield measures.resampled("AUROC", area, groups)
+        rarer = min(is_good, ~is_good, key=np.count_nonzero)
+        yield bootstrap.measure("AUROC", _aurocs(scores, is_good, bootstrap.weights), used=rarer)
         if self.threshold is None:
             return
-        rejected = scores >= self.threshold
-        yield measures.share("escapes", ~rejected[~is_good], groups[~is_good])
-        yield measures.share("false rejects", rejected[is_good], groups[is_good])
+        is_right = (scores >= self.threshold) != is_good
+        yield bootstrap.share("escapes", ~is_right & ~is_good, ~is_good)
+        yield bootstrap.share("false rejects", ~is_right & is_good, is_good)
         yield Measure("threshold", self.threshold)
         for name in sorted(set(labels.tolist())):
-            own = labels == name
-            yield measures.share("recall", (rejected != is_good)[own], groups[own], name)
+            yield bootstrap.share("recall", is_right & (labels == name), labels == name, name)
+
+
+def _aurocs(scores: np.ndarray, is_good: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Per row of weights: the share of pairs in which the faulty part outscores the good one."""
+    good, faulty = (totals_by_score(scores, weights * kind) for kind in (is_good, ~is_good))
+    outscoring = faulty.cumsum(1) - faulty / 2  # A tie counts half.
+    return divided((good * outscoring).sum(1), good.sum(1) * faulty.sum(1))
 
 
 class AnomalyMap(xaibench.Explainer):

@@ -1,17 +1,10 @@
-"""Boxes with their classes, how two sets of them match, and COCO's average precision."""
+"""Boxes with their classes, and how two sets of them match."""
 
-import contextlib
-import io
-import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from xaibench.contracts import Measure
 
 SAME_OBJECT = 0.5
 """The IoU from which two boxes of one class match, as in Pascal VOC."""
@@ -61,47 +54,3 @@ def mismatch(counts: np.ndarray) -> float:
     """1 − F1: the share of both sets' boxes that have no match."""
     matches, first, second = counts.sum(1)
     return float(1 - 2 * matches / (first + second)) if first + second else 0.0
-
-
-def average_precision(
-    truths: Sequence[Boxes], detections: Sequence[Boxes], classes: Sequence[str]
-) -> Iterator[Measure]:
-    """By pycocotools, overall and for each class that has an object."""
-    from pycocotools.cocoeval import COCOeval
-
-    present = sorted({label for truth in truths for label in truth.labels.tolist()})
-    if not present:
-        return
-    with contextlib.redirect_stdout(io.StringIO()):
-        scorer = COCOeval(_as_coco(truths, present), _as_coco(detections, present), "bbox")
-        scorer.params.areaRng, scorer.params.maxDets = [[0, math.inf]], [100]
-        scorer.evaluate()
-        scorer.accumulate()
-    # Overlaps × recalls × classes, with -1 for a class that has only crowds.
-    curves = np.ma.masked_less(scorer.eval["precision"][..., 0, 0], 0)
-    if curves.count():
-        yield Measure("mAP", curves.mean())
-        yield Measure("mAP50", curves[0].mean())
-    for index, value in zip(present, curves.mean((0, 1)).filled(math.nan), strict=True):
-        yield Measure("AP", value, label=classes[index])
-
-
-def _as_coco(photos: Sequence[Boxes], categories: list[int]) -> Any:
-    from pycocotools.coco import COCO
-
-    entries: list[dict[str, Any]] = []
-    for image, boxes in enumerate(photos):
-        fields = (boxes.edges, boxes.labels, boxes.scores, boxes.is_crowd)
-        for edges, label, score, is_crowd in zip(*(one.tolist() for one in fields), strict=True):
-            width, height = max(0, edges[2] - edges[0]), max(0, edges[3] - edges[1])
-            entry = {"id": len(entries) + 1, "image_id": image, "category_id": label}
-            entry |= {"bbox": [*edges[:2], width, height], "area": width * height}
-            entries.append(entry | {"score": score, "iscrowd": int(is_crowd)})
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in range(len(photos))],
-        "categories": [{"id": label} for label in categories],
-        "annotations": entries,
-    }
-    coco.createIndex()
-    return coco

@@ -12,9 +12,11 @@ from torch.nn.functional import logsigmoid
 
 import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader, Target
-from xaibench_tasks import drawing, labels, measures
+from xaibench_tasks import drawing, labels
+from xaibench_tasks.average_precision import average_precision
 from xaibench_tasks.box_formats import ABSENT, box_reader
-from xaibench_tasks.boxes import Boxes, average_precision, match_counts, mismatch, overlaps
+from xaibench_tasks.boxes import Boxes, match_counts, mismatch, overlaps
+from xaibench_tasks.measures import Bootstrap
 from xaibench_tasks.thresholded import Thresholded
 
 _CHANGED = 0.25
@@ -110,24 +112,18 @@ class Detection(Thresholded):
         return None if pair is None else mismatch(self._counts(*pair, prediction.classes))
 
     def quality(self, predictions: Sequence[Prediction]) -> Iterator[Measure]:
-        if known := [(one.group, *pair) for one in predictions if (pair := _on_photo(one))]:
-            groups, truths, detections = zip(*known, strict=True)
-            classes = predictions[0].classes
-            yield from average_precision(truths, detections, classes)
-            yield Measure("annotated photos", len(known))
-            counts = np.stack(
-                [self._counts(true, said, classes) for _, true, said in known], axis=2
-            )
-            for index in np.flatnonzero(counts.any((0, 2))).tolist():
-                matches, true, said = counts[:, index]
-                for name, whole in {"precision": said, "recall": true}.items():
-                    hits = [
-                        n < hit
-                        for hit, count in zip(matches, whole, strict=True)
-                        for n in range(count)
-                    ]
-                    yield measures.share(name, hits, np.repeat(groups, whole), classes[index])
-            yield Measure("threshold", self.least_probability)
+        if not (known := [(one.group, *pair) for one in predictions if (pair := _on_photo(one))]):
+            return
+        groups, truths, detections = zip(*known, strict=True)
+        classes, bootstrap = predictions[0].classes, Bootstrap(groups)
+        yield from average_precision(truths, detections, classes, bootstrap)
+        yield Measure("annotated photos", len(known))
+        counts = np.stack([self._counts(true, said, classes) for _, true, said in known], axis=2)
+        for index in np.flatnonzero(counts.any((0, 2))).tolist():
+            matches, true, said = counts[:, index]
+            yield bootstrap.share("precision", matches, said, classes[index])
+            yield bootstrap.share("recall", matches, true, classes[index])
+        yield Measure("threshold", self.least_probability)
 
     def draw(self, picture: Image, outputs: Tensor, classes: Sequence[str]) -> Image:
         found = self._found(outputs)
@@ -149,9 +145,8 @@ def _detections(outputs: Tensor) -> Boxes:
     rows = outputs.detach().cpu().double()
     logits, indices = rows[:, 4:].max(1)
     order = logits.argsort(descending=True, stable=True)[: int((logits > ABSENT).sum())]
-    return Boxes(rows[:, :4], indices, logits.sigmoid(), torch.zeros(len(rows), dtype=torch.bool))[
-        order
-    ]
+    is_crowd = torch.zeros(len(rows), dtype=torch.bool)
+    return Boxes(rows[:, :4], indices, logits.sigmoid(), is_crowd)[order]
 
 
 def _index(label: str, classes: Sequence[str]) -> int | None:

@@ -1,6 +1,5 @@
 """Any number of classes per photo."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -9,7 +8,8 @@ from torch import Tensor
 
 import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader
-from xaibench_tasks import labels, measures
+from xaibench_tasks import labels
+from xaibench_tasks.measures import Bootstrap, class_mean, divided, totals_by_score
 from xaibench_tasks.regression import are_values
 from xaibench_tasks.scores import (
     SLACK,
@@ -93,21 +93,24 @@ class MultiLabel(Thresholded):
         return set(labels.split(decision.predicted)) == set(labels.split(item.label))
 
     def quality(self, predictions: Sequence[Prediction]) -> Iterator[Measure]:
-        from sklearn.metrics import average_precision_score
-
         if not (known := [one for one in predictions if one.item.label is not None]):
             return
-        classes, groups = known[0].classes, np.array([one.group for one in known])
+        classes, bootstrap = known[0].classes, Bootstrap([one.group for one in known])
         logits = torch.stack([one.outputs() for one in known]).double()
         said = (logits.sigmoid() >= self.least_probability).numpy()
         truth = np.array([self.training_target(one.item, classes) for one in known], bool)
         scores, by_class = logits.nan_to_num().numpy(), []
         for name, true, found, score in zip(classes, truth.T, said.T, scores.T, strict=True):
-            precision = average_precision_score(true, score) if true.any() else math.nan
-            by_class.append(Measure("AP", precision, label=name))
-            yield measures.share("precision", true[found], groups[found], name)
-            yield measures.share("recall", found[true], groups[true], name)
-            yield by_class[-1]
-        values = [one.value for one in by_class if not math.isnan(one.value)]
-        yield Measure("mean AP", measures.ratio(sum(values), len(values)))
+            by_class.append(_average_precisions(score, true, bootstrap.weights))
+            yield bootstrap.share("precision", true & found, found, name)
+            yield bootstrap.share("recall", true & found, true, name)
+            yield bootstrap.measure("AP", by_class[-1], name, used=true)
+        yield bootstrap.measure("mean AP", class_mean(by_class), used=truth.any(1))
         yield Measure("threshold", self.least_probability)
+
+
+def _average_precisions(scores: np.ndarray, is_true: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Per row of weights: the mean precision at the scores of the true photos."""
+    true, everything = (totals_by_score(scores, one) for one in (weights * is_true, weights))
+    precisions = divided(true.cumsum(1), everything.cumsum(1))
+    return divided(np.nansum(true * precisions, axis=1), true.sum(1))

@@ -11,12 +11,12 @@ from torch import Tensor
 
 import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader
-from xaibench.stats import mean_interval
-from xaibench_tasks import measures
+from xaibench_tasks.measures import Bootstrap, divided
 from xaibench_tasks.scores import ScoreReader, is_row, only_place, scores_in
 from xaibench_tasks.values import ValueTask, as_text
 
 _STRATA = 4
+"""Splits and samples draw evenly from this many ranges of the labels."""
 
 
 class Regression(ValueTask):
@@ -123,9 +123,10 @@ class Regression(ValueTask):
 
     def quality(self, predictions: Sequence[Prediction]) -> Iterator[Measure]:
         if known := [one for one in predictions if one.item.label is not None]:
-            names, groups = known[0].classes, [one.group for one in known]
+            names, bootstrap = known[0].classes, Bootstrap([one.group for one in known])
             for name, truth, said in zip(names, *labels_and_values(known), strict=True):
-                yield from _measures(truth, said - truth, groups, name if len(names) > 1 else None)
+                label = name if len(names) > 1 else None
+                yield from _measures(truth, said - truth, bootstrap, label)
 
 
 def labels_and_values(labelled: Sequence[Prediction]) -> tuple[np.ndarray, np.ndarray]:
@@ -138,21 +139,17 @@ def labels_and_values(labelled: Sequence[Prediction]) -> tuple[np.ndarray, np.nd
 
 
 def _measures(
-    truth: np.ndarray, residuals: np.ndarray, groups: list[str], label: str | None
+    truth: np.ndarray, residuals: np.ndarray, bootstrap: Bootstrap, label: str | None
 ) -> Iterator[Measure]:
-    def root_mean_square(counts: np.ndarray) -> float:
-        return math.sqrt(np.average(residuals**2, weights=counts))
-
-    def explained(counts: np.ndarray) -> float:
-        deviations = truth - np.average(truth, weights=counts)
-        is_varied = np.ptp(truth[counts > 0]) > 0
-        return 1 - measures.ratio(counts @ residuals**2, is_varied * counts @ deviations**2)
-
-    errors = np.abs(residuals)
-    yield Measure("MAE", errors.mean(), *mean_interval(errors, groups, (0, None)), label)
-    yield measures.resampled("RMSE", root_mean_square, groups, label)
-    yield measures.resampled("R²", explained, groups, label)
-    yield Measure("mean residual", residuals.mean(), *mean_interval(residuals, groups), label)
+    squared_errors = bootstrap.means(residuals**2)
+    deviations = truth - bootstrap.means(truth)[:, None]
+    variances = divided((bootstrap.weights * deviations**2).sum(1), bootstrap.weights.sum(1))
+    # Rounding would give equal labels a tiny variance, and so a huge R².
+    variances[[len(set(truth[row > 0])) < 2 for row in bootstrap.weights]] = 0
+    yield bootstrap.mean("MAE", np.abs(residuals), label, bounds=(0, None))
+    yield bootstrap.measure("RMSE", np.sqrt(squared_errors), label)
+    yield bootstrap.measure("R²", 1 - divided(squared_errors, variances), label)
+    yield bootstrap.mean("mean residual", residuals, label)
 
 
 def are_values(items: Sequence[xaibench.Item]) -> bool:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +12,8 @@ from torch import Tensor
 
 import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader, Target
-from xaibench_tasks import drawing, labels, measures
+from xaibench_tasks import drawing, labels
+from xaibench_tasks.measures import Bootstrap, class_mean
 from xaibench_tasks.scores import scores_in
 from xaibench_tasks.segment_maps import map_reader, true_segments
 from xaibench_tasks.thresholded import Thresholded
@@ -154,27 +154,22 @@ class Segmentation(Thresholded):
         pairs = [(one.group, self._against_truth(one)) for one in predictions]
         if not (known := [(group, counts) for group, counts in pairs if counts is not None]):
             return
-        groups = [group for group, _ in known]
-        shared, true, said = np.stack([counts for _, counts in known], axis=1)
+        bootstrap = Bootstrap([group for group, _ in known])
+        shared, true, said = np.stack([counts for _, counts in known], axis=2)
         either = true + said - shared
-        occurring = np.flatnonzero(either.any(0))
-
-        def share(index: int, whole: np.ndarray, times: np.ndarray) -> float:
-            return measures.ratio(times @ shared[:, index], times @ whole[:, index])
-
-        def mean_overlap(indices: np.ndarray, times: np.ndarray) -> float:
-            values = np.array([share(index, either, times) for index in indices])
-            return measures.ratio(np.nansum(values), np.isfinite(values).sum())
-
-        yield measures.resampled("mean IoU", partial(mean_overlap, occurring), groups)
+        occurring = np.flatnonzero(either.any(1)).tolist()
+        overlaps = {index: bootstrap.ratios(shared[index], either[index]) for index in occurring}
+        yield bootstrap.measure("mean IoU", class_mean(list(overlaps.values())))
         if self.background is not None:  # whose IoU is nearly 1 wherever faults are small
-            findings = partial(mean_overlap, occurring[occurring != self.background])
-            yield measures.resampled("foreground IoU", findings, groups)
+            others = [index for index in occurring if index != self.background]
+            foreground = class_mean([overlaps[index] for index in others])
+            yield bootstrap.measure("foreground IoU", foreground, used=either[others].any(0))
         yield Measure("photos with masks", len(known))
-        for index in occurring.tolist():
+        for index in occurring:
             for name, whole in {"IoU": either, "precision": said, "recall": true}.items():
+                values = bootstrap.ratios(shared[index], whole[index])
                 label = predictions[0].classes[index]
-                yield measures.resampled(name, partial(share, index, whole), groups, label)
+                yield bootstrap.measure(name, values, label, used=whole[index] > 0)
 
     def draw(self, picture: Image, outputs: Tensor, classes: Sequence[str]) -> Image:
         targets = self.targets(outputs, self.decide(outputs, classes).classes)

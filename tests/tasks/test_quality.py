@@ -11,6 +11,10 @@ from sklearn import metrics
 import xaibench
 from squares import CLASSES, NETWORKS, Detector, spec, write_squares
 from support import save_image
+from xaibench_tasks import anomaly, multi_label
+from xaibench_tasks.average_precision import _as_coco, average_precision
+from xaibench_tasks.boxes import Boxes
+from xaibench_tasks.measures import Bootstrap
 
 
 def outputs(folder, network):
@@ -172,3 +176,33 @@ def test_a_changed_annotation_changes_the_quality(tmp_path):
         file.read_text().replace("red", "x").replace("green", "red").replace(">x<", ">green<")
     )
     assert figures(xaibench.run(given))["mAP", ""] < before["mAP", ""]
+
+
+def test_resampled_areas_equal_scikit_learns_with_tied_scores():
+    random, weights = np.random.default_rng(0), Bootstrap(list(map(str, range(40)))).weights[:4]
+    scores, is_true = random.integers(8, size=40).astype(float), random.random(40) < 0.4
+    for ours, theirs in (
+        (anomaly._aurocs(scores, ~is_true, weights), metrics.roc_auc_score),
+        (
+            multi_label._average_precisions(scores, is_true, weights),
+            metrics.average_precision_score,
+        ),
+    ):
+        assert ours == pytest.approx([theirs(is_true, scores, sample_weight=w) for w in weights])
+
+
+def test_a_resampled_map_is_that_of_the_photos_drawn():
+    def boxes(edges, is_crowd):
+        return Boxes(edges, torch.arange(4) % 2, torch.rand(4), is_crowd)
+
+    edges = torch.rand(12, 4, 2).repeat(1, 1, 2) + torch.tensor([0, 0, 1, 1])
+    truths = [boxes(one, torch.rand(4) < 0.2) for one in edges]
+    found = [boxes(one + 0.3 * torch.rand(4, 4), torch.zeros(4)) for one in edges]
+    bootstrap = Bootstrap(list(map(str, range(12))))
+    drawn = np.repeat(range(12), bootstrap.weights[1].astype(int))
+    scorer = COCOeval(
+        *(_as_coco([one[n] for n in drawn], [0, 1]) for one in (truths, found)), "bbox"
+    )
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    ours = list(average_precision(truths, found, "ab", bootstrap))[:2]
+    assert [one.resamples[0] for one in ours] == pytest.approx(scorer.stats[:2], abs=1e-6)

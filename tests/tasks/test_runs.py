@@ -129,6 +129,31 @@ def test_a_comparison_goes_by_the_tasks_own_measures(many):
     assert not xaibench.compare(dimmed, good).worse
 
 
+def test_a_detector_is_worse_only_beyond_chance(many, tmp_path):
+    """Against the same model, the second loses the few brightest squares, and the third many."""
+    (tmp_path / "lossy.py").write_text(
+        "from squares import Detector\n"
+        "class Lossy(Detector):\n"
+        "    def __init__(self, brightest):\n"
+        "        super().__init__()\n"
+        "        self.brightest = brightest\n"
+        "    def forward(self, images):\n"
+        "        return super().forward(images * (images <= self.brightest))\n"
+    )
+    whole, unlucky, worse = (
+        xaibench.run(
+            spec(many, "detection", model={"factory": "lossy.py:Lossy", "args": {"brightest": b}}),
+            f"runs/{b}",
+        ).folder
+        for b in (1, 0.99, 0.92)
+    )
+    slight = xaibench.compare(whole, unlucky)
+    (line,) = (line for line in slight.statements if line.startswith("The mAP goes"))
+    assert "which chance can explain" in line
+    assert not slight.worse
+    assert xaibench.compare(whole, worse).worse[0].startswith("The mAP goes")
+
+
 def test_exchanged_labels_are_noticed(many):
     with pytest.raises(xaibench.InputError, match=r'classes: \["red", "green"\]'):
         xaibench.run(spec(many, "multi-label", {"columns": {"label": "tags"}}))

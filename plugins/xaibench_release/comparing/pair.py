@@ -10,6 +10,9 @@ import pandas as pd
 
 from xaibench.contracts import Run
 
+LEVEL = 0.05
+"""The accepted chance of any false change among the figures of one kind."""
+
 
 @dataclass(frozen=True)
 class Statement:

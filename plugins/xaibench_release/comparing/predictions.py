@@ -8,10 +8,9 @@ import pandas as pd
 from xaibench.contracts import Run
 from xaibench.errors import listing
 from xaibench.stats import holm
-from xaibench_release.comparing.pair import Pair, Statement
+from xaibench_release.comparing.pair import LEVEL, Pair, Statement
 from xaibench_release.slices.columns import LEAST_PHOTOS, Slice, stored_slices
 
-_LEVEL = 0.05
 _MOST_LINES = 8
 _FIGURES = ["n", "before", "after", "fixed", "broken", "p", "verdict"]
 
@@ -83,7 +82,7 @@ def _change(photos: pd.DataFrame) -> dict[str, Any]:
     # McNemar's exact test, with each group of photos as one draw.
     p = min(1.0, 2 * float(binom.cdf(min(gained, lost), gained + lost, 0.5)))
     verdict = "no clear change"
-    if p < _LEVEL and (gained - lost) * (fixed - broken) > 0:
+    if p < LEVEL and (gained - lost) * (fixed - broken) > 0:
         verdict = "better" if gained > lost else "worse"
     figures = (len(photos), before.mean(), after.mean(), fixed, broken, p, verdict)
     return dict(zip(_FIGURES, figures, strict=True))
@@ -92,7 +91,7 @@ def _change(photos: pd.DataFrame) -> dict[str, Any]:
 def _corrected(table: pd.DataFrame) -> pd.DataFrame:
     """For the number of rows, one of which would else often look worse by chance."""
     table = table.assign(p=holm(table["p"]))
-    return table.assign(verdict=table["verdict"].where(table["p"] < _LEVEL, "no clear change"))
+    return table.assign(verdict=table["verdict"].where(table["p"] < LEVEL, "no clear change"))
 
 
 def statements(pair: Pair, classes: pd.DataFrame, slices: pd.DataFrame) -> Iterator[Statement]:
@@ -126,7 +125,7 @@ def _threshold(run: Run, model: str) -> float | None:
 def _accuracy(judged: pd.DataFrame) -> Statement:
     change = _change(judged)
     verdict = f"so B is {change['verdict']}"
-    if change["p"] >= _LEVEL:
+    if change["p"] >= LEVEL:
         verdict = "which chance can explain"
     elif change["verdict"] == "no clear change":
         gained, lost = _group_gains(judged)

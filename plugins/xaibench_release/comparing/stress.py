@@ -8,8 +8,8 @@ from xaibench.contracts import Run
 from xaibench.errors import listing
 from xaibench_release.comparing.pair import Pair, Statement, clearly_exceeds, entries_of
 
-_LEVEL = ["condition", "level"]
-_COLUMNS = ["model", *_LEVEL, "mild", "class", "loss_a", "loss_b", "verdict"]
+_KEYS = ["condition", "level"]
+_COLUMNS = ["model", *_KEYS, "mild", "class", "loss_a", "loss_b", "verdict"]
 
 
 def by_level(pairs: list[Pair]) -> pd.DataFrame:
@@ -19,7 +19,7 @@ def by_level(pairs: list[Pair]) -> pd.DataFrame:
         of_a, of_b = _losses(pair.a), _losses(pair.b)
         if of_a is None or of_b is None:
             continue
-        for row in pair.joined(of_a, of_b, [*_LEVEL, "class"]).to_dict("records"):
+        for row in pair.joined(of_a, of_b, [*_KEYS, "class"]).to_dict("records"):
             a, b = ([row[key + end] for key in ("low", "loss", "high")] for end in ("_a", ""))
             # Among so many levels, a difference counts only where one model is shown to be fragile.
             verdict = "no clear change"
@@ -39,7 +39,7 @@ def _losses(run: Run) -> pd.DataFrame | None:
         if (levels := tables.get(f"{prefix}stress")) is not None:
             levels = levels.assign(is_fragile=levels["mild"] & (levels["verdict"] == "confirmed"))
             losses = tables[f"{prefix}stress-by-class"].astype({"low": float, "high": float})
-            keys = ["model", *_LEVEL]
+            keys = ["model", *_KEYS]
             return losses.merge(levels[[*keys, "mild", "is_fragile"]], on=keys)
     return None
 
