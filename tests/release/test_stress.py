@@ -9,10 +9,10 @@ import torch
 import xaibench
 from support import save_image
 from xaibench import Preprocessing
-from xaibench_release.stress.conditions import CONDITIONS, Shot
+from xaibench_release.stress.conditions import CONDITIONS, Original
 from xaibench_release.stress.judging import class_losses, holding_range, judged_levels
 from xaibench_release.stress.reporting import chart
-from xaibench_release.stress.trial import _shot
+from xaibench_release.stress.trial import _original
 
 
 class Brightness(torch.nn.Module):
@@ -22,8 +22,15 @@ class Brightness(torch.nn.Module):
         return 20 * (images.mean((1, 2, 3))[:, None] - 0.5)
 
 
+class Grain(torch.nn.Module):
+    """Calls a photo light where its pixels vary by over half a grey level."""
+
+    def forward(self, images):
+        return 255 * images.std((1, 2, 3))[:, None] - 0.5
+
+
 def changed(name, level, image, pixel=1, seed=1):
-    return CONDITIONS[name].change(Shot(image, pixel, seed), level)
+    return CONDITIONS[name].change(Original(image, pixel, seed), level)
 
 
 def dot(row, column, size=(61, 101)):
@@ -81,8 +88,8 @@ def test_geometry_changes_by_its_physical_amount():
 )
 def test_the_resolution_at_which_photos_are_changed(side, full_size, used, pixel):
     preprocessing = Preprocessing(size=100, mean=0, std=1)
-    shot = _shot(torch.zeros(3, side, side), preprocessing, full_size, 0)
-    assert (shot.image.shape[1], shot.pixel) == (used, pytest.approx(pixel))
+    photo = _original(torch.zeros(3, side, side), preprocessing, full_size, 0)
+    assert (photo.image.shape[1], photo.oversampling) == (used, pytest.approx(pixel))
 
 
 def test_one_class_that_suffers_is_fragile_until_mild_or_the_threshold_changes(tmp_path):
@@ -102,6 +109,17 @@ def test_one_class_that_suffers_is_fragile_until_mild_or_the_threshold_changes(t
     assert run.failures
     assert not stress(tmp_path, shades, conditions=["exposure"], mild={"exposure": 0.3}).failures
     assert not stress(tmp_path, shades, model={"threshold": 0.9}, conditions=["exposure"]).failures
+
+
+def test_noise_is_added_to_a_large_photo_before_it_is_reduced(tmp_path):
+    """Bilinear resizing by 1/n leaves 2/(3n) of the noise: of 20 grey levels, 0.2 at 1,600 pixels.
+    Added at 512 pixels, 0.6 would be left.
+    """
+    save_image(tmp_path / "photos/dark/flat.png", torch.full((3, 1600, 1600), 0.4))
+    model = {"factory": f"{__file__}:Grain", "interpolation": "float-bilinear"}
+    run = stress(tmp_path, {}, model=model, conditions=["noise"], mild={"noise": 60})
+    changes = run.tables["stress"].set_index("level")["changed"]
+    assert changes.to_dict() == {2: 0, 5: 0, 10: 0, 20: 0, 60: 1}
 
 
 def test_without_labels_a_changed_decision_counts(tmp_path):

@@ -17,9 +17,9 @@ from xaibench_release.stress.judging import LEAST_PHOTOS, class_losses, judged_l
 from xaibench_release.stress.reporting import KIND
 from xaibench_release.stress.trial import Level, Trial
 
-_MORE = 4
+_PHOTOS_IN_DOUBT = 4
 """A mild level that is near the limit is tried on this multiple of `photos`."""
-_NEAR = (0.5, 2)
+_NEAR_THE_LIMIT = (0.5, 2)
 """A loss is near the limit between these multiples of it, unless it is confirmed."""
 
 
@@ -42,8 +42,8 @@ class Stress(xaibench.Analysis):
     photos: PositiveInt = 120
     """How many evaluation photos are tried, evenly from the classes."""
     full_size: bool = False
-    """Whether photos of over 512 pixels are changed as they are, which is slow. By default they
-    are first reduced to that, or to twice the model's scale if that is more."""
+    """Whether all changes are made at the photo's own size, as noise and compression always are.
+    The others act alike on a copy that is reduced to 512 pixels, which is much quicker."""
 
     @model_validator(mode="after")
     def _amounts_exist(self) -> Self:
@@ -55,7 +55,7 @@ class Stress(xaibench.Analysis):
         return self
 
     def passes(self, plan: Plan) -> float:
-        return min(self.photos, len(plan.split.evaluation)) * (1 + len(self._levels()))
+        return min(self.photos, len(plan.split.evaluation)) * (2 + len(self._levels()))
 
     def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         tables: dict[str, list[pd.DataFrame]] = {"stress": [], "stress-by-class": []}
@@ -94,11 +94,11 @@ class Stress(xaibench.Analysis):
         first = trial.decisions(photos[: self.photos], self._levels())
         if first["is_grey"].all():
             first = first[first["condition"] != "white-balance"]
-        more = photos[self.photos : _MORE * self.photos]
+        more = photos[self.photos : _PHOTOS_IN_DOUBT * self.photos]
         if more.empty or first.empty:
             return first
         levels = judged_levels(first, class_losses(first), self._mild(), self.max_loss)
-        is_near = levels["loss"].between(*(self.max_loss * factor for factor in _NEAR))
+        is_near = levels["loss"].between(*(self.max_loss * factor for factor in _NEAR_THE_LIMIT))
         in_doubt = levels["verdict"].isin(["suspected", "inconclusive"]) | (
             is_near & (levels["verdict"] == "holds")
         )
@@ -123,9 +123,8 @@ class Stress(xaibench.Analysis):
         yield Terms({"fragile": meaning})
         caption = (
             f"{model} on {levels['n'].min()} photos, and on more for mild levels in doubt. They "
-            f"are changed at a longer side of {decisions['side'].median():.0f} pixels, before its "
-            "own preprocessing. In the shaded range no class's errors rise by "
-            f"{100 * self.max_loss:g} points. Dotted lines mark what is mild, which `mild` sets."
+            "are changed before its own preprocessing. In the shaded range no class's errors rise "
+            f"by {100 * self.max_loss:g} points. Dotted lines mark what is mild, which `mild` sets."
         )
         if not decisions["is_labelled"].all():
             caption += " Where a photo is neither right nor wrong, an error is a changed decision."

@@ -10,8 +10,9 @@ from xaibench_release.stress.conditions import CONDITIONS
 
 LEAST_PHOTOS = 10
 """With fewer, one photo alone is a tenth of a class, so the class counts only if it is clear."""
-_LEVEL = 0.05
-_CHURN = 2
+_SIGNIFICANCE = 0.05
+"""The accepted chance of a false finding; a level here is an amount of change."""
+_CHANGES_PER_LOSS = 2
 """Decisions don't hold if this multiple of `max_loss` changes, even where the errors cancel."""
 _KEYS = ["condition", "level"]
 
@@ -67,9 +68,9 @@ def judged_levels(
         changed, labelled = photos["changed"].mean(), photos[photos["is_labelled"]]
         low, high = stats.grouped_share_interval(photos["changed"], photos["group"])
         is_large = worst["loss"] >= max_loss
-        if is_large and worst["p"] <= _LEVEL:
-            verdict = "confirmed" if worst["p"] <= _LEVEL / tests else "suspected"
-        elif changed >= _CHURN * max_loss:
+        if is_large and worst["p"] <= _SIGNIFICANCE:
+            verdict = "confirmed" if worst["p"] <= _SIGNIFICANCE / tests else "suspected"
+        elif changed >= _CHANGES_PER_LOSS * max_loss:
             verdict = "suspected" if low >= max_loss else "inconclusive"
         else:
             verdict = "inconclusive" if is_large else "holds"
@@ -84,7 +85,7 @@ def judged_levels(
 
 def _worst(losses: pd.DataFrame, max_loss: float) -> Any:
     """A large loss that is significant comes before a larger one that may be chance."""
-    is_clear = (losses["p"] <= _LEVEL) & (losses["loss"] >= max_loss)
+    is_clear = (losses["p"] <= _SIGNIFICANCE) & (losses["loss"] >= max_loss)
     counts = (losses["n"] >= LEAST_PHOTOS) | losses["class"].isna()
     candidates = losses[is_clear] if is_clear.any() else losses[counts]
     return candidates.loc[candidates["loss"].idxmax()]

@@ -14,7 +14,7 @@ from xaibench_release.stress.conditions import CONDITIONS, Condition
 from xaibench_release.stress.judging import holding_range
 
 KIND = "fragile"
-_BY_WEIGHT = ["confirmed", "suspected", "inconclusive"]
+_GRAVEST_FIRST = ["confirmed", "suspected", "inconclusive"]
 _MOST_LINES = 6
 """With more classes than this, the chart shows only the worst at each level."""
 _GUIDE = "#555555"
@@ -26,7 +26,7 @@ def findings(
 ) -> Iterator[xaibench.Finding]:
     """One for each condition with a mild level that doesn't hold, about the worst of them."""
     failing = levels[levels["mild"] & (levels["verdict"] != "holds")]
-    failing = failing.assign(weight=failing["verdict"].map(_BY_WEIGHT.index))
+    failing = failing.assign(weight=failing["verdict"].map(_GRAVEST_FIRST.index))
     failing = failing.sort_values(["weight", "loss"], ascending=[True, False])
     for row in failing.drop_duplicates("condition").to_dict("records"):
         condition = CONDITIONS[row["condition"]]
