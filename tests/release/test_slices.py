@@ -63,11 +63,18 @@ def test_photos_that_look_like_the_other_class_are_no_weak_group():
     score = random.normal(np.where(labels == "defect", 1, -1))
     right, confidence = (score > 0) == (labels == "defect"), 1 / (1 + np.exp(-2 * abs(score)))
     results = outcomes(labels, right, confidence=confidence)
-    # Of a property that is the model's very score, only the doubtful middle is weak.
-    (weak,) = weak_by(score.round(3), results, "property")
-    assert abs(score[weak.inside]).max() < 1
     features = np.column_stack([score.clip(0), -score.clip(max=0), random.normal(0, 0.2, (600, 6))])
     assert not weak_among(likeness.proposed_groups(results, [features], 0), 0.05)
+
+
+def test_dark_defects_that_all_escape_are_weak_though_every_dark_photo_passes():
+    """The model goes by brightness, so no other photo with that prediction is there to compare."""
+    labels = np.repeat(["ok", "defect", "defect"], [90, 10, 200])
+    place = np.arange(300)
+    weak = weak_by(place, outcomes(labels, (place < 90) | (place >= 100)), "property")
+    assert [(one.slice.value, one.label, one.own.value) for one in weak] == [
+        ("0 to 99", "defect", 0)
+    ]
 
 
 def test_numbers_and_dates_are_cut_into_ranges_and_row_numbers_dropped():

@@ -56,6 +56,9 @@ def test_slices_and_stress_find_what_the_network_lacks(many, task, monkeypatch):
         if one["verdict"] in ("confirmed", "suspected") and one["kind"] != "confounder"
     }
     assert found == {("weak-slice", "b"), ("fragile", "exposure")}
+    blocks = run.blocks(run.index["sections"][0])
+    (link,) = (one["cells"][0] for one in blocks if one.get("name") == "slices/net-wrong")
+    assert "photos/05.png" in link["photos"]["images"]
 
 
 def _blank():

@@ -196,7 +196,7 @@ def _evidence(evidence: xaibench.Evidence, searches: dict[str, Search]) -> Itera
     for model, rows in table.groupby("model", sort=False):
         caption = f"{model} by slice, with 95% intervals. A share leads to its photos."
         if (outcomes := searches[model].outcomes).criterion:
-            caption += f" Here {outcomes.criterion}."
+            yield wording.mistakes(model, outcomes)
         yield _overview(model, searches[model], caption)
         chart = figures.chart(rows, outcomes.are_classes)
         yield xaibench.Figure(f"slices/{model}", chart, in_report=False)

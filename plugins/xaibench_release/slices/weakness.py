@@ -18,6 +18,8 @@ FALSE_ALARMS: dict[Origin, float] = {"column": 0.01, "property": 0.005, "likenes
 """The chance of any false finding, by kind of slice. With confounders they add up to 3%."""
 # A slice that overlaps a weak one must show itself weak without those photos, at this level.
 _STILL_WEAK = 0.01
+# A slice by brightness or the like that is this far behind is weak, whatever the reason.
+_LARGE_GAP = 0.2
 
 
 class Outcomes:
@@ -88,10 +90,11 @@ class Contrast:
             return 1.0
         outcomes, mistakes = self.outcomes, self.outcomes.wrong & self.in_class
         p = excess_p(mistakes, self.inside, outcomes.labels, outcomes.groups)
-        if self.slice.origin == "column":
+        origin = self.slice.origin
+        if origin == "column" or (origin == "property" and self.gap >= _LARGE_GAP):
             return p
-        # Of course a model fails on the defects that look like good parts. A slice by appearance
-        # must also be wrong more often than other photos that get the same prediction.
+        # Every model fails on the defects that look most like good parts. So a cluster, or a small
+        # gap, must also be wrong more often than other photos that get the same prediction.
         return max(p, excess_p(mistakes, self.inside, outcomes.predicted, outcomes.groups))
 
 

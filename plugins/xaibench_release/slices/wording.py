@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict
 
+import pandas as pd
+
 import xaibench
-from xaibench.contracts import KeyFigure, NextStep, PhotoFilter, Terms
+from xaibench.contracts import Cell, KeyFigure, NextStep, PhotoFilter, Terms
 from xaibench_release.rates import Rate
 from xaibench_release.slices.columns import Slice
 from xaibench_release.slices.confounders import Association, Reliance
 from xaibench_release.slices.judging import ALL
-from xaibench_release.slices.weakness import Contrast
+from xaibench_release.slices.weakness import Contrast, Outcomes
 
 TERMS = Terms(
     {
@@ -77,6 +79,18 @@ def key_figure(model: str, contrast: Contrast, name: str) -> KeyFigure:
     photos = photos_of(model, one, contrast.label, images)
     return KeyFigure(
         name, f"{own.value:.0%}", note, model, photos=photos, interval=(own.low, own.high)
+    )
+
+
+def mistakes(model: str, outcomes: Outcomes) -> xaibench.Table:
+    """A way to the photos that count as wrong, which the report's own filter doesn't know."""
+    wrong = outcomes.rows["image"][outcomes.wrong]
+    photos = PhotoFilter(model, images=sorted(wrong), title="counted as wrong")
+    return xaibench.Table(
+        f"slices/{model}-wrong",
+        pd.DataFrame({"photos": [len(outcomes.rows)], "counted as wrong": [len(wrong)]}),
+        f"For {model}, {outcomes.criterion}. The number leads to the others.",
+        cells={(0, "counted as wrong"): Cell(photos if len(wrong) else None)},
     )
 
 
