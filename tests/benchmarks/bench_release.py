@@ -16,6 +16,8 @@ import timm
 import torch
 from PIL import Image
 from safetensors.torch import save_file
+from scipy import stats
+from scipy.ndimage import gaussian_filter
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from torchvision import transforms
@@ -23,18 +25,27 @@ from torchvision import transforms
 import xaibench
 from xaibench.report.terminal import show_summary
 
-ARCH, SIDE, THRESHOLD, RECALL = "efficientnet_b0.ra_in1k", 96, 0.18, 0.9
+ARCH, SIDE, THRESHOLD, RECALL, CONFIDENCE = "efficientnet_b0.ra_in1k", 96, 0.18, 0.9, 0.9
 
 
-def features_of(files, network):
+def blurred(picture, sigma):
+    """By σ pixels at the model's size."""
+    width = sigma * picture.width / SIDE
+    pixels = gaussian_filter(np.array(picture, float), width, axes=(0, 1))
+    return Image.fromarray(pixels.round().astype(np.uint8))
+
+
+def features_of(files, network, blur=0):
     prepare = transforms.Compose([transforms.Resize((SIDE, SIDE)), transforms.ToTensor()])
-    images = torch.stack([prepare(Image.open(file).convert("RGB")) for file in files])
+    images = torch.stack(
+        [prepare(blurred(Image.open(file).convert("RGB"), blur)) for file in files]
+    )
     with torch.no_grad():
         maps = map(network.forward_features, ((images - 0.5) / 0.25).split(32))
         return torch.cat([network.forward_head(one, pre_logits=True) for one in maps]).numpy()
 
 
-def audit(name, table, features, network, root, out):
+def audit(name, table, features, network, root, out, *analyses):
     """The run, and the table with scikit-learn's own probabilities."""
     training = table[table["split"] == "train"]
     head = LogisticRegression(C=0.02, max_iter=500)
@@ -49,7 +60,7 @@ def audit(name, table, features, network, root, out):
     spec = {
         "dataset": {"use": "table", "file": out / f"{name}.csv", "root": root},
         "models": [model | {"threshold": THRESHOLD}],
-        "analyses": [{"use": "classification", "recall": RECALL}, "slices"],
+        "analyses": [{"use": "classification", "recall": RECALL}, "slices", *analyses],
         "require": [
             {"recall": 0.8, "class": "defect"},
             {"recall": 0.8, "class": "defect", "slice": "cell_type"},
@@ -66,12 +77,17 @@ def check_figures(run, table):
     _, recalls, limits = metrics.roc_curve(
         validation["label"] == "defect", validation["chance"], drop_intermediate=False
     )
+    defects = (validation["label"] == "defect").sum()
+    escapes = stats.binom.ppf(1 - CONFIDENCE, defects, 1 - RECALL) - 1
     in_use, proposed = run.tables["operating-point"].itertuples()
     pairs = {
         "ROC AUC": (in_use.roc_auc, metrics.roc_auc_score(truth, chance)),
         "AP": (in_use.average_precision, metrics.average_precision_score(truth, chance)),
         "Brier": (run.tables["calibration"]["brier"][0], metrics.brier_score_loss(truth, chance)),
-        "threshold": (proposed.threshold, limits[np.argmax(recalls >= RECALL)]),
+        "threshold": (
+            proposed.threshold,
+            limits[np.argmax(recalls >= (defects - escapes) / defects)],
+        ),
     }
     for row in (in_use, proposed):
         flagged = chance >= row.threshold
@@ -89,6 +105,16 @@ def check_figures(run, table):
     print(pd.DataFrame(pairs, ["xaibench", "scikit-learn"]).T.to_string(float_format="%.5f"))
 
 
+def check_blur(run, table, network, root):
+    good = table.query("split == 'test' and label == 'ok'")
+    features = features_of([root / name for name in good["image"]], network, blur=1)
+    with torch.no_grad():
+        chance = network.classifier(torch.from_numpy(features)).sigmoid().numpy()
+    print(run.tables["stress-by-class"].query("level == 1").to_string())
+    rates = (good["chance"] >= THRESHOLD).mean(), (chance >= THRESHOLD).mean()
+    print("Plainly, one pixel of blur takes the false rejects from {:.1%} to {:.1%}".format(*rates))
+
+
 if __name__ == "__main__":
     root, out = (Path(argument).absolute() for argument in sys.argv[1:])
     out.mkdir(exist_ok=True)
@@ -99,6 +125,9 @@ if __name__ == "__main__":
     table["split"] = parts
     network = timm.create_model(ARCH, pretrained=True, num_classes=1).eval()
     features = features_of([root / name for name in table["image"]], network)
-    check_figures(*audit("all", table, features, network, root, out))
+    blur = {"use": "stress", "conditions": ["blur"]}
+    results = audit("all", table, features, network, root, out, blur)
+    check_figures(*results)
+    check_blur(*results, network, root)
     is_usual = (table["label"] == "defect") == (table["cell_type"] == "mono")
     audit("biased", table[is_usual], features, network, root, out)

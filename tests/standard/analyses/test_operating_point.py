@@ -11,7 +11,7 @@ from parts import detector, inspected_parts
 from support import cli, write_spec
 from xaibench_standard.analyses.classification.calibration import Forecasts
 from xaibench_standard.analyses.classification.defect_names import defect_among
-from xaibench_standard.analyses.classification.thresholds import flagged, threshold_for
+from xaibench_standard.analyses.classification.thresholds import Aim, flagged, threshold_for
 
 
 def parts(splits):
@@ -33,7 +33,7 @@ def test_the_figures_are_the_same_in_either_class_order(tmp_path, defect_first, 
         tmp_path,
         dataset=inspected_parts(tmp_path, table),
         models=[detector(defect_first=defect_first, threshold=threshold)],
-        analyses=[{"use": "classification", "recall": 0.9}],
+        analyses=[{"use": "classification", "recall": 0.8}],
     )
     said = cli("run", spec).stdout
     run = xaibench.open_run("runs/spec")
@@ -43,7 +43,8 @@ def test_the_figures_are_the_same_in_either_class_order(tmp_path, defect_first, 
         validation["label"] == "defect", chance(validation), drop_intermediate=False
     )[1:]
     in_use, proposed = run.tables["operating-point"].itertuples()
-    chosen = limits[np.argmax(recalls >= 0.9)]
+    # At a recall of 80%, at most one of 20 defects escapes 7% of the time, and at most two 21%.
+    chosen = limits[np.argmax(recalls >= 19 / 20)]
     assert proposed.origin == "validation"
     assert proposed.threshold == pytest.approx(1 - chosen if defect_first else chosen, abs=1e-3)
     for row, limit in ((in_use, 0.18), (proposed, chosen)):
@@ -73,15 +74,30 @@ def test_without_validation_photos_a_threshold_is_judged_on_photos_that_did_not_
     lowest = chance(table)[table["label"] == "defect"].min()
     assert proposed.threshold == pytest.approx(lowest, abs=1e-3)
     assert proposed.escapes > 0  # at least the faintest defect, when it is held out
+    assert "catches all 20 defect photos that chose it" in (run.folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+def test_a_proposed_threshold_keeps_its_recall_on_new_defects(copies):
+    """The defects' probabilities are uniform, so a threshold t has a true recall of 1 − t."""
+    aim, groups = Aim(0.9, 0.9), pd.Series(np.repeat(range(100), copies))
+    defects = np.random.default_rng(0).random((2000, 100)).repeat(copies, axis=1)
+    chosen = np.sort(defects)[:, aim.allowed_escapes(groups)]
+    photos = pd.DataFrame({"probability": defects[0], "positive": True, "group": groups})
+    assert threshold_for(aim, photos, True) == pytest.approx(chosen[0], abs=1e-3)
+    assert 0.9 <= (1 - chosen >= 0.9).mean() < 0.96
+    assert [Aim(recall, 0.9).defects_needed for recall in (0.9, 0.95, 0.99)] == [22, 45, 230]
 
 
 @pytest.mark.parametrize("is_second", [False, True])
 def test_a_threshold_is_found_among_saturated_probabilities(is_second):
     defect = np.array([1e-12, 1e-9, 1e-7, 0.3, 1 - 1e-9, 1])
     probability = pd.Series(defect if is_second else 1 - defect)
-    photos = pd.DataFrame({"probability": probability, "positive": [False, True] * 3})
+    photos = pd.DataFrame(
+        {"probability": probability, "positive": [False, True] * 3, "group": range(6)}
+    )
     for recall, count in ((1, 5), (0.6, 3), (0.1, 1)):
-        threshold = threshold_for(recall, photos, is_second)
+        threshold = threshold_for(Aim(recall), photos, is_second)
         assert 0 < threshold < 1
         assert flagged(probability, threshold, is_second).sum() == count
 

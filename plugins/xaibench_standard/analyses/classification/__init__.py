@@ -10,8 +10,10 @@ from xaibench.contracts import LOW_RECALL, Cell, NextStep, Output, PhotoFilter, 
 from xaibench.errors import check_among, counted, yaml_line
 from xaibench.stats import class_scores
 from xaibench_standard.analyses.classification import calibration, confusion
-from xaibench_standard.analyses.classification.operating_point import Detector, operating_points
+from xaibench_standard.analyses.classification.detector import Detector
+from xaibench_standard.analyses.classification.operating_point import operating_points
 from xaibench_standard.analyses.classification.shares import Share
+from xaibench_standard.analyses.classification.thresholds import Aim
 
 
 class Classification(xaibench.Analysis):
@@ -28,6 +30,8 @@ class Classification(xaibench.Analysis):
     """Which of two classes must be caught. By default it is told from names such as ok and NG."""
     recall: float = Field(0.95, gt=0, le=1)
     """The share of that class that the proposed threshold catches."""
+    confidence: float = Field(0.9, ge=0, lt=1)
+    """How sure it is to do so on new photos. With 0, it just reaches `recall` on those at hand."""
 
     def check(self, plan: Plan) -> None:
         if not plan.classes:
@@ -57,7 +61,7 @@ class Classification(xaibench.Analysis):
             yield _worst_class(name, rows)
             if is_classifier:
                 forecasts[name] = calibration.Forecasts.of_predicted_class(rows)
-        yield from operating_points(evidence, detectors, self.recall)
+        yield from operating_points(evidence, detectors, Aim(self.recall, self.confidence))
         yield from confusion.outputs(predictions, evidence.class_names)
         yield from _by_class(evidence, predictions)
         yield from calibration.outputs(forecasts, evidence.seed)
