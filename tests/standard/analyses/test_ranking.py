@@ -81,7 +81,8 @@ def test_a_winner_weak_explainers_disagreement_and_figures():
     assert answer(run) == (
         "confirmed",
         "Use good on net. It beats every other explainer on grade (12 photos). "
-        "It beats every control.",
+        "It beats every control. Whether good depends on the model wasn't tested. "
+        "Add `removal-gap` to the metrics.",
     )
     weak = [f for f in run.findings if f["kind"] == "no-better-than-control"]
     flagged = {finding["details"]["explainer"]: finding["verdict"] for finding in weak}

@@ -115,3 +115,20 @@ def test_it_says_how_many_more_photos_would_tell():
     short = wording.recommendation("net", decided(gap={"a": leads, "control": 0}), evaluated=40)
     assert short.summary.endswith("would tell, but the evaluation set has only 40 in all.")
     assert "unlikely to help" in said(decided(gap={"a": [1, -1] * 7, "control": 0}))
+
+
+@pytest.mark.parametrize(
+    ("scores", "line"),
+    [
+        ({"gap": {"a": 1, "b": -1, "control": 0}}, "xaibench export . ../overlays --explainer a"),
+        ({"gap": {"a": [1.5, -0.5] * 7, "control": 0}}, "sample: {total: 44}"),
+        ({"gap": {"occlusion": -1, "control": 0}}, "- rise"),
+        ({"sameness": {"a": 0, "control": 1}}, "- removal-gap"),
+    ],
+)
+def test_every_finding_has_a_line_to_copy(scores, line):
+    decision = decided(**scores)
+    for evaluated in (20, 100):
+        findings = [wording.recommendation("net", decision, evaluated)]
+        findings += wording.objections("net", decision, evaluated)
+        assert {finding.next_step.line for finding in findings} == {line}

@@ -7,9 +7,9 @@ from pydantic import Field
 
 import xaibench
 from xaibench.contracts import Output, Plan
-from xaibench.errors import nearest
+from xaibench.errors import listing, nearest
 from xaibench_standard.analyses.ranking import charts, experiments, stopping, tables, wording
-from xaibench_standard.analyses.ranking.decision import Decision, MetricRule, Rules
+from xaibench_standard.analyses.ranking.decision import FAITHFULNESS, Decision, MetricRule, Rules
 from xaibench_standard.metrics.blindness import ModelBlindness
 from xaibench_standard.metrics.removal import RemovalGap
 
@@ -35,6 +35,12 @@ class Ranking(xaibench.Analysis):
     def check(self, plan: Plan) -> None:
         if not plan.metrics:
             raise xaibench.NotApplicable("the spec has no metrics")
+        stored = [name for name, entry in plan.explainers.items() if not entry.component.live]
+        if stored and len(plan.models) > 1:
+            raise xaibench.InputError(
+                f"The maps of {listing(stored)} were made for one model, and this spec has "
+                f"{len(plan.models)}. Give each model a spec of its own."
+            )
         known = {name for entry in plan.metrics.values() for name in _names(plan, entry.id)}
         for name in self.by:
             if name not in known:
@@ -50,19 +56,20 @@ class Ranking(xaibench.Analysis):
         if scores["value"].isna().all():
             raise xaibench.NotApplicable("no score has a value")
         scores["case"] = scores.groupby(["model", "explainer", "metric"]).cumcount()
-        rules = self._rules(evidence.plan, evidence.seed)
-        return {
-            model: experiments.checked(Decision(rows, rules), partial(evidence.score, model))
-            for model, rows in scores.groupby("model", sort=False)
-        }
+        decisions = {}
+        for model, rows in scores.groupby("model", sort=False):
+            decision = Decision(rows, self._rules(evidence.plan, model, evidence.seed))
+            decisions[model] = experiments.checked(decision, partial(evidence.score, model))
+        return decisions
 
     def analyse(self, evidence: xaibench.Evidence) -> Iterator[Output]:
         decisions = self._decisions(evidence)
+        evaluated = len(evidence.split.evaluation)
         for model, decision in decisions.items():
-            finding = wording.recommendation(model, decision, len(evidence.split.evaluation))
+            finding = wording.recommendation(model, decision, evaluated)
             yield xaibench.Text(finding.summary, headline=True, next_step=finding.next_step)
             yield finding
-            yield from wording.objections(model, decision)
+            yield from wording.objections(model, decision, evaluated)
             yield from wording.disagreement(model, decision)
         decisions = {model: decision for model, decision in decisions.items() if decision.metrics}
         yield from tables.shown(decisions)
@@ -73,10 +80,11 @@ class Ranking(xaibench.Analysis):
     def passes(self, plan: Plan) -> float:
         return experiments.passes(plan)
 
-    def _rules(self, plan: Plan, seed: int) -> Rules:
-        metrics = {name: _rule(entry.component) for name, entry in plan.metrics.items()}
+    def _rules(self, plan: Plan, model: str, seed: int) -> Rules:
+        task = plan.tasks[model]
+        metrics = {name: _rule(entry.component, task) for name, entry in plan.metrics.items()}
         return Rules(
-            metrics={ModelBlindness.name: _rule(ModelBlindness())} | metrics,
+            metrics={ModelBlindness.name: _rule(ModelBlindness(), task)} | metrics,
             controls=tuple(name for name, one in plan.explainers.items() if one.component.control),
             by=tuple(name for name in metrics if _names(plan, name) & set(self.by)),
             level=stopping.level_per_look(self.level) if plan.sample.auto else self.level,
@@ -84,13 +92,18 @@ class Ranking(xaibench.Analysis):
         )
 
 
-def _rule(metric: xaibench.Metric) -> MetricRule:
+def _rule(metric: xaibench.Metric, task: xaibench.Task) -> MetricRule:
+    # To an anomaly model, a fixed fill is a fault of its own.
+    chooses_its_fill = isinstance(metric, RemovalGap) and metric.fill == "neutral"
+    has_fixed_fill = metric.category == FAITHFULNESS and "sensitivity" not in metric.needs
+    has_fixed_fill &= not chooses_its_fill
     return MetricRule(
         category=metric.category,
         higher_is_better=metric.better == "higher",
         bounds=metric.bounds,
         is_preferred=isinstance(metric, RemovalGap),
         pass_mark=metric.pass_mark,
+        misleads=has_fixed_fill and task.name == "anomaly",
     )
 
 

@@ -29,6 +29,8 @@ class MetricRule:
     """Whether it decides alone where it is present."""
     pass_mark: float | None = None
     """For a randomisation test: the worst mean that passes. Without one, the controls' best."""
+    misleads: bool = False
+    """Whether it is unfit for this kind of model, and so counts only if `by` names it."""
 
 
 @dataclass(frozen=True)
@@ -131,16 +133,12 @@ class Decision:
         rows = []
         for scores in (self.scores, self.test_scores):
             for metric, own in scores.dropna(subset="value").groupby("metric", sort=False):
-                rule, means = (
-                    self.rules.metrics[metric],
-                    own.groupby("explainer", sort=False)["value"].mean(),
-                )
+                rule = self.rules.metrics[metric]
                 if rule.category != RANDOMISATION:
                     continue
-                sign, is_control = (
-                    1 if rule.higher_is_better else -1,
-                    means.index.isin(self.rules.controls),
-                )
+                means = own.groupby("explainer", sort=False)["value"].mean()
+                sign = 1 if rule.higher_is_better else -1
+                is_control = means.index.isin(self.rules.controls)
                 mark = rule.pass_mark
                 if mark is None and is_control.any():
                     mark = sign * (sign * means[is_control]).max()
@@ -175,8 +173,21 @@ class Decision:
         return chosen if is_anchored or not chosen[1:] or chosen != self.overall.explainers else []
 
     @property
+    def photos(self) -> int:
+        """How many have a deciding score."""
+        assert self.overall is not None
+        values, scores = self.overall.values, self.scores
+        scored = scores[scores["case"].isin(values.index[values.notna().any(axis=1)])]
+        return int(scored.get("image", scored["case"]).nunique())
+
+    @property
     def has_controls(self) -> bool:
         return bool(self.against_controls and self.against_controls.hurdles)
+
+    @property
+    def has_too_few_explainers(self) -> bool:
+        """Whether no metric scored two of them, counting the controls."""
+        return all(contest.values.shape[1] < 2 for contest in self.metrics.values())
 
     @property
     def has_too_little_data(self) -> bool:
@@ -212,8 +223,15 @@ class Decision:
         return None
 
     @property
+    def set_aside(self) -> list[str]:
+        """The metrics that have scores, but no say."""
+        unfit = (name for name in self.metrics if self.rules.metrics[name].misleads)
+        return [name for name in unfit if name not in self.rules.by]
+
+    @property
     def _compared(self) -> list[str]:
-        return [name for name, contest in self.metrics.items() if contest.values.shape[1] > 1]
+        fit = {name: one for name, one in self.metrics.items() if name not in self.set_aside}
+        return [name for name, contest in fit.items() if contest.values.shape[1] > 1]
 
     def _category(self, metric: str) -> str | None:
         return self.rules.metrics[metric].category

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,54 +9,48 @@ import pandas as pd
 
 import xaibench
 from xaibench.contracts import NextStep
-from xaibench.errors import yaml_line
+from xaibench.errors import counted, yaml_line
+from xaibench_standard.analyses.ranking import advice
 from xaibench_standard.analyses.ranking.decision import OTHER_PHOTO, Decision, Objection
 from xaibench_standard.metrics.blindness import ModelBlindness
 
 BEST, WEAK, DISAGREEMENT = "best-explainer", "no-better-than-control", "metrics-disagree"
 FAILED_TEST = "fails-randomisation"
-# A lead that needs more photos than this is under a tenth of its spread, and nobody would notice.
-_MOST_PHOTOS = 2000
 _TOO_CLOSE = "They are too close for more photos to tell."
 
 
 def recommendation(model: str, decision: Decision, evaluated: float = math.inf) -> xaibench.Finding:
     """`evaluated` is the number of photos that a sample can be drawn from."""
-    chosen, more = decision.chosen, _more_photos(decision)
+    chosen, more = decision.chosen, advice.more_photos(decision)
     details: dict[str, Any] = {"explainers": chosen, "metrics": decision.deciding}
     if chosen:
         verdict, sentences = "tied" if chosen[1:] else "confirmed", [*_choice(model, decision)]
     else:
         opening = f"The data can't tell which explainer to use on {model}."
         verdict, sentences = "inconclusive", [opening, *_no_choice(decision)]
-    entry = None
+    sample = advice.larger_sample(decision, evaluated)
     if more:
-        details["more_photos"], total = more, _photos(decision) + more
-        if total <= evaluated:
-            entry = {"sample": {"total": total}}
-            remedy = f": set `sample: {{total: {total}}}`"
-        else:
-            remedy = f", but the evaluation set has only {evaluated:,} in all"
+        details["more_photos"] = more
+        remedy = f", but the evaluation set has only {evaluated:,} in all"
+        if sample:
+            remedy = f": set `sample: {yaml_line(sample)}`"
         sentences.append(f"About {more:,} more photos would tell{remedy}.")
-    summary = " ".join([*sentences, *_untested(decision)])
-    step = _keeping(chosen) if chosen else None
-    if entry:
-        step = NextStep("Explain more photos.", f"sample: {yaml_line(entry['sample'])}")
     return xaibench.Finding(
-        BEST, verdict, summary, model, details=details, entry=entry, next_step=step
+        BEST,
+        verdict,
+        " ".join([*sentences, *_untested(decision)]),
+        model,
+        details=details,
+        entry={"sample": sample} if sample else None,
+        next_step=advice.after_answer(decision, evaluated),
     )
 
 
-def _keeping(chosen: list[str]) -> NextStep:
-    return NextStep(
-        "To get its maps at the photos' own size, run this in the run's folder.",
-        f"xaibench export . ../overlays --explainer {shlex.quote(chosen[0])}",
-    )
-
-
-def objections(model: str, decision: Decision) -> Iterator[xaibench.Finding]:
+def objections(
+    model: str, decision: Decision, evaluated: float = math.inf
+) -> Iterator[xaibench.Finding]:
     """A finding for each explainer that fails a test or doesn't beat the controls."""
-    step = NextStep("Don't draw conclusions about this model from such an explainer's maps.")
+    step = advice.after_objection(decision, evaluated)
     for name, objection in decision.objections.items():
         summary = f"On {model}, {name} {reason(objection)}."
         if objection.kind == "failed-test":
@@ -99,9 +92,10 @@ def standing(name: str, decision: Decision) -> str:
 
 def reversals(model: str, decision: Decision) -> pd.DataFrame:
     """Two explainers that one metric tells apart one way round, and another the other way."""
+    contests = [one for name, one in decision.metrics.items() if name not in decision.set_aside]
     rows = [
         (model, one.name, winner, other.name, loser)
-        for one, other in itertools.combinations(decision.metrics.values(), 2)
+        for one, other in itertools.combinations(contests, 2)
         for winner, loser in sorted(one.wins)
         if (loser, winner) in other.wins and not {winner, loser} & set(one.controls)
     ]
@@ -115,12 +109,12 @@ def disagreement(model: str, decision: Decision) -> Iterator[xaibench.Finding]:
         worst = max((rows for _, rows in by_metrics), key=len)
         _, metric, winner, other, loser = worst.iloc[0]
         summary = (
-            f"On {model}, {_counted(len(by_metrics), 'pair')} of metrics put explainers in "
+            f"On {model}, {counted(len(by_metrics), 'pair')} of metrics put explainers in "
             f"opposite orders. For example, {metric} prefers {winner} to {loser}, and {other} "
             "the reverse."
         )
-        advice = "If one of them is what matters to you, give `ranking` its name, as in:"
-        step = NextStep(advice, f"by: {yaml_line([metric])}")
+        text = "If one of them is what matters to you, give `ranking` its name, as in:"
+        step = NextStep(text, f"by: {yaml_line([metric])}")
         yield xaibench.Finding(DISAGREEMENT, "confirmed", summary, model, next_step=step)
 
 
@@ -147,14 +141,14 @@ def _choice(model: str, decision: Decision) -> Iterator[str]:
         yield f"{who} beats every control{where}."
     if tied:
         yield f"The lead of {best} over {_joined(tied, 'and')} could be chance."
-        if not _more_photos(decision):
+        if not advice.more_photos(decision):
             yield _TOO_CLOSE
 
 
 def _no_choice(decision: Decision) -> Iterator[str]:
     overall, contest = decision.overall, decision.against_controls
     if overall is None or contest is None:
-        if any(one.values.shape[1] > 1 for one in decision.metrics.values()):
+        if not decision.has_too_few_explainers:
             yield "No metric that can decide has a value. Add `faithfulness` to the metrics."
         else:
             yield "No metric scored two explainers."
@@ -167,18 +161,21 @@ def _no_choice(decision: Decision) -> Iterator[str]:
         yield f"It takes at least {contest.fewest_groups} independent photos."
     elif decision.sound:
         yield f"None stands out on {_basis(decision.deciding, decision)}."
-        if not _more_photos(decision):
+        if not advice.more_photos(decision):
             yield _TOO_CLOSE
     else:
         basis = _basis(decision.faithfulness or decision.deciding, decision)
         yield f"None passes every check on {basis}."
         name, objection = min(decision.objections.items(), key=lambda one: one[1].groups_needed)
         yield f"{name} {reason(objection)}."
-        if not _more_photos(decision):
+        if not advice.more_photos(decision):
             yield "More photos are unlikely to help. Try other explainers."
 
 
 def _untested(decision: Decision) -> Iterator[str]:
+    if decision.set_aside:
+        names = _joined(decision.set_aside, "and")
+        yield f"Left aside, as an anomaly model takes a fixed fill for a fault: {names}."
     if decision.overall is None or not decision.sound:
         return
     if not decision.has_controls:
@@ -188,22 +185,12 @@ def _untested(decision: Decision) -> Iterator[str]:
     if not decision.faithfulness:
         yield "Faithfulness wasn't measured. Add `faithfulness` to the metrics."
     tested = set(decision.tests["explainer"])
-    if decision.preferred and (untested := [n for n in decision.chosen if n not in tested]):
-        yield f"Whether {_joined(untested, 'or')} depends on the model could not be tested."
-
-
-def _more_photos(decision: Decision) -> int | None:
-    """Rounded up to ten, as it is an estimate. None if nothing is open, or no number would do."""
-    contest, groups = decision.overall, decision.groups_needed
-    if contest is None or not contest.explainers:
-        return None
-    if decision.has_too_little_data:
-        groups = contest.fewest_groups
-    photos = _photos(decision)
-    needed = groups * photos / contest.group_count
-    if not groups or needed - photos > _MOST_PHOTOS:
-        return None
-    return 10 * max(1, math.ceil((needed - photos) / 10))
+    if untested := [name for name in decision.chosen if name not in tested]:
+        question = f"Whether {_joined(untested, 'or')} depends on the model"
+        if decision.preferred:
+            yield f"{question} could not be tested."
+        elif decision.faithfulness:
+            yield f"{question} wasn't tested. Add `removal-gap` to the metrics."
 
 
 def _basis(metrics: list[str], decision: Decision) -> str:
@@ -211,26 +198,15 @@ def _basis(metrics: list[str], decision: Decision) -> str:
     return f"{_joined(metrics, 'and', most=8)}{together} ({_sample(decision)})"
 
 
-def _photos(decision: Decision) -> int:
-    assert decision.overall is not None
-    values, scores = decision.overall.values, decision.scores
-    scored = scores[scores["case"].isin(values.index[values.notna().any(axis=1)])]
-    return int(scored.get("image", scored["case"]).nunique())
-
-
 def _sample(decision: Decision) -> str:
     assert decision.overall is not None
-    photos, groups = _photos(decision), decision.overall.group_count
-    in_groups = f" in {_counted(groups, 'group')}" if groups < photos else ""
-    return _counted(photos, "photo") + in_groups
+    photos, groups = decision.photos, decision.overall.group_count
+    in_groups = f" in {counted(groups, 'group')}" if groups < photos else ""
+    return counted(photos, "photo") + in_groups
 
 
 def _plural(noun: str, count: int) -> str:
     return noun if count == 1 else f"{noun}s"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {_plural(noun, count)}"
 
 
 def _joined(names: list[str], word: str, most: int = 4) -> str:
