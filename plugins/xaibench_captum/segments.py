@@ -14,6 +14,8 @@ from xaibench.image import Fill
 from xaibench_captum.extra import CaptumExplainer
 
 Game = Callable[[Tensor], Tensor]
+"""From rows of kept superpixels to the target's score."""
+# Captum asks for this many coalitions at a time. They are only looked up, so many cost nothing.
 _ALL_AT_ONCE = 4096
 
 

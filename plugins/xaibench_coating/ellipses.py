@@ -6,15 +6,20 @@ from typing import Self
 
 import numpy as np
 
-_BLUR = 1.2
-_FAINTEST_EDGE = 0.03
-_MOST_CHAINS = 24
-_SHORTEST_CHAIN = 20
+# The σ in pixels of the smoothing before Canny's detector, and its lower threshold.
+_BLUR, _FAINTEST_EDGE = 1.2, 0.03
+# A chain is a connected run of edge pixels. The clearest ones start a fit, unless they are short.
+_MOST_CHAINS, _SHORTEST_CHAIN = 24, 20
+# In pixels. Smaller ellipses are faults and screw holes.
 _SMALLEST_RADIUS = 10
+# The short axis over the long one.
 _LEAST_ROUNDNESS = 0.6
+# The share of the way round for which an edge must show.
 _LEAST_COVERAGE = 0.6
-# Of a chain's contrast: low enough for the ring's dark side, but above the marks beside it.
+# The least contrast of an edge point, as a share of its chain's: low enough for the ring's dark
+# side, but above the marks beside it.
 _DIMMEST = 0.15
+# An edge point runs along an ellipse if their directions are within 15°.
 _ALIGNED = np.cos(np.radians(15))
 # Distances in pixels within which edge points count, as a rough fit is refined.
 _REACHES = (6, 4, 3, 2, 1.5, 1.5)

@@ -15,18 +15,24 @@ from xaibench.image import resize, resize_mask
 from xaibench_coating.ellipses import Ellipse, directions, round_edges
 
 LINES = 8
+"""The strip is cut into this many lines, which are stacked into a square."""
+# The ring is looked for in a copy with at most this side.
 _SEARCH_SIDE = 320
 _ALL_ROUND = np.linspace(0, 2 * np.pi, 90, endpoint=False)
 # Brightness, and then two colour differences for a ring that is as bright as its surroundings.
 _PLANES = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [1, 0, -1], [-0.5, 1, -0.5]])
-# Of the outer radius. A narrower band is the two sides of a groove.
+# A band that is narrower than this share of its outer radius is the two sides of a groove.
 _LEAST_WIDTH = 0.04
-# Of a band's contrast. A fainter edge inside it doesn't divide it.
-_MARKING = 0.5
-# Of the ring's width.
+# An edge inside a band divides it only if it has over this share of the band's contrast.
+_DIVIDING_CONTRAST = 0.5
+# This share of the ring's width may lie outside the photo.
 _MOST_CUT_OFF = 0.1
 # The least weight that bilinear samples a pixel apart give to a single marked pixel.
 _MARKED = 0.25
+# Darker photos aren't brightened further, as their noise would become edges.
+_DARKEST_EXPOSURE = 0.05
+# A band's widest part may be this many times its narrowest.
+_MOST_UNEVEN = 3
 
 
 @dataclass(frozen=True)
@@ -115,14 +121,15 @@ def find_ring(image: Tensor, band: int | None = None) -> Ring:
     small = resize(image, (max(8, round(shape[0] * shrink)), max(8, round(shape[1] * shrink))))
     factors = np.divide(shape, small.shape[1:])[::-1]
     # Relative to the photo's exposure, so that a dark photo has the same edges.
-    planes = torch.tensordot(_PLANES, small, dims=1) / small.quantile(0.99).clamp(min=0.05)
+    exposure = small.quantile(0.99).clamp(min=_DARKEST_EXPOSURE)
+    planes = torch.tensordot(_PLANES, small, dims=1) / exposure
     most = 0
     for plane in planes.numpy():
         edges = [(ellipse.scaled(factors), contrast) for ellipse, contrast in round_edges(plane)]
         bands = _bands(edges, shape)
         if len(bands) >= (band or 1):
             ring, _ = bands[band - 1] if band else max(bands, key=lambda found: found[1])
-            return _whole(ring)
+            return _checked_to_be_whole(ring)
         most = max(most, len(bands))
     if most:
         raise Unreadable(f"no ring was found as band {band}: the part shows {most}")
@@ -140,24 +147,26 @@ def _bands(edges: list[tuple[Ellipse, float]], shape: tuple[int, int]) -> list[t
     for span, contrast in sorted(contrasts.items(), key=lambda pair: -pair[1]):
         outer, inner = edges[span.start][0], edges[span.stop][0]
         divided = any(
-            strength > _MARKING * contrast and _around(outer, edge) and _around(edge, inner)
+            strength > _DIVIDING_CONTRAST * contrast
+            and _enclose_a_band(outer, edge)
+            and _enclose_a_band(edge, inner)
             for edge, strength in edges[span.start + 1 : span.stop]
         )
         taken = any(set(span) & set(other) for other in bands)
-        if _around(outer, inner) and not divided and not taken:
+        if _enclose_a_band(outer, inner) and not divided and not taken:
             bands[span] = Ring(outer, inner, shape), contrast
     return [bands[span] for span in sorted(bands, key=min)]
 
 
-def _around(outer: Ellipse, inner: Ellipse) -> bool:
+def _enclose_a_band(outer: Ellipse, inner: Ellipse) -> bool:
     """Whether two edges enclose a band of roughly even width."""
     if not outer.holds(inner.centre):
         return False
     widths = outer.reach(inner.centre, _ALL_ROUND) - inner.reach(inner.centre, _ALL_ROUND)
-    return bool(widths.min() > max(_LEAST_WIDTH * outer.radius, widths.max() / 3))
+    return bool(widths.min() > max(_LEAST_WIDTH * outer.radius, widths.max() / _MOST_UNEVEN))
 
 
-def _whole(ring: Ring) -> Ring:
+def _checked_to_be_whole(ring: Ring) -> Ring:
     outer, inner = ring.radii(_ALL_ROUND)
     radii = outer - _MOST_CUT_OFF * (outer - inner)
     points = ring.inner.centre + radii[:, None] * directions(_ALL_ROUND)

@@ -18,6 +18,10 @@ _SPLITS: tuple[Literal["train", "val", "test"], ...] = (
     *("train", "test", "val", "train", "train"),
     *("test", "train", "train", "test", "train"),
 )
+# A pixel is in the mask where a fault covers over this share of it.
+_MASKED = 0.3
+# How far from its centre a mark can reach, in ring widths.
+_MARK_REACH = 1.2
 Paint = tuple[Tensor, Tensor]
 """How far each pixel of a window is covered, and by which grey level."""
 
@@ -112,7 +116,7 @@ class _Part:
         cover = cover * self.coated[rows, columns]
         self.image[:, rows, columns].lerp_(grey, cover)
         if fault:
-            self.mask[rows, columns] |= cover > 0.3
+            self.mask[rows, columns] |= cover > _MASKED
 
     def blot(self, along: Tensor, across: Tensor, radius: float, ragged: float) -> Tensor:
         """Positive inside an uneven patch: about the distance to its border."""
@@ -164,5 +168,5 @@ def _turned(x: Tensor, y: Tensor, angle: float) -> tuple[Tensor, Tensor]:
 
 def _window(offsets: Tensor) -> slice:
     """The pixels that a mark can reach."""
-    first, *_, last = (offsets.abs() < 1.2).nonzero()[:, 0].tolist()
+    first, *_, last = (offsets.abs() < _MARK_REACH).nonzero()[:, 0].tolist()
     return slice(first, last + 1)

@@ -11,10 +11,11 @@ from xaibench.errors import listing, yaml_line
 from xaibench.stats import summarise
 from xaibench_coating import drawing
 from xaibench_coating.comparison import class_balanced, dominated_by
+from xaibench_coating.tables import overlaps, times
 
 SENSITIVITY, NOISE, SPEED = "feature-sensitivity", "noise-susceptibility", "speed"
 RANDOMISATION = "model-randomisation"
-_VIRTUES = {SENSITIVITY: "most correct", NOISE: "cleanest", SPEED: "fastest"}
+_CRITERIA = {SENSITIVITY: "most correct", NOISE: "cleanest", SPEED: "fastest"}
 # From "Evaluation of Explainable AI methods for Classification Tasks in Visual Inspection", on its
 # own photos. We have its noise and speed results in words only.
 _PUBLISHED = {
@@ -34,7 +35,7 @@ class Margins(Parameters):
 
     def by_metric(self) -> dict[str, float]:
         margins = (self.sensitivity, self.noise, self.speed, self.randomisation)
-        return dict(zip((*_VIRTUES, RANDOMISATION), margins, strict=True))
+        return dict(zip((*_CRITERIA, RANDOMISATION), margins, strict=True))
 
 
 class Verdict(xaibench.Analysis):
@@ -53,9 +54,9 @@ class Verdict(xaibench.Analysis):
     """The `model-randomisation` from which a map is said to partly ignore the model."""
 
     def check(self, plan: Plan) -> None:
-        if missing := [metric for metric in _VIRTUES if not plan.scored(metric)]:
+        if missing := [metric for metric in _CRITERIA if not plan.scored(metric)]:
             raise xaibench.InputError(f"The verdict needs the metrics {listing(missing)}.")
-        for metric in (*_VIRTUES, RANDOMISATION):
+        for metric in (*_CRITERIA, RANDOMISATION):
             pairs = plan.scored(metric)
             if len(dict(pairs)) < len(pairs):
                 ids = listing(dict.fromkeys(metric_id for _, metric_id in pairs))
@@ -75,7 +76,7 @@ class Verdict(xaibench.Analysis):
         for model, rows in summary.groupby("model", sort=False):
             means = rows.pivot(index="explainer", columns="metric", values="mean")
             means = means.loc[rows["explainer"].unique(), rows["metric"].unique()]
-            beaten = self._beaten(means[list(_VIRTUES)])
+            beaten = self._beaten(means[list(_CRITERIA)])
             count = judged.loc[judged["model"] == model, "image"].nunique()
             answer = f"For {model}, on {count} {subject}: {self._answer(means, beaten)}"
             yield xaibench.Text(answer, headline=True)
@@ -105,8 +106,8 @@ class Verdict(xaibench.Analysis):
         yield xaibench.Table("verdict-intervals", summary, in_report=False)
         by_class = summarise(judged, ["model", "explainer", "metric", "label"], bounds=bounds)
         yield xaibench.Table("verdict-by-class", by_class, in_report=False)
-        yield from _times(evidence, scores[scores["metric"] == SPEED].dropna(subset="value"))
-        yield from _overlaps(evidence, scores[scores["metric"] == "iou"])
+        yield from times(evidence, scores[scores["metric"] == SPEED].dropna(subset="value"))
+        yield from overlaps(evidence, scores[scores["metric"] == "iou"])
         yield from drawing.faulty_parts(evidence, subject)
 
     def _beaten(self, means: pd.DataFrame) -> dict[str, list[str]]:
@@ -115,12 +116,12 @@ class Verdict(xaibench.Analysis):
 
     def _answer(self, means: pd.DataFrame, beaten: dict[str, list[str]]) -> str:
         leads = []
-        for metric, virtue in _VIRTUES.items():
+        for metric, praise in _CRITERIA.items():
             column = means[metric].dropna().sort_values(ascending=False)
             best = column[column >= column.max() - self.margins.by_metric()[metric]]
             named = _joined([f"{name} ({value:.2f})" for name, value in best.items()])
             if named:
-                leads.append(f"{named} {'is' if len(best) == 1 else 'tie as'} {virtue}")
+                leads.append(f"{named} {'is' if len(best) == 1 else 'tie as'} {praise}")
         sentences = ["; ".join(leads) + "."]
         out = [f"{name} (beaten by {_joined(by)})" for name, by in beaten.items() if by]
         left = [name for name, by in beaten.items() if not by]
@@ -146,7 +147,7 @@ class Verdict(xaibench.Analysis):
             return [_joined(by.get(name, ["not compared"])) or "none" for name in means.index]
 
         table = pd.DataFrame(index=means.index)
-        for metric in _VIRTUES:
+        for metric in _CRITERIA:
             table[metric] = means[metric]
             published = [_published(evidence, name).get(metric) for name in means.index]
             table[f"published {metric}"] = published
@@ -183,41 +184,3 @@ def _method(scores: pd.DataFrame, subject: str) -> str:
         f"Scores are averaged per class and then over classes. The {subject} explained: {sample}. "
         + (f"{lacking} of {len(scores)} scores have no value and are left out." if lacking else "")
     ).strip()
-
-
-def _details(evidence: xaibench.Evidence, scores: pd.DataFrame) -> pd.DataFrame:
-    """The scores beside what their metric kept with them."""
-    places = scores.dropna(subset="value")[["model", "explainer", "id", "image"]]
-    kept = [evidence.details(*place) for place in places.itertuples(index=False)]
-    return scores.join(pd.DataFrame(kept, index=places.index))
-
-
-def _times(evidence: xaibench.Evidence, speeds: pd.DataFrame) -> Iterator[Output]:
-    if speeds.empty:
-        return
-    timed = _details(evidence, speeds)
-    timed["network"] = timed["plain"].map({True: "plain", False: "tuned where possible"})
-    seconds = timed.groupby(["model", "explainer", "network"], sort=False)["seconds"]
-    table = seconds.agg(n="size", median_seconds="median", shortest="min", longest="max")
-    hardware = next(iter(evidence.models.values())).hardware
-    caption = (
-        f"Seconds for one map on {hardware}, to hold against the line's cycle time. The plain "
-        "network is the same for all explainers; the tuned one speeds up only those without hooks."
-    )
-    yield xaibench.Table("verdict-seconds", table.reset_index(), caption)
-
-
-def _overlaps(evidence: xaibench.Evidence, overlaps: pd.DataFrame) -> Iterator[Output]:
-    if overlaps["value"].isna().all():
-        return
-    rows = _details(evidence, overlaps).assign(metric=overlaps["id"])
-    table = class_balanced(rows).rename(columns={"mean": "iou"})
-    table["best possible"] = class_balanced(rows, "best")["mean"]
-    table["share of best"] = table["iou"] / table["best possible"]
-    caption = (
-        "Overlap of the hottest pixels with the fault's mask, beside the most that any map could "
-        "score on those masks. A fault that is smaller than the hottest area keeps both low."
-    )
-    yield xaibench.Table("verdict-iou", table, caption)
-    columns = ["model", "explainer", "metric", "image", "label", "value", "best", "status"]
-    yield xaibench.Table("verdict-iou-by-photo", rows[columns], in_report=False)

@@ -13,6 +13,8 @@ from xaibench_paper.escaping import escaped
 _MOST_COLUMNS = 4
 # From here on, a column is written with powers of ten.
 _LARGE = 10_000
+# An interval that is narrower than this share of its end is only float rounding.
+_ROUNDING = 1e-9
 _ARROWS = {"higher": r"$\uparrow$", "lower": r"$\downarrow$"}
 # With booktabs loaded, these lines change nothing.
 _RULES = [rf"\providecommand{{\{rule}}}{{\hline}}" for rule in ("toprule", "midrule", "bottomrule")]
@@ -90,7 +92,7 @@ class ScoreTables:
 def _interval(row: Any, style: str, count: int) -> str:
     parts = []
     # As in the report, values that are all the same have no interval.
-    if row.high - row.low > 1e-9 * abs(row.high):
+    if row.high - row.low > _ROUNDING * abs(row.high):
         parts.append(f"$[{_number(row.low, style)}, {_number(row.high, style)}]$")
     if row.n < count:
         parts.append(f"$n = {row.n}$")

@@ -89,9 +89,8 @@ class Transfer(DenseHead):
 
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         entry = {"use": "timm", "arch": self.arch, "pretrained": self.pretrained, "size": self.size}
-        published = xaibench.resolve("model", entry | _GEOMETRY | {"train": self.train}).build(
-            classes
-        )
+        model = xaibench.resolve("model", entry | _GEOMETRY | {"train": self.train})
+        published = model.build(classes)
         backbone = published.module
         backbone.reset_classifier(0)
         if hasattr(backbone, "pre_logits"):  # VGG's two large dense layers

@@ -6,9 +6,10 @@ import torch
 import xaibench
 from xaibench.image import resize
 
-_SIDE = 224
-_COARSE_SIDE = 56
-_JUST_VISIBLE = 2.3  # in CIELAB
+# The mask is made at one size for all models, and the slow median at a quarter of that.
+_SIDE, _COARSE_SIDE = 224, 56
+# The least distance in CIELAB that the eye notices. Otsu's threshold would also cut a blank photo.
+_JUST_VISIBLE = 2.3
 
 
 class ProxyMask(xaibench.Mask):

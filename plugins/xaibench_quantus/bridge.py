@@ -40,7 +40,7 @@ def library() -> ModuleType:
     return cast(ModuleType, quantus)
 
 
-def built(name: str, **parameters: Any) -> Any:
+def new_metric(name: str, **parameters: Any) -> Any:
     return getattr(library(), name)(normalise=False, disable_warnings=True, **parameters)
 
 

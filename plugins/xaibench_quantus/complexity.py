@@ -3,7 +3,7 @@
 from pydantic import Field
 
 import xaibench
-from xaibench_quantus.bridge import built, evaluate
+from xaibench_quantus.bridge import evaluate, new_metric
 
 
 class Sparseness(xaibench.Metric):
@@ -17,7 +17,7 @@ class Sparseness(xaibench.Metric):
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         # Quantus adds 1e-7 to each pixel, which is negligible only if the mean heat is large.
-        return evaluate(built("Sparseness"), case, attribution.heat / attribution.heat.mean())
+        return evaluate(new_metric("Sparseness"), case, attribution.heat / attribution.heat.mean())
 
 
 class EffectiveComplexity(xaibench.Metric):
@@ -32,5 +32,5 @@ class EffectiveComplexity(xaibench.Metric):
     """The heat, from 0 to 1, above which a pixel counts."""
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
-        count = evaluate(built("EffectiveComplexity", eps=self.threshold), case, attribution.heat)
-        return count / attribution.heat.numel()
+        metric = new_metric("EffectiveComplexity", eps=self.threshold)
+        return evaluate(metric, case, attribution.heat) / attribution.heat.numel()

@@ -3,7 +3,7 @@
 import numpy as np
 
 import xaibench
-from xaibench_quantus.bridge import built, evaluate
+from xaibench_quantus.bridge import evaluate, new_metric
 
 
 class Localisation(xaibench.Metric):
@@ -24,7 +24,7 @@ class Auc(Localisation):
         assert case.mask is not None
         if case.mask.all():
             raise xaibench.Undefined("the mask covers the whole image")
-        return evaluate(built("AUC"), case, attribution.heat, mask=case.mask)
+        return evaluate(new_metric("AUC"), case, attribution.heat, mask=case.mask)
 
 
 class AttributionLocalisation(Localisation):
@@ -42,7 +42,7 @@ class AttributionLocalisation(Localisation):
         assert case.mask is not None
         sizes = attribution.values.double().abs().sum(0)
         # Quantus adds 1e-9 to the total, and takes the image's size to be 0 in a batch of one.
-        metric = built("AttributionLocalisation", max_size=np.inf)
+        metric = new_metric("AttributionLocalisation", max_size=np.inf)
         with np.errstate(divide="ignore"):
             share = evaluate(metric, case, sizes / sizes.max(), mask=case.mask)
         return share / float(case.mask.double().mean()) if self.weighted else share

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 import xaibench
-from xaibench_quantus.bridge import batch, built, evaluate, library
+from xaibench_quantus.bridge import batch, evaluate, library, new_metric
 
 
 class Robustness(xaibench.Metric):
@@ -22,7 +22,7 @@ class Robustness(xaibench.Metric):
 class UnderNoise(Robustness):
     """Explains noisy copies of the image."""
 
-    in_quantus: ClassVar[str]
+    quantus_class: ClassVar[str]
     samples: PositiveInt = 10
     """How many noisy copies of the image are explained."""
     radius: float = Field(0.02, gt=0, le=1)
@@ -52,8 +52,8 @@ class Sensitivity(UnderNoise):
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
         neighbours = self.neighbours(case)
         images, maps = map(batch, neighbours), map(self.scaled, self.maps(case, neighbours))
-        metric = built(
-            self.in_quantus, nr_samples=self.samples, perturb_func=lambda **_: next(images)
+        metric = new_metric(
+            self.quantus_class, nr_samples=self.samples, perturb_func=lambda **_: next(images)
         )
         metric.explain_batch = lambda *_, **__: batch(next(maps))
         return evaluate(metric, case, self.scaled(attribution.values))
@@ -66,21 +66,21 @@ class MaxSensitivity(Sensitivity):
     """The largest ‖a − a′‖ / ‖a‖ between the map and those of noisy copies of the image."""
 
     name = "max-sensitivity"
-    in_quantus = "MaxSensitivity"
+    quantus_class = "MaxSensitivity"
 
 
 class AvgSensitivity(Sensitivity):
     """The mean ‖a − a′‖ / ‖a‖ between the map and those of noisy copies of the image."""
 
     name = "avg-sensitivity"
-    in_quantus = "AvgSensitivity"
+    quantus_class = "AvgSensitivity"
 
 
 class LocalLipschitz(Sensitivity):
     """The largest ‖a − a′‖ / ‖x − x′‖ over noisy copies, each map scaled to a peak of 1."""
 
     name = "local-lipschitz"
-    in_quantus = "LocalLipschitzEstimate"
+    quantus_class = "LocalLipschitzEstimate"
 
     def scaled(self, values: Tensor) -> Tensor:
         return _to_unit_peak(values)

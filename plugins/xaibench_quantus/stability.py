@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import xaibench
-from xaibench_quantus.bridge import batch, built
+from xaibench_quantus.bridge import batch, new_metric
 from xaibench_quantus.robustness import UnderNoise
 
 
@@ -29,7 +29,8 @@ class RelativeStability(UnderNoise):
         if not any(kept):
             raise xaibench.Undefined("the noise changed the prediction in every sample")
         states = self.states(case, images, logits)
-        objective = getattr(built(self.in_quantus), f"{self.name.replace('-', '_')}_objective")
+        metric = new_metric(self.quantus_class)
+        objective = getattr(metric, f"{self.name.replace('-', '_')}_objective")
         # Quantus divides by 1e-6 where the map is 0, so the map's scale must not be arbitrary.
         peak = attribution.values.abs().max()
 
@@ -52,14 +53,14 @@ class RelativeInputStability(RelativeStability):
     """The largest ‖(a − a′) / a‖ / ‖(x − x′) / x‖ over noisy copies with the same prediction."""
 
     name = "relative-input-stability"
-    in_quantus = "RelativeInputStability"
+    quantus_class = "RelativeInputStability"
 
 
 class RelativeOutputStability(RelativeStability):
     """The largest ‖(a − a′) / a‖ over the change of the logits, under noise."""
 
     name = "relative-output-stability"
-    in_quantus = "RelativeOutputStability"
+    quantus_class = "RelativeOutputStability"
 
     def states(self, case: xaibench.Case, images: Tensor, logits: Tensor) -> Tensor:
         return logits
@@ -72,7 +73,7 @@ class RelativeRepresentationStability(RelativeStability):
     """
 
     name = "relative-representation-stability"
-    in_quantus = "RelativeRepresentationStability"
+    quantus_class = "RelativeRepresentationStability"
 
     def states(self, case: xaibench.Case, images: Tensor, logits: Tensor) -> Tensor:
         key = ("last features", self.samples, self.radius)

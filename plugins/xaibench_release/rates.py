@@ -1,8 +1,6 @@
 """Accuracy, recall and precision on some of a model's predictions."""
 
 import math
-import re
-import unicodedata
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -40,18 +38,13 @@ def measured_on(
     """The predictions of which this rate is the share that is `correct`."""
     if rate == "accuracy":
         return rows
-    is_true, is_said = (naming(rows[column], label, task) for column in ("label", "predicted"))
+    is_true, is_said = (names_class(rows[column], label, task) for column in ("label", "predicted"))
     # Of several labels, only this one has to be right.
     rows = rows.assign(correct=rows["correct"].astype(bool) | (is_true & is_said))
     return rows[is_true if rate == "recall" else is_said]
 
 
-def naming(cells: pd.Series, label: str | None, task: xaibench.Task) -> pd.Series:
+def names_class(cells: pd.Series, label: str | None, task: xaibench.Task) -> pd.Series:
     """Which of these labels or predictions name a class."""
     named = [isinstance(cell, str) and label in task.classes_in(cell) for cell in cells]
     return pd.Series(named, cells.index, dtype=bool)
-
-
-def plain_name(measure: str) -> str:
-    """Equal for `R²` and `r2`, and for `mean IoU` and `mean-iou`."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", measure)).casefold()

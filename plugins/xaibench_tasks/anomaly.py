@@ -20,7 +20,7 @@ from xaibench.contracts import (
 from xaibench.errors import listing
 from xaibench.image import resize
 from xaibench_tasks.measures import Bootstrap, divided, totals_by_score
-from xaibench_tasks.scores import ScoreReader, only_place, scores_in
+from xaibench_tasks.outputs import ScoreReader, only_place, scores_in
 from xaibench_tasks.values import ValueTask, as_text
 
 GOOD, ANOMALY = "good", "anomaly"
@@ -132,7 +132,7 @@ class Anomaly(ValueTask):
     ) -> bool:
         if self.threshold is None:
             return super().has_changed(before, after, classes)
-        return self.decide(before, classes).predicted != self.decide(after, classes).predicted
+        return (float(before[0]) >= self.threshold) != (float(after[0]) >= self.threshold)
 
     def margin(self, logits: Tensor, index: int) -> Tensor:
         return logits[:, index] - (self.threshold or 0)

@@ -10,11 +10,11 @@ import xaibench
 from xaibench.contracts import FirstPass, Place, Reader, describe_outputs
 from xaibench.errors import listing
 from xaibench_tasks.labels import is_background
-from xaibench_tasks.scores import SLACK, logits_of, only_place
+from xaibench_tasks.outputs import ROUNDING, logits_of, only_place
 
-ABSENT = -16.0
+ABSENT_LOGIT = -16.0
 """The logit of what isn't there: just under that of float32's least probability."""
-_KEPT, _CANDIDATES = 300, 3000
+_MOST_DETECTIONS, _MOST_CANDIDATES = 300, 3000
 """Detections per image, as most libraries keep; and the rows that suppression looks at."""
 # A network that numbers its classes without naming them gets as many as COCO's ids need.
 _UNNAMED_CLASSES = 91
@@ -87,9 +87,9 @@ class YoloReader(Reader):
         from torchvision.ops import batched_nms
 
         scores, labels = probabilities.detach().cpu().float().max(1)
-        top = scores.argsort(descending=True, stable=True)[:_CANDIDATES]
+        top = scores.argsort(descending=True, stable=True)[:_MOST_CANDIDATES]
         boxes = edges.detach().cpu().float()[top]
-        kept = top[batched_nms(boxes, scores[top], labels[top], self.overlap)][:_KEPT]
+        kept = top[batched_nms(boxes, scores[top], labels[top], self.overlap)][:_MOST_DETECTIONS]
         return _best(torch.cat([edges[kept], logits_of(probabilities[kept])], dim=1))
 
 
@@ -106,13 +106,13 @@ def _rows(edges: Tensor, scores: Tensor, labels: Tensor, classes: int) -> Tensor
             ("classes",),
         )
     is_own = labels[:, None] == torch.arange(classes, device=labels.device)
-    return torch.cat([edges, logits_of(scores)[:, None].where(is_own, ABSENT)], dim=1)
+    return torch.cat([edges, logits_of(scores)[:, None].where(is_own, ABSENT_LOGIT)], dim=1)
 
 
 def _best(rows: Tensor) -> Tensor:
     """A fixed number of them, the most confident first."""
-    rows = rows[rows[:, 4:].amax(1).argsort(descending=True, stable=True)[:_KEPT]]
-    empty = rows.new_full((_KEPT - len(rows), rows.shape[1]), ABSENT)
+    rows = rows[rows[:, 4:].amax(1).argsort(descending=True, stable=True)[:_MOST_DETECTIONS]]
+    empty = rows.new_full((_MOST_DETECTIONS - len(rows), rows.shape[1]), ABSENT_LOGIT)
     empty[:, :4] = 0
     return torch.cat([rows, empty])
 
@@ -165,10 +165,10 @@ def _yolo_reader(
     own = len([name for name in names if not is_background(name)])
 
     def has_scores(rows: Tensor) -> bool:
-        return rows.shape[2] > 4 and not ((rows[..., 4:] - 0.5).abs() > 0.5 + SLACK).any()
+        return rows.shape[2] > 4 and not ((rows[..., 4:] - 0.5).abs() > 0.5 + ROUNDING).any()
 
     last = table[..., -1]
-    is_final = table.shape[2] == 6 and table.shape[1] <= _KEPT and not (last % 1).any()
+    is_final = table.shape[2] == 6 and table.shape[1] <= _MOST_DETECTIONS and not (last % 1).any()
     layout: Layout = "classes"
     is_transposed = has_scores(table.mT) and (table.shape[1] == own + 4 or not has_scores(table))
     rows = table.mT if is_transposed else table

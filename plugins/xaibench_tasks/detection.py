@@ -14,16 +14,17 @@ import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader, Target
 from xaibench_tasks import drawing, labels
 from xaibench_tasks.average_precision import average_precision
-from xaibench_tasks.box_formats import ABSENT, box_reader
+from xaibench_tasks.box_formats import ABSENT_LOGIT, box_reader
 from xaibench_tasks.boxes import Boxes, match_counts, mismatch, overlaps
 from xaibench_tasks.measures import Bootstrap
 from xaibench_tasks.thresholded import Thresholded
 
-_CHANGED = 0.25
+_MOST_UNMATCHED = 0.25
 """The share of unmatched boxes over which a decision has changed: one new box beside one old one
 is a change, and one lost of three is none."""
-# Another batch size moves a box by less than this, which must not show in a saturated logit.
-_ROUNDING = 1e-4
+# An IoU this close to 1 is taken as 1. Another batch size moves a box by less, and that would
+# lower a saturated logit.
+_SAME_BOX = 1e-4
 
 
 class Detection(Thresholded):
@@ -74,7 +75,7 @@ class Detection(Thresholded):
 
     def presence(self, index: int, outputs: Tensor) -> Tensor:
         logits = outputs[..., 4:]
-        own = logits.where(logits.argmax(2, keepdim=True) == index, ABSENT)
+        own = logits.where(logits.argmax(2, keepdim=True) == index, ABSENT_LOGIT)
         return self.margin(own.amax(1), index)
 
     def decide(self, outputs: Tensor, classes: Sequence[str]) -> Decision:
@@ -94,10 +95,10 @@ class Detection(Thresholded):
     def focus(self, outputs: Tensor, target: Target) -> Tensor:
         edges, logits = outputs[..., :4].detach(), outputs[..., 4:]
         overlap = overlaps(edges, edges.new_tensor(target.detail))[..., None]
-        overlap = overlap.where(overlap < 1 - _ROUNDING, 1).clamp(min=torch.finfo(edges.dtype).tiny)
+        overlap = overlap.where(overlap < 1 - _SAME_BOX, 1).clamp(min=torch.finfo(edges.dtype).tiny)
         # The logit of IoU × p, in a form that is exact where p saturates.
         against = torch.logaddexp(torch.log1p(-overlap), overlap.log() + logsigmoid(-logits))
-        return (overlap.log() + logsigmoid(logits) - against).amax(1).clamp(min=ABSENT)
+        return (overlap.log() + logsigmoid(logits) - against).amax(1).clamp(min=ABSENT_LOGIT)
 
     def has_changed(
         self, before: Tensor, after: Tensor, classes: Sequence[str], has_moved: bool = False
@@ -105,14 +106,16 @@ class Detection(Thresholded):
         counts = match_counts(self._found(before), self._found(after), len(classes))
         if has_moved:
             counts[0] = counts[1:].min(0)
-        return mismatch(counts) > _CHANGED
+        return mismatch(counts) > _MOST_UNMATCHED
 
     def error(self, prediction: Prediction) -> float | None:
-        pair = _on_photo(prediction)
+        pair = _true_and_found(prediction)
         return None if pair is None else mismatch(self._counts(*pair, prediction.classes))
 
     def quality(self, predictions: Sequence[Prediction]) -> Iterator[Measure]:
-        if not (known := [(one.group, *pair) for one in predictions if (pair := _on_photo(one))]):
+        if not (
+            known := [(one.group, *pair) for one in predictions if (pair := _true_and_found(one))]
+        ):
             return
         groups, truths, detections = zip(*known, strict=True)
         classes, bootstrap = predictions[0].classes, Bootstrap(groups)
@@ -144,7 +147,7 @@ def _detections(outputs: Tensor) -> Boxes:
     """Each with its likeliest class."""
     rows = outputs.detach().cpu().double()
     logits, indices = rows[:, 4:].max(1)
-    order = logits.argsort(descending=True, stable=True)[: int((logits > ABSENT).sum())]
+    order = logits.argsort(descending=True, stable=True)[: int((logits > ABSENT_LOGIT).sum())]
     is_crowd = torch.zeros(len(rows), dtype=torch.bool)
     return Boxes(rows[:, :4], indices, logits.sigmoid(), is_crowd)[order]
 
@@ -153,7 +156,7 @@ def _index(label: str, classes: Sequence[str]) -> int | None:
     return labels.index_of(label, classes, first=int(labels.is_background(classes[0])))
 
 
-def _on_photo(prediction: Prediction) -> tuple[Boxes, Boxes] | None:
+def _true_and_found(prediction: Prediction) -> tuple[Boxes, Boxes] | None:
     """The true boxes and all detections, in fractions of the photo; None if it isn't annotated."""
     if prediction.item.marked is None:
         return None

@@ -10,15 +10,15 @@ import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader
 from xaibench_tasks import labels
 from xaibench_tasks.measures import Bootstrap, class_mean, divided, totals_by_score
-from xaibench_tasks.regression import are_values
-from xaibench_tasks.scores import (
-    SLACK,
+from xaibench_tasks.outputs import (
+    ROUNDING,
     ScoreReader,
     are_probabilities,
     is_row,
     only_place,
     scores_in,
 )
+from xaibench_tasks.regression import are_values
 from xaibench_tasks.thresholded import Thresholded
 
 
@@ -74,7 +74,9 @@ class MultiLabel(Thresholded):
         names = [labels.split(item.label) for item in items if item.label is not None]
         has_several = any(len(own) != 1 for own in names) and not are_values(items)
         return (bool(rows) and has_several) or any(
-            first_pass.endings[place] == "squashed" and one.max() <= 1 and one.sum(1).std() > SLACK
+            first_pass.endings[place] == "squashed"
+            and one.max() <= 1
+            and one.sum(1).std() > ROUNDING
             for place, one in rows.items()
         )
 

@@ -12,7 +12,7 @@ from torch import Tensor
 import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader
 from xaibench_tasks.measures import Bootstrap, divided
-from xaibench_tasks.scores import ScoreReader, is_row, only_place, scores_in
+from xaibench_tasks.outputs import ScoreReader, is_row, only_place, scores_in
 from xaibench_tasks.values import ValueTask, as_text
 
 _STRATA = 4

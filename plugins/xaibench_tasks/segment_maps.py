@@ -10,7 +10,7 @@ import xaibench
 from xaibench.contracts import FirstPass
 from xaibench.errors import listing
 from xaibench_tasks.labels import BACKGROUND, index_of, is_background
-from xaibench_tasks.scores import SLACK, ScoreReader, are_probabilities, logits_of, only_place
+from xaibench_tasks.outputs import ROUNDING, ScoreReader, are_probabilities, logits_of, only_place
 
 IGNORED = 255
 """Among class numbers: a pixel that isn't scored."""
@@ -24,7 +24,7 @@ class MapReader(ScoreReader):
     has_sigmoids: bool = False
     """Whether each plane is a yes or no of its own, so that the background has none."""
 
-    def undone(self, probabilities: Tensor) -> Tensor:
+    def as_logits(self, probabilities: Tensor) -> Tensor:
         if self.has_sigmoids:
             return logits_of(probabilities)
         return probabilities.clamp(min=torch.finfo(probabilities.dtype).tiny).log()
@@ -53,7 +53,7 @@ def map_reader(network: xaibench.Network, first_pass: FirstPass) -> MapReader:
         )
     planes, names = 1 if output.ndim == 3 else output.shape[1], list(network.classes or ())
     is_squashed = are_probabilities(network, first_pass, place)
-    has_sigmoids = planes == 1 or (is_squashed and (output.sum(1) - 1).abs().max() > SLACK)
+    has_sigmoids = planes == 1 or (is_squashed and (output.sum(1) - 1).abs().max() > ROUNDING)
     # As many planes as the classes that follow a named background.
     has_sigmoids |= len(names) == planes + 1 and is_background(names[0]) and not is_squashed
     names = _names(names, planes + bool(has_sigmoids))

@@ -1,6 +1,5 @@
 """A class for each pixel."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ import xaibench
 from xaibench.contracts import Decision, FirstPass, Measure, Prediction, Reader, Target
 from xaibench_tasks import drawing, labels
 from xaibench_tasks.measures import Bootstrap, class_mean
-from xaibench_tasks.scores import scores_in
+from xaibench_tasks.outputs import scores_in
 from xaibench_tasks.segment_maps import map_reader, true_segments
 from xaibench_tasks.thresholded import Thresholded
 
@@ -22,7 +21,7 @@ _SAME_REGION = 0.5
 """The IoU from which two regions count as one, as in Pascal VOC and panoptic quality."""
 _SPECK = 0.001
 """The share of an image below which pixels come and go with any noise: 7×7 of 224×224."""
-_CERTAIN = 10_000
+_PROBABILITY_SCALE = 10_000
 """Probabilities are stored as whole numbers up to this."""
 
 
@@ -84,7 +83,7 @@ class Segmentation(Thresholded):
         chosen = probabilities.max(0).indices
         if self.threshold is not None:
             chosen = (probabilities[1] >= self.threshold).long()
-        certainty = probabilities.gather(0, chosen[None])[0] * _CERTAIN
+        certainty = probabilities.gather(0, chosen[None])[0] * _PROBABILITY_SCALE
         return torch.stack([chosen, certainty.round()]).short()
 
     def decide(self, outputs: Tensor, classes: Sequence[str]) -> Decision:
@@ -95,7 +94,7 @@ class Segmentation(Thresholded):
         found = [n for n in found if areas[n] >= self.least_pixels and n != self.background]
         inside = certainty[torch.isin(segments, segments.new_tensor(found))] if found else certainty
         names = labels.joined(classes[index] for index in found)
-        return Decision(names, float(inside.double().mean()) / _CERTAIN, tuple(found))
+        return Decision(names, float(inside.double().mean()) / _PROBABILITY_SCALE, tuple(found))
 
     def is_correct(self, decision: Decision, item: xaibench.Item) -> None:
         return None
@@ -109,13 +108,11 @@ class Segmentation(Thresholded):
         return outputs.flatten(2).index_select(2, region).mean(2)
 
     def log_odds(self, logits: Tensor, index: int) -> Tensor:
-        others = torch.cat([logits[:, :index], logits[:, index + 1 :]], dim=1)
-        return logits[:, index] - others.logsumexp(1)
+        return logits[:, index] - _other_classes(logits, index).logsumexp(1)
 
     def margin(self, logits: Tensor, index: int) -> Tensor:
-        others = torch.cat([logits[:, :index], logits[:, index + 1 :]], dim=1)
-        needed = math.log(self.least_probability / (1 - self.least_probability))
-        return logits[:, index] - others.amax(1) - (needed if index == 1 else -needed)
+        needed = self.least_logit if index == 1 else -self.least_logit
+        return logits[:, index] - _other_classes(logits, index).amax(1) - needed
 
     def can_be_found(self, index: int, classes: Sequence[str]) -> bool:
         return index != self.background
@@ -195,6 +192,10 @@ class Segmentation(Thresholded):
         kept = counts if self.background is None else np.delete(counts, self.background, axis=1)
         shared, first, second = kept.sum(1)
         return float(shared / (first + second - shared)) if first + second else 1.0
+
+
+def _other_classes(logits: Tensor, index: int) -> Tensor:
+    return torch.cat([logits[:, :index], logits[:, index + 1 :]], dim=1)
 
 
 def _counts(first: Tensor, second: Tensor, classes: int) -> np.ndarray:

@@ -18,6 +18,10 @@ class Thresholded(xaibench.Task):
     def least_probability(self) -> float:
         return 0.5 if self.threshold is None else self.threshold
 
+    @property
+    def least_logit(self) -> float:
+        return math.log(self.least_probability / (1 - self.least_probability))
+
     def check(self, classes: Sequence[str]) -> None:
         if not 0 < self.least_probability < 1:
             message = f"A threshold is a probability between 0 and 1, not {self.threshold:g}."
@@ -51,4 +55,4 @@ class Thresholded(xaibench.Task):
         return None if item.label is None else index in self.true_classes(item, classes)
 
     def margin(self, logits: Tensor, index: int) -> Tensor:
-        return logits[:, index] - math.log(self.least_probability / (1 - self.least_probability))
+        return logits[:, index] - self.least_logit

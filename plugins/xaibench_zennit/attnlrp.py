@@ -40,9 +40,8 @@ class _GammaRule(torch.autograd.Function):
         size = given.abs().requires_grad_()
         with torch.enable_grad():
             total = ctx.layer.call.changed(Tensor.abs).with_argument(0, "input", size).run()
-        scaled = gradient * (output.abs() / ((1 + half) * output.abs() + half * total)).nan_to_num(
-            0
-        )
+        denominator = (1 + half) * output.abs() + half * total
+        scaled = gradient * (output.abs() / denominator).nan_to_num(0)
         (back,) = torch.autograd.grad(total, size, half * scaled * output.sign())
         return (1 + half) * scaled, back * given.sign(), None
 

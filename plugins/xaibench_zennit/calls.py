@@ -30,6 +30,7 @@ AVERAGES = {"mean", "sum", "interpolate"} | {
 }
 ATTENTIONS = {"scaled_dot_product_attention", "multi_head_attention_forward"}
 TRANSFORMER_STEPS = ATTENTIONS | {"softmax", "layer_norm", "rms_norm"}
+# Without the i of an in-place operator or the r of a reflected one.
 _OPERATORS = {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "truediv": "div"}
 
 

@@ -29,6 +29,8 @@ from xaibench_zennit.calls import (
 from xaibench_zennit.layers import Step, Weighted
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "neg", "batch_norm"}
+# Merging batch norm may move the logits by this much in float32.
+_RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-3, 1e-6
 _checked: WeakSet[nn.Module] = WeakSet()
 """The networks whose merged layers have been seen to give their logits."""
 
@@ -83,7 +85,7 @@ class Canonized(Interception):
         logits, self._runs_merged_layers = self._run(image).detach(), False
         with torch.no_grad():
             plain = self._network(image)
-        if (logits - plain).norm() > 1e-3 * plain.norm() + 1e-6:
+        if (logits - plain).norm() > _RELATIVE_ROUNDING * plain.norm() + _ABSOLUTE_ROUNDING:
             raise xaibench.NotApplicable("canonizing the network changes its logits")
         if image.min() < image.max():  # A flat image shows too little.
             _checked.add(self._network)
@@ -111,38 +113,40 @@ class Canonized(Interception):
         known: _Origin = self._origins[first]
         alone = len(signals) == 1
         if name in ("conv1d", "conv2d", "linear") and alone and first is call.tensors[0]:
-            return self._weighted(Weighted.called(call, known.extremes))
+            return self._weighted_layer(Weighted.called(call, known.extremes))
         origin = _Origin(self._extremes(call, signals))
         if name in MOVES:
             same = name in RESHAPES
             return call.on(), replace(origin, layer=known.layer if same else None, gate=known.gate)
         if name in self._activations | GATES and alone:
-            return _passed(call.on(), first), replace(origin, gate=name in GATES)
+            return _passing_relevance(call.on(), first), replace(origin, gate=name in GATES)
         if name in AVERAGES and alone:
             step = Step(lambda given: call.on((first, given)))
             # A copy, as the network may change it in place before the backward pass.
-            return self._shared(step, first.clone(), origin), origin
+            return self._sharing_relevance(step, first.clone(), origin), origin
         if name in _ARITHMETIC and alone and _is_affine(call, first):
             if merged := known.layer and known.layer.merged(call, first):
                 values = None if self._runs_merged_layers else call.on().reshape(merged.shape)
-                result, origin = self._weighted(merged, values)
+                result, origin = self._weighted_layer(merged, values)
                 return result.reshape(first.shape), origin
             # Where the network multiplies by a mask of its own, what is hidden has no share.
             shown = call.on((first, torch.ones_like(first))) != 0 if name == "mul" else True
-            return _passed(call.on(), first * shown), origin
+            return _passing_relevance(call.on(), first * shown), origin
         if name in ("add", "sub") and len(signals) == 2 and first is not signals[1]:
             terms = [
-                _passed(call.on((other, torch.zeros_like(other))), own)
+                _passing_relevance(call.on((other, torch.zeros_like(other))), own)
                 for own, other in (signals, signals[::-1])
             ]
             step = Step(lambda given: given.sum(0))
-            return self._shared(step, torch.stack(terms), origin), origin
+            return self._sharing_relevance(step, torch.stack(terms), origin), origin
         gated = [signal for signal in signals if not self._origins[signal].gate]
         if name == "mul" and len(signals) == 2 and len(gated) == 1:
-            return _passed(call.on(), gated[0]), origin
+            return _passing_relevance(call.on(), gated[0]), origin
         return without_rule(call, name), _Origin()
 
-    def _weighted(self, layer: Weighted, output: Tensor | None = None) -> tuple[Tensor, _Origin]:
+    def _weighted_layer(
+        self, layer: Weighted, output: Tensor | None = None
+    ) -> tuple[Tensor, _Origin]:
         low, high = layer.bounds or (torch.zeros(()), torch.ones(()))
         composite = self._composite(low, high)
         context: dict[str, Any] = {}
@@ -151,13 +155,13 @@ class Canonized(Interception):
             # A composite gives its rule for pixels to the first convolution that it is asked about.
             composite.module_map(context, "", nn.Conv2d(1, 1, 1, device="meta"))
         rule = _shortened(composite.module_map(context, "", layer.prototype), layer.given)
-        return _ruled(layer, rule, layer.given, output), _Origin(layer=layer)
+        return _with_rule(layer, rule, layer.given, output), _Origin(layer=layer)
 
-    def _shared(self, step: Step, given: Tensor, origin: _Origin) -> Tensor:
+    def _sharing_relevance(self, step: Step, given: Tensor, origin: _Origin) -> Tensor:
         """In proportion to the values; but among pixels evenly, as black has relevance too."""
         from zennit.rules import Flat, Norm
 
-        return _ruled(step, Flat() if origin.extremes else Norm(), given)
+        return _with_rule(step, Flat() if origin.extremes else Norm(), given)
 
     def _extremes(self, call: Call, signals: list[Tensor]) -> tuple[Tensor, Tensor] | None:
         pairs = [self._origins[signal].extremes for signal in signals]
@@ -167,7 +171,7 @@ class Canonized(Interception):
         return (black, white) if isinstance(black, Tensor) else None
 
 
-def _ruled(layer: nn.Module, rule: Any, given: Tensor, output: Tensor | None = None) -> Tensor:
+def _with_rule(layer: nn.Module, rule: Any, given: Tensor, output: Tensor | None = None) -> Tensor:
     """`layer(given)`, which may be known already, with a zennit rule for its backward pass."""
     values = given.detach()
     # What the rule's forward hook would store. That hook's arguments differ from zennit 1.0 on.
@@ -194,6 +198,6 @@ def _is_affine(call: Call, signal: Tensor) -> bool:
     return call.name != "div" or (signal is call.args[0] and not call.is_reflected)
 
 
-def _passed(result: Tensor, signal: Tensor) -> Tensor:
+def _passing_relevance(result: Tensor, signal: Tensor) -> Tensor:
     """The result, with all its relevance handed on to the signal unchanged."""
     return redirected(result, signal, lambda upstream: upstream)

@@ -55,7 +55,7 @@ class _FullGradient(Linearised):
             return result
         self._grids.note(call, signals, output)
         if call.name == "add" and [signal.shape for signal in signals] == [output.shape] * 2:
-            skipped = [signal for signal in signals if self.origin(signal).attended is None]
+            skipped = [signal for signal in signals if self.origin(signal).since_attention is None]
             if len(skipped) == 1:
                 self.attention_inputs.watch(skipped[0], skipped[0].detach().clone())
             self.sums.watch(output, output.detach().clone())

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from xaibench_zennit.calls import Call
 
-# Far from 0, so that a small scale isn't lost in the rounding of a large shift.
-_FAR = 2.0**20
+# An affine step's scale is read from its values at 0 and here. That is far from 0, so that a small
+# scale isn't lost in the rounding of a large shift.
+_PROBE = 2.0**20
 
 
 class Step(nn.Module):
@@ -69,10 +70,10 @@ class Weighted(nn.Module):
             # It treats all places alike, so one will do.
             shape = torch.Size([1, shape[1], *[1] * (len(shape) - 2)])
             tried = output.new_empty(shape)
-        shift, far = (affine.on((output, torch.full_like(tried, x))) for x in (0, _FAR))
+        shift, far = (affine.on((output, torch.full_like(tried, x))) for x in (0, _PROBE))
         if shift.shape != tried.shape:
             return None
-        both = torch.stack([(far - shift) / _FAR, shift]).reshape(2, *shape)
+        both = torch.stack([(far - shift) / _PROBE, shift]).reshape(2, *shape)
         both = both.movedim(channel + (channel > 0), 1).flatten(2)
         if not (both == both[..., :1]).all():
             return None

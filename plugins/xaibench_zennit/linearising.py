@@ -37,7 +37,7 @@ _AFFINE |= {"repeat_interleave", "swapaxes", "t", "type", "tensor_split", "split
 _MATRIX_PRODUCTS = {"matmul", "bmm", "mm", "einsum"}
 _PRODUCTS = _MATRIX_PRODUCTS | {"mul", "div"}
 # These take only a type or a shape from their second tensor.
-_LIKE = {"type_as", "expand_as", "view_as", "reshape_as", "to"}
+_TAKING_A_TEMPLATE = {"type_as", "expand_as", "view_as", "reshape_as", "to"}
 # Each output is its own input times some number.
 _SCALINGS = ACTIVATIONS | {"rms_norm", "normalize"}
 # What gates and hand-written norms and activations are made of.
@@ -55,7 +55,7 @@ class Origin:
     """For a factor that is held constant, the step that made it one."""
     layers: frozenset[Any] = frozenset()
     """What `Linearised.weighted` returned for the layers that it comes straight from."""
-    attended: int | None = None
+    since_attention: int | None = None
     """From an attention up to its residual sum: the number of weighted layers since."""
 
 
@@ -79,7 +79,8 @@ class Linearised(Interception):
         if origin.held:
             raise xaibench.NotApplicable(f"there is no rule for {_as_term(origin.held)}")
         require_gradient(logits, self._images)
-        logit = case.target_score(self._entered(logits) if origin.is_pixels else logits, "logit")[0]
+        logits = self._as_input(logits) if origin.is_pixels else logits
+        logit = case.target_score(logits, "logit")[0]
         return logit.detach(), torch.autograd.grad(logit, self._images)[0][0]
 
     def weighted(self, call: Call) -> tuple[Tensor, Any]:
@@ -100,7 +101,7 @@ class Linearised(Interception):
         if not torch.is_grad_enabled():
             return None
         given = call.tensors
-        if call.name in _LIKE:
+        if call.name in _TAKING_A_TEMPLATE:
             given = given[:1]
             call = call.changed(lambda tensor: tensor if tensor is given[0] else tensor.detach())
         held = next((origin.held for origin in map(self.origin, given) if origin.held), "")
@@ -136,36 +137,36 @@ class Linearised(Interception):
         if is_divisor or (name in _FACTORS and not (is_attention and self._through_attention)):
             return call.changed(Tensor.detach).on(), Origin(held=name)
         if not stays_pixels and any(origin.is_pixels for origin in origins):
-            call = call.changed(lambda t: self._entered(t) if self.origin(t).is_pixels else t)
+            call = call.changed(lambda t: self._as_input(t) if self.origin(t).is_pixels else t)
             signals = list(tensors_in(call.tensors))
         origin = Origin(
             stays_pixels,
             layers=frozenset().union(*(origin.layers for origin in origins)),
-            attended=_common({origin.attended for origin in origins}),
+            since_attention=_layers_since_attention({origin.since_attention for origin in origins}),
         )
-        result, origin = self._ruled(call, signals, origin)
+        result, origin = self._apply_rule(call, signals, origin)
         is_attending = name in _MATRIX_PRODUCTS and (len(signals) == 2 or held == "softmax")
         if is_attending or name == "scaled_dot_product_attention":
             self.note_projections(origin.layers)
-            origin = Origin(attended=0)
+            origin = Origin(since_attention=0)
         if is_attending or call.is_of_transformer:
             for tensor in tensors_in(result):
                 tensor.register_hook(self._note_transformer_step)
         return self.observed(call, signals, result), origin
 
-    def _ruled(self, call: Call, signals: list[Tensor], origin: Origin) -> tuple[Any, Origin]:
+    def _apply_rule(self, call: Call, signals: list[Tensor], origin: Origin) -> tuple[Any, Origin]:
         name, first = call.name, signals[0]
         is_alone = len(signals) == 1 and first is call.tensors[0]
         if name in WEIGHTED and is_alone:
             result, layer = self.weighted(call)
-            if origin.attended == 0:
+            if origin.since_attention == 0:
                 self.note_projections(frozenset({layer}))
-            attended = None if origin.attended is None else origin.attended + 1
-            return result, Origin(layers=frozenset({layer}), attended=attended)
+            since_attention = None if origin.since_attention is None else origin.since_attention + 1
+            return result, Origin(layers=frozenset({layer}), since_attention=since_attention)
         if name in CENTRING_NORMS and is_alone:
-            return _normed(call), replace(origin, layers=frozenset())
+            return _norm_with_fixed_divisor(call), replace(origin, layers=frozenset())
         if name in ATTENTIONS:
-            return self._attention(call), replace(origin, attended=1)
+            return self._attention(call), replace(origin, since_attention=1)
         if name in _SCALINGS and is_alone:
             slope = call.changed(Tensor.detach).on() / first.detach()
             layers = frozenset() if name == "rms_norm" else origin.layers
@@ -193,7 +194,7 @@ class Linearised(Interception):
             call = call.with_argument(position, name, shared)
         return call.run()
 
-    def _entered(self, pixels: Tensor) -> Tensor:
+    def _as_input(self, pixels: Tensor) -> Tensor:
         """`pixels`, whose value × gradient goes back to the image in place of their gradient."""
         # How far they move if the whole image brightens by 1, which the way back multiplies by.
         probe = torch.zeros_like(pixels, requires_grad=True)
@@ -207,9 +208,9 @@ class Linearised(Interception):
         self.passed_transformer_step = True
 
 
-def _common(attended: set[int | None]) -> int | None:
+def _layers_since_attention(since_attention: set[int | None]) -> int | None:
     """A residual sum joins an attention's branch with tokens that aren't on it, and so ends it."""
-    return None if None in attended else max(count or 0 for count in attended)
+    return None if None in since_attention else max(count or 0 for count in since_attention)
 
 
 def _as_term(step: str) -> str:
@@ -227,7 +228,7 @@ def _with_share(tensor: Tensor, share: float | Tensor) -> Tensor:
     return copy
 
 
-def _normed(call: Call) -> Tensor:
+def _norm_with_fixed_divisor(call: Call) -> Tensor:
     """A layer or group norm, with its divisor held constant."""
     given = call.tensors[0]
     weight, bias = call.argument(2, "weight"), call.argument(3, "bias")

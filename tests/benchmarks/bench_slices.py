@@ -11,9 +11,10 @@ import sys
 import numpy as np
 import pandas as pd
 
-from xaibench_release.slices import confounders, likeness
+from xaibench_release.slices import clusters, confounders
 from xaibench_release.slices.columns import slices_of
-from xaibench_release.slices.weakness import Outcomes, contrasts_of, weak_among
+from xaibench_release.slices.outcomes import Outcomes
+from xaibench_release.slices.weakness import slice_tests, weak_among
 
 PHOTOS = 1000
 
@@ -48,9 +49,9 @@ def simulate(seed, planted=None, copies=1):
     outcomes = Outcomes(rows.iloc[source].reset_index(drop=True).assign(image=names, group=source))
     table = pd.DataFrame(columns).iloc[source].set_axis(names).astype(str)
     measured = pd.DataFrame(properties[source].round(3), names).astype(str)
-    tried = list(contrasts_of([*slices_of(table), *slices_of(measured, "property")], outcomes))
+    tried = list(slice_tests([*slices_of(table), *slices_of(measured, "property")], outcomes))
     embeddings = [features[source], random.normal(size=(count, 18))[source]]
-    weak = weak_among(tried + likeness.proposed_groups(outcomes, embeddings, seed), 0.05)
+    weak = weak_among(tried + clusters.proposed_clusters(outcomes, embeddings, seed), 0.05)
     if planted:
         return any(
             in_slice[source][one.outcomes.rows.index[one.inside]].mean() > 0.5 for one in weak

@@ -10,10 +10,11 @@ from sklearn import metrics
 import xaibench
 from parts import detector, inspected_parts, scores
 from support import cli, write_spec
-from xaibench_release.slices import confounders, likeness
+from xaibench_release.slices import clusters, confounders
 from xaibench_release.slices.columns import categories, metadata_table, slices_of
 from xaibench_release.slices.excess import excess_p
-from xaibench_release.slices.weakness import Outcomes, contrasts_of, weak_among
+from xaibench_release.slices.outcomes import Outcomes
+from xaibench_release.slices.weakness import slice_tests, weak_among
 
 SLICES = {"use": "slices", "encoder": "colour-texture"}
 
@@ -28,7 +29,7 @@ def outcomes(labels, right, **columns):
 
 def weak_by(values, results, origin="column"):
     table = pd.DataFrame({"x": list(map(str, values))}, index=results.rows["image"])
-    return weak_among(list(contrasts_of(slices_of(table, origin), results)), 0.05)
+    return weak_among(list(slice_tests(slices_of(table, origin), results)), 0.05)
 
 
 def test_one_stratum_is_fishers_test_and_copies_count_once():
@@ -64,7 +65,7 @@ def test_photos_that_look_like_the_other_class_are_no_weak_group():
     right, confidence = (score > 0) == (labels == "defect"), 1 / (1 + np.exp(-2 * abs(score)))
     results = outcomes(labels, right, confidence=confidence)
     features = np.column_stack([score.clip(0), -score.clip(max=0), random.normal(0, 0.2, (600, 6))])
-    assert not weak_among(likeness.proposed_groups(results, [features], 0), 0.05)
+    assert not weak_among(clusters.proposed_clusters(results, [features], 0), 0.05)
 
 
 def test_dark_defects_that_all_escape_are_weak_though_every_dark_photo_passes():

@@ -13,8 +13,11 @@ from xaibench.plot import draw_bars, draw_matrix, subplots
 from xaibench.stats import summarise
 from xaibench_pv.published import published_column
 
+MOST_CLASSES = 12
+"""A figure with a column or panel for each class shows the first so many."""
 
-class OfExplainer(xaibench.Analysis):
+
+class ExplainerSummary(xaibench.Analysis):
     """Runs once for each entry of one explainer that any of its metrics scores."""
 
     explainer_name: ClassVar[str]

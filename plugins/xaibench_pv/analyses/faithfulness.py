@@ -14,7 +14,8 @@ from xaibench.plot import picture_grid, subplots
 from xaibench.stats import summarise
 from xaibench_pv.analyses import correlation
 from xaibench_pv.analyses.common import (
-    OfExplainer,
+    MOST_CLASSES,
+    ExplainerSummary,
     explained,
     metric_outputs,
     scores_with_controls,
@@ -26,7 +27,7 @@ _FRACTIONS = np.linspace(0, 1, 101)
 _GALLERY_PHOTOS = 2
 
 
-class FaithfulnessSummary(OfExplainer):
+class FaithfulnessSummary(ExplainerSummary):
     """Integrated Gradients' gap per model and class, its curves, its gallery, and how the gap
     goes with accuracy."""
 
@@ -95,7 +96,7 @@ def _correlations(evidence: xaibench.Evidence, gaps: pd.DataFrame, metric: str) 
     yield xaibench.Table(f"{metric}-consistency", table, caption, shown)
     yield xaibench.Table(f"{metric}-and-accuracy", points, in_report=False)
     figure = correlation.scatter_plots(
-        points.sort_values("class", kind="stable").groupby("model").head(12)
+        points.sort_values("class", kind="stable").groupby("model").head(MOST_CLASSES)
     )
     caption = "The points behind the correlations."
     yield xaibench.Figure(f"{metric}-and-accuracy", figure, caption, shown)
@@ -140,7 +141,7 @@ def _completeness_and_galleries(evidence: xaibench.Evidence, explainer: str) -> 
     yield xaibench.Table("integrated-gradients-completeness", summary, caption)
 
     correct = rows[rows["class"] == rows["predicted"]]
-    classes = sorted(rows["class"].unique())[:12]
+    classes = sorted(rows["class"].unique())[:MOST_CLASSES]
     for model, own in correct[correct["class"].isin(classes)].groupby("model", sort=False):
         grid: list[list[Any]] = [[None] * len(classes) for _ in range(2 * _GALLERY_PHOTOS)]
         for label, images in own.groupby("class")["image"]:

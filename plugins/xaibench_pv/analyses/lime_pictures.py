@@ -12,14 +12,14 @@ import xaibench
 from xaibench.contracts import Output
 from xaibench.image import to_picture
 from xaibench.plot import subplots
-from xaibench_pv.analyses.common import OfExplainer, explained
+from xaibench_pv.analyses.common import ExplainerSummary, explained
 
 # The paper's red, green and blue. Numbers tell them apart under colour blindness.
 _COLOURS = [(0.9, 0.0, 0.0), (0.0, 0.75, 0.0), (0.0, 0.25, 1.0)]
 _NUMBER = {"ha": "center", "va": "center", "color": "white", "weight": "bold", "fontsize": 8}
 
 
-class LimePictures(OfExplainer):
+class LimePictures(ExplainerSummary):
     """Per photo: the original, its superpixels, the top three, and their coefficients."""
 
     name = "lime-pictures"

@@ -11,11 +11,11 @@ from xaibench.contracts import Output
 from xaibench.image import overlay
 from xaibench.plot import draw_matrix, picture_grid, subplots
 from xaibench_pv.analyses import lime_tables
-from xaibench_pv.analyses.common import OfExplainer, class_by_model, explained, short_name
+from xaibench_pv.analyses.common import ExplainerSummary, class_by_model, explained, short_name
 from xaibench_pv.published import NOTE, published
 
 
-class LimeSummary(OfExplainer):
+class LimeSummary(ExplainerSummary):
     """LIME's fit per model, its worst tail by class, and each model's best and worst exemplar."""
 
     name = "lime-summary"

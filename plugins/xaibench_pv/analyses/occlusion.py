@@ -8,7 +8,8 @@ from xaibench.contracts import Output
 from xaibench.image import overlay
 from xaibench.plot import picture_grid
 from xaibench_pv.analyses.common import (
-    OfExplainer,
+    MOST_CLASSES,
+    ExplainerSummary,
     explained,
     metric_outputs,
     scores_with_controls,
@@ -17,7 +18,7 @@ from xaibench_pv.analyses.common import (
 from xaibench_pv.published import NOTE
 
 
-class OcclusionSummary(OfExplainer):
+class OcclusionSummary(ExplainerSummary):
     """Occlusion's IoU, entropy and Hoyer sparsity per model and class, and a grid of overlays."""
 
     name = "occlusion-summary"
@@ -48,7 +49,7 @@ class OcclusionSummary(OfExplainer):
 
 def _overlay_grid(evidence: xaibench.Evidence, explainer: str) -> Any:
     rows = explained(evidence, explainer)
-    chosen = rows.groupby("class")["image"].first().head(12)
+    chosen = rows.groupby("class")["image"].first().head(MOST_CLASSES)
     predicted = rows.set_index(["model", "image"])["predicted"]
     models = list(rows["model"].unique())
 

@@ -17,6 +17,8 @@ LEAST_PHOTOS = 5
 EMPTY = "(empty)"
 # A column with more numbers or dates than this is cut into ranges.
 _MOST_VALUES = 12
+# The lowest and the highest share of a number that are tried as slices of their own.
+_TAIL = 0.1
 _NO_NUMBER = (EMPTY, "na", "n/a", "nan", "null", "none", "-")
 _MEMBERS_FILE = re.compile(r"slices/(.*-)?members\.json")
 
@@ -42,10 +44,10 @@ def metadata_table(items: Mapping[str, xaibench.Item]) -> pd.DataFrame:
     """Text, by image. Columns with one value, and row numbers, are left out."""
     table = pd.DataFrame([item.metadata for item in items.values()], index=list(items))
     table = table.fillna("").map(lambda cell: str(cell).strip() or EMPTY)
-    return table[[name for name, cells in table.items() if _says_something(cells)]]
+    return table[[name for name, cells in table.items() if _is_informative(cells)]]
 
 
-def _says_something(cells: pd.Series) -> bool:
+def _is_informative(cells: pd.Series) -> bool:
     numbers = pd.to_numeric(cells, errors="coerce")
     is_count = cells.is_unique and (numbers % 1 == 0).all() and np.ptp(numbers) < 2 * len(cells)
     return cells.nunique() > 1 and not is_count
@@ -84,7 +86,7 @@ def _narrower(cells: pd.Series) -> Iterator[tuple[str, pd.Index]]:
     if (amounts := _amounts(cells)) is None:
         return
     for ascending in (True, False):
-        tenth = amounts[amounts.rank(method="max", ascending=ascending, pct=True) <= 0.1]
+        tenth = amounts[amounts.rank(method="max", ascending=ascending, pct=True) <= _TAIL]
         if len(tenth):
             yield _range(cells, tenth), tenth.index
     if cells.nunique() <= len(cells) / (2 * LEAST_PHOTOS):

@@ -10,10 +10,13 @@ import pandas as pd
 
 from xaibench_release.rates import Rate
 from xaibench_release.slices.columns import LEAST_PHOTOS, Slice, categories
-from xaibench_release.slices.weakness import Contrast, Outcomes
+from xaibench_release.slices.outcomes import Outcomes
+from xaibench_release.slices.weakness import SliceTest
 
 FALSE_ALARMS = 0.005
-# Beyond what chance gives. For two classes and two values, it is a mix of 62 to 38.
+"""The accepted chance of any false confounder."""
+# The total variation distance, less what chance gives. For two classes and two values, that is
+# a mix of 62 to 38 against one of 38 to 62.
 _LEAST_STRENGTH = 0.25
 _LABEL_WORDS = {"label", "labels", "class", "target", "category", "truth"}
 # A shorter word, such as the class "a", turns up in a column's name by accident.
@@ -118,13 +121,13 @@ class Reliance:
         return self.outcomes.rows.assign(value=self.outcomes.rows["image"].map(self.values))
 
     @cached_property
-    def disagreeing(self) -> Contrast:
+    def disagreeing(self) -> SliceTest:
         """The photos whose value is more usual in other classes than in their own."""
         excess = self.association.excess.stack()
         cells = pd.MultiIndex.from_frame(self.rows[["value", "label"]])
         images = self.rows["image"][(excess.reindex(cells) < 0).to_numpy()]
         unusual = Slice(self.association.column, "unusual for the class", frozenset(images))
-        return Contrast(unusual, None, self.outcomes)
+        return SliceTest(unusual, None, self.outcomes)
 
     @property
     def agreeing(self) -> Rate:

@@ -17,8 +17,8 @@ def excess_p(hits: np.ndarray, inside: np.ndarray, strata: np.ndarray, groups: n
     sizes = np.bincount(strata)
     hit_counts, inside_counts = (np.bincount(strata, one).astype(int) for one in (hits, inside))
     residuals = hits - hit_counts[strata] / sizes[strata]
-    contrast = inside - inside_counts[strata] / sizes[strata]
-    if residuals @ contrast <= 0:
+    centred = inside - inside_counts[strata] / sizes[strata]
+    if residuals @ centred <= 0:
         return 1.0
     chances = np.ones(1)
     for size, hit, drawn in zip(sizes, hit_counts, inside_counts, strict=True):
@@ -26,16 +26,16 @@ def excess_p(hits: np.ndarray, inside: np.ndarray, strata: np.ndarray, groups: n
             own = stats.hypergeom.logpmf(np.arange(min(hit, drawn) + 1), size, hit, drawn)
             chances = np.convolve(chances, np.exp(own))
     p = float(np.clip(chances[np.count_nonzero(hits & inside) :].sum(), _LEAST_P, 1))
-    inflation = _design_effect(residuals, contrast, 2 * groups + inside)
+    inflation = _design_effect(residuals, centred, 2 * groups + inside)
     return p if inflation == 1 else float(stats.norm.sf(stats.norm.isf(p) / np.sqrt(inflation)))
 
 
-def _design_effect(residuals: np.ndarray, contrast: np.ndarray, clusters: np.ndarray) -> float:
+def _design_effect(residuals: np.ndarray, centred: np.ndarray, clusters: np.ndarray) -> float:
     """By how much the variance grows, from 1 for independent photos to the number of copies."""
-    terms = residuals * contrast
+    terms = residuals * centred
     sums, squares = np.bincount(clusters, terms), np.bincount(clusters, terms**2)
     if not (if_identical := (np.bincount(clusters) - 1) @ squares):
         return 1.0
     correlation = np.clip((sums**2 - squares).sum() / if_identical, 0, 1)
-    copies = (np.bincount(clusters, contrast) ** 2).sum() / (contrast**2).sum()
+    copies = (np.bincount(clusters, centred) ** 2).sum() / (centred**2).sum()
     return float(1 + correlation * (copies - 1))

@@ -8,11 +8,14 @@ import pandas as pd
 import xaibench
 from xaibench.image import to_picture
 from xaibench.plot import PALETTE, picture_grid, subplots
-from xaibench_release.slices.weakness import Contrast
+from xaibench_release.slices.weakness import SliceTest
 
 _MOST_ROWS = 30
 MOST_CLASSES = 4
-_MOST_PICTURED, _PICTURES, _WRONG_PICTURES = 4, 6, 4
+"""With more, a slice shows only its accuracy, and not each class's recall."""
+_MOST_PICTURED = 4
+# A pictured slice shows this many photos, with its mistakes first.
+_PICTURES, _WRONG_PICTURES = 6, 4
 _LONGEST_NAME = 44
 
 
@@ -53,7 +56,7 @@ def _shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
-def pictures(evidence: xaibench.Evidence, model: str, weak: list[Contrast]) -> Any:
+def pictures(evidence: xaibench.Evidence, model: str, weak: list[SliceTest]) -> Any:
     """A row for each weak slice, and one of the other photos to tell them from."""
     # A group of alike photos has no description but its pictures.
     shown = sorted(weak, key=lambda one: one.slice.origin != "likeness")

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import get_args
 
 import numpy as np
-import pandas as pd
 
 from xaibench.stats import holm
 from xaibench_release.rates import Rate
 from xaibench_release.slices.columns import LEAST_PHOTOS, Origin, Slice
 from xaibench_release.slices.excess import excess_p
+from xaibench_release.slices.outcomes import Outcomes
 
 FALSE_ALARMS: dict[Origin, float] = {"column": 0.01, "property": 0.005, "likeness": 0.01}
 """The chance of any false finding, by kind of slice. With confounders they add up to 3%."""
@@ -22,28 +22,8 @@ _STILL_WEAK = 0.01
 _LARGE_GAP = 0.2
 
 
-class Outcomes:
-    """One model's judged predictions, with the columns image, label, predicted, correct, group."""
-
-    def __init__(self, rows: pd.DataFrame, are_classes: bool = True, criterion: str = "") -> None:
-        self.rows, self.are_classes = rows, are_classes
-        self.criterion = criterion
-        """What counts as right, where the task itself doesn't say."""
-        self.wrong = ~rows["correct"].to_numpy(bool)
-        self.labels, self.predicted, self.groups = (
-            pd.factorize(rows[column], use_na_sentinel=False)[0]
-            for column in ("label", "predicted", "group")
-        )
-
-    def inside(self, images: Iterable[str]) -> np.ndarray:
-        return np.asarray(self.rows["image"].isin(images))
-
-    def only(self, kept: np.ndarray) -> "Outcomes":
-        return Outcomes(self.rows[kept], self.are_classes, self.criterion)
-
-
 @dataclass(frozen=True)
-class Contrast:
+class SliceTest:
     """A slice against the other photos, in one class or in all."""
 
     slice: Slice
@@ -98,7 +78,7 @@ class Contrast:
         return max(p, excess_p(mistakes, self.inside, outcomes.predicted, outcomes.groups))
 
 
-def contrasts_of(slices: Iterable[Slice], outcomes: Outcomes) -> Iterator[Contrast]:
+def slice_tests(slices: Iterable[Slice], outcomes: Outcomes) -> Iterator[SliceTest]:
     """For all classes together and for each, where there are photos on both sides."""
     labels = outcomes.rows["label"]
     sizes = labels.value_counts()
@@ -106,16 +86,16 @@ def contrasts_of(slices: Iterable[Slice], outcomes: Outcomes) -> Iterator[Contra
         own = labels[outcomes.inside(one.images)].value_counts()
         others = sizes[own.index] - own
         if own[others > 0].sum() >= LEAST_PHOTOS <= others.sum() and len(own) > 1:
-            yield Contrast(one, None, outcomes)
+            yield SliceTest(one, None, outcomes)
         for label in own.index[(own >= LEAST_PHOTOS) & (others >= LEAST_PHOTOS)]:
-            yield Contrast(one, label, outcomes)
+            yield SliceTest(one, label, outcomes)
 
 
-def weak_among(contrasts: list[Contrast], least_gap: float) -> list[Contrast]:
+def weak_among(tests: list[SliceTest], least_gap: float) -> list[SliceTest]:
     """Those that are shown to be weak, each weakness once."""
-    found: list[Contrast] = []
+    found: list[SliceTest] = []
     for origin in get_args(Origin):
-        tried = [one for one in contrasts if one.slice.origin == origin]
+        tried = [one for one in tests if one.slice.origin == origin]
         adjusted = holm([one.p if one.gap >= least_gap else 1 for one in tried])
         shown = [one for one, p in zip(tried, adjusted, strict=True) if p <= FALSE_ALARMS[origin]]
         for one in sorted(shown, key=lambda one: one.p):
@@ -124,7 +104,7 @@ def weak_among(contrasts: list[Contrast], least_gap: float) -> list[Contrast]:
     return found
 
 
-def _is_new(candidate: Contrast, found: list[Contrast]) -> bool:
+def _is_new(candidate: SliceTest, found: list[SliceTest]) -> bool:
     if candidate.slice.origin == "column":
         # Two columns that mark the same photos are both named, as either could be the cause.
         found = [one for one in found if one.slice.column == candidate.slice.column]

@@ -11,8 +11,8 @@ from xaibench.contracts import Cell, KeyFigure, NextStep, PhotoFilter, Terms
 from xaibench_release.rates import Rate
 from xaibench_release.slices.columns import Slice
 from xaibench_release.slices.confounders import Association, Reliance
-from xaibench_release.slices.judging import ALL
-from xaibench_release.slices.weakness import Contrast, Outcomes
+from xaibench_release.slices.outcomes import ALL, Outcomes
+from xaibench_release.slices.weakness import SliceTest
 
 TERMS = Terms(
     {
@@ -25,58 +25,58 @@ _RELIES_ON_IT = 0.05
 """The level for one test: whether the model does worse where a known confounder misleads."""
 
 
-def rate_of(contrast: Contrast) -> str:
-    if contrast.label is None or contrast.label == ALL:
+def rate_of(test: SliceTest) -> str:
+    if test.label is None or test.label == ALL:
         return "accuracy"
-    if contrast.outcomes.are_classes:
-        return f"recall of {contrast.label}"
-    return f"accuracy on “{contrast.label}” photos"
+    if test.outcomes.are_classes:
+        return f"recall of {test.label}"
+    return f"accuracy on “{test.label}” photos"
 
 
-def weak_slice(model: str, contrast: Contrast) -> xaibench.Finding:
-    one, own = contrast.slice, contrast.own
-    rest, others = own.value + contrast.gap, "the others"
-    if contrast.label is None:
+def weak_slice(model: str, test: SliceTest) -> xaibench.Finding:
+    one, own = test.slice, test.own
+    rest, others = own.value + test.gap, "the others"
+    if test.label is None:
         others = "other photos of the same classes"
     where, checked = f"photos with {one}", ""
     if one.origin == "likeness":
         where = f"a group of alike photos (pictured as {one.value})"
         checked = " That is measured on photos that had no part in choosing the group."
-    if contrast.outcomes.criterion:
-        checked += f" Here {contrast.outcomes.criterion}."
+    if test.outcomes.criterion:
+        checked += f" Here {test.outcomes.criterion}."
     summary = (
-        f"On {where}, {model}'s {rate_of(contrast)} is {own}, against {rest:.0%} on {others}."
+        f"On {where}, {model}'s {rate_of(test)} is {own}, against {rest:.0%} on {others}."
         f"{checked} {_REMEDY}"
     )
-    rows = contrast.outcomes.rows[contrast.inside & contrast.in_class]
+    rows = test.outcomes.rows[test.inside & test.in_class]
     details = {"column": one.column, "value": one.value, "origin": one.origin}
-    figures = {"n": own.n, "accuracy": own.value, "others": rest, "p": contrast.p}
+    figures = {"n": own.n, "accuracy": own.value, "others": rest, "p": test.p}
     return xaibench.Finding(
         "weak-slice",
         "confirmed",
         summary,
         model,
-        contrast.label,
+        test.label,
         images=rows.sort_values("correct", kind="stable")["image"].tolist(),
-        effect=contrast.gap,
-        interval=contrast.interval,
+        effect=test.gap,
+        interval=test.interval,
         details={**details, **figures},
         next_step=NextStep.gating(_REMEDY, "weak-slice"),
         alarm=True,
-        title=f"{model}'s {rate_of(contrast)} is low on {where}.",
+        title=f"{model}'s {rate_of(test)} is low on {where}.",
         evidence=[
-            key_figure(model, contrast, "In the slice"),
+            key_figure(model, test, "In the slice"),
             KeyFigure("Elsewhere", f"{rest:.0%}", f"on {others}.{checked}"),
         ],
     )
 
 
-def key_figure(model: str, contrast: Contrast, name: str) -> KeyFigure:
-    one, own = contrast.slice, contrast.own
+def key_figure(model: str, test: SliceTest, name: str) -> KeyFigure:
+    one, own = test.slice, test.own
     where = f"in {one.value} of alike photos" if one.origin == "likeness" else f"where {one}"
-    note = f"{rate_of(contrast)} {where} ({own.n} photos)."
-    images = contrast.outcomes.rows["image"][contrast.inside & contrast.in_class]
-    photos = photos_of(model, one, contrast.label, images)
+    note = f"{rate_of(test)} {where} ({own.n} photos)."
+    images = test.outcomes.rows["image"][test.inside & test.in_class]
+    photos = photos_of(model, one, test.label, images)
     return KeyFigure(
         name, f"{own.value:.0%}", note, model, photos=photos, interval=(own.low, own.high)
     )

@@ -10,7 +10,7 @@ import xaibench
 from xaibench.contracts import Gap, Output, Plan, Terms
 from xaibench.errors import listing
 from xaibench.stats import in_turns
-from xaibench_release.slices.judging import strata
+from xaibench_release.slices.outcomes import strata
 from xaibench_release.stress import reporting
 from xaibench_release.stress.conditions import CONDITIONS, ConditionName
 from xaibench_release.stress.judging import LEAST_PHOTOS, class_losses, judged_levels

@@ -31,7 +31,7 @@ class ModelBlindness(Randomisation):
     pass_mark: ClassVar[float] = 0.95
 
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> float:
-        other = case.explain(model=_lookalike(case))
+        other = case.explain(model=_with_same_output(case))
         before, after = [
             nn.functional.adaptive_avg_pool2d(one.values.double().sum(0, keepdim=True), _GRID)
             for one in (attribution, other)
@@ -45,7 +45,7 @@ class ModelBlindness(Randomisation):
         return cost_of_random_networks(1, explaining)
 
 
-def _lookalike(case: xaibench.Case) -> Predictor:
+def _with_same_output(case: xaibench.Case) -> Predictor:
     """Another model, with this one's output on this photo."""
     try:
         ((_, random),) = randomised(case, steps=1)

@@ -122,9 +122,8 @@ class SmoothMprt(ModelRandomisation):
         return self.cascade(case, original, smoothed)
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
-        return (self.samples - 1) * explaining + cost_of_random_networks(
-            self.steps, self.samples * explaining
-        )
+        on_the_model = (self.samples - 1) * explaining
+        return on_the_model + cost_of_random_networks(self.steps, self.samples * explaining)
 
 
 class EfficientMprt(Randomisation):

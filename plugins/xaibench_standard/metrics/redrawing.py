@@ -16,7 +16,8 @@ from xaibench.contracts import Predictor
 Weights = dict[str, Tensor]
 # Other buffers are structure, such as an attention mask or the input's normalisation.
 _LEARNED_BUFFERS = {"running_mean", "running_var", "weight", "bias"}
-_SMALL = 0.05
+# The spread of random biases and means, relative to that of the layer's values.
+_SMALL_SPREAD = 0.05
 
 
 def randomised(case: xaibench.Case, steps: int) -> Iterator[tuple[float, Predictor]]:
@@ -61,15 +62,17 @@ def _random_layers(
 
     def note_size(layer: nn.Module, inputs: Any, options: Any, output: Any) -> None:
         if isinstance(output, Tensor) and "weight" in _learned(layer):
-            sizes.setdefault(layer, _size(output))
+            sizes.setdefault(layer, _rms(output))
 
     def restore_size(layer: nn.Module, inputs: Any, options: Any, output: Any) -> Any:
         if not (size := sizes.pop(layer, 0)):
             return output
         own = _learned(layer)
-        own["weight"].mul_(size / (_size(output) or size))
+        own["weight"].mul_(size / (_rms(output) or size))
         if "bias" in own:
-            own["bias"].copy_(_SMALL * size * torch.randn(own["bias"].shape, generator=generator))
+            own["bias"].copy_(
+                _SMALL_SPREAD * size * torch.randn(own["bias"].shape, generator=generator)
+            )
         return layer.forward(*inputs, **options)
 
     _run(module, image, note_size, note_start)
@@ -93,13 +96,13 @@ def _redraw(own: Weights, generator: torch.Generator, to_be_scaled: bool) -> Non
         if name == "running_var":
             tensor.copy_((spread * (normal / 4).exp()) ** 2)
         elif name == "running_mean":
-            tensor.copy_(_SMALL * spread * normal)
+            tensor.copy_(_SMALL_SPREAD * spread * normal)
         elif name == "bias" and to_be_scaled:
             tensor.zero_()
         else:
             # A norm layer's gains stay positive, as in a new network.
             drawn = (normal / 4).exp() if name == "weight" and tensor.ndim == 1 else normal
-            tensor.copy_((_size(tensor) or _SMALL) * drawn)
+            tensor.copy_((_rms(tensor) or _SMALL_SPREAD) * drawn)
 
 
 def _run(
@@ -117,6 +120,6 @@ def _run(
         module(image[None])
 
 
-def _size(tensor: Tensor) -> float:
+def _rms(tensor: Tensor) -> float:
     """The root mean square."""
     return float(tensor.norm()) / max(1, tensor.numel()) ** 0.5

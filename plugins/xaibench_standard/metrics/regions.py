@@ -11,6 +11,9 @@ from xaibench_standard.metrics.cells import correlation, totals
 from xaibench_standard.metrics.curves import Insertion
 from xaibench_standard.metrics.effects import Hiding
 
+# Closer to 0 or 1 than this, a double's log-odds are mostly rounding.
+_LEAST_PROBABILITY = 1e-15
+
 
 def removal_curve(
     case: xaibench.Case, heat: Tensor, regions: Tensor, fill: Fill, most: int | None = None
@@ -84,8 +87,8 @@ class Irof(xaibench.Metric):
     def score(self, case: xaibench.Case, attribution: xaibench.Attribution) -> xaibench.Score:
         regions = case.shared(("slic", self.segments), lambda: self._superpixels(case.image))
         curve = removal_curve(case, attribution.heat, regions, self.fill)
-        if not curve[0]:
-            raise xaibench.Undefined("the class's probability is 0")
+        if curve[0] <= 0:
+            raise xaibench.Undefined("the target's score on the photo is not positive")
         return xaibench.Score(1 - _area(curve / curve[0]), {"curve": curve.tolist()})
 
     def passes(self, size: tuple[int, int], explaining: float) -> float:
@@ -120,8 +123,9 @@ class Monotonicity(xaibench.Metric):
         coldness = (-attribution.heat).unique(return_inverse=True)[1]
         order = xaibench.Attribution(coldness[None].float())
         details = Insertion(steps=self.steps, fill=self.fill).score(case, order).details
-        log_odds = torch.tensor(details["curve"], dtype=torch.double).logit(1e-15).numpy()
-        gains = np.diff(log_odds) / np.diff(details["fractions"])
+        curve = torch.tensor(details["curve"], dtype=torch.double)
+        log_odds = curve.logit(_LEAST_PROBABILITY) if case.model.task.has_probabilities else curve
+        gains = np.diff(log_odds.numpy()) / np.diff(details["fractions"])
         value = correlation(np.arange(len(gains)), gains, ranks=True)
         return xaibench.Score(value, details | {"never_falls": bool((gains >= 0).all())})
 

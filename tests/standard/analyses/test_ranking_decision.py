@@ -96,8 +96,8 @@ def test_skipping_hard_photos_gains_nothing():
 
 
 def test_maps_that_fit_any_photo_are_not_recommended():
-    scores, borrowed = table(gap={"a": 2, "b": 1, "control": 0}), table(gap={"a": 2, "b": 0})
-    decision = Decision(scores, Rules(METRICS, ("control",)), borrowed)
+    scores, swapped = table(gap={"a": 2, "b": 1, "control": 0}), table(gap={"a": 2, "b": 0})
+    decision = Decision(scores, Rules(METRICS, ("control",)), swapped)
     assert decision.chosen == ["b"]
     assert "a scores better, but is not shown to beat its own map of another photo" in said(
         decision

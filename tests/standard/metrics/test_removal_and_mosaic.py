@@ -86,3 +86,11 @@ def test_only_a_map_that_ignores_the_model_is_blind(has_weights):
     blind, seeing = xaibench.score(net, image.repeat(2, 1, 1, 1), maps, "model-blindness")
     assert blind == pytest.approx(1)
     assert abs(seeing) < 0.5
+
+
+def test_monotonicity_reads_a_regressions_value_as_it_is():
+    """Its values are no probabilities, and each hotter pixel adds more to them."""
+    weights = torch.arange(1.0, 101).view(1, 1, 10, 10).expand(1, 3, 10, 10)
+    net, image = linear_net(weights), torch.ones(3, 10, 10)
+    (score,) = xaibench.score(net, image, weights, "monotonicity", task="regression")
+    assert score == pytest.approx(1)

@@ -12,6 +12,7 @@ from xaibench.contracts import Output
 from xaibench_standard.analyses.classification import charts
 
 _BINS = 10
+# Enough for a steady 95th percentile of the error that chance gives.
 _SIMULATIONS = 200
 
 

@@ -14,6 +14,8 @@ from xaibench_standard.analyses.classification.defect_names import defect_among
 from xaibench_standard.analyses.classification.shares import Share
 
 _DEFAULT_THRESHOLD = 0.5
+# Stands in for infinite log-odds, which scikit-learn refuses.
+_LARGEST = 1e300
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def with_scores(
     """With `positive`, the `log_odds` of that class, and the second class's `probability`."""
     logits, index = logits.double(), classes.index(positive)
     # Log-odds still rank photos whose probabilities round to 1. A logit may be minus infinity.
-    log_odds = (logits[:, index] - logits[:, 1 - index]).nan_to_num(math.nan, 1e300, -1e300)
+    log_odds = (logits[:, index] - logits[:, 1 - index]).nan_to_num(math.nan, _LARGEST, -_LARGEST)
     return rows[["image", "group"]].assign(
         positive=rows["label"] == positive,
         log_odds=log_odds.numpy(),

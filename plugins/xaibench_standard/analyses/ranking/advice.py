@@ -61,7 +61,7 @@ def _widen(decision: Decision, evaluated: float) -> NextStep:
     to_explainers = "Add to `explainers`:"
     if not decision.rules.controls:
         return NextStep("Compare with maps that ignore the model.", "- controls", to_explainers)
-    if decision.overall is None and not decision.has_too_few_explainers:
+    if decision.overall is None and not decision.compares_nothing:
         return NextStep("Measure faithfulness.", "- removal-gap", "Add to `metrics`:")
     if more := more_photos(decision):
         total = decision.photos + more

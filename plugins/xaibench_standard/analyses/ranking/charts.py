@@ -75,7 +75,7 @@ def _draw_contest(panel: Any, contest: Contest, names: list[str]) -> None:
         panel.plot([row.low, row.high], [place, place], color=style["color"], linewidth=1.2)
         panel.plot(row.mean, place, markersize=5, **style)
     better = "higher" if contest.higher_is_better else "lower"
-    label = f"{better} is better" if contest.meetings is None else "share of comparisons won"
+    label = f"{better} is better" if contest.pairwise is None else "share of comparisons won"
     panel.set(title=contest.name, xlabel=label, ylim=(len(names) - 0.5, -0.5))
     panel.set_yticks(range(len(names)), names)
     panel.tick_params(axis="y", length=0)

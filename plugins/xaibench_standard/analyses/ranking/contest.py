@@ -33,10 +33,10 @@ class Contest:
     bounds: Bounds = (None, None)
     level: float = 0.05
     seed: int = 0
-    meetings: np.ndarray | None = None
+    pairwise: np.ndarray | None = None
     """For several metrics together, cases × explainers × explainers: the first one's lead."""
     not_tried: pd.DataFrame | None = None
-    """As `values`: true where an explainer had been dropped, and so forfeits nothing."""
+    """As `values`: true where an explainer had been dropped, and so has no blank map."""
 
     @cached_property
     def order(self) -> list[str]:
@@ -50,8 +50,8 @@ class Contest:
         return [name for name in self.order if name not in self.controls]
 
     @cached_property
-    def hurdles(self) -> list[str]:
-        """The controls to beat: not those that apply to so few photos that nobody could."""
+    def controls_to_beat(self) -> list[str]:
+        """All but those that apply to so few photos that no explainer could beat them."""
         enough = min(self.fewest_groups, self.group_count)
         scored = self.values.notna().groupby(self.groups).any().sum()
         return [name for name in self.order if name in self.controls and scored[name] >= enough]
@@ -62,9 +62,10 @@ class Contest:
 
     @property
     def level_for_controls(self) -> float:
-        """Each explainer's share of `level`. It must beat all controls, so their number is free.
+        """Each explainer's share of `level`.
 
-        The tests are two-sided, so false wins over the controls use up half of `level`.
+        It must beat all controls, so their number needs no correction. The tests are two-sided,
+        so false wins over the controls use up half of `level`.
         """
         return self.level / max(1, len(self.explainers))
 
@@ -75,14 +76,14 @@ class Contest:
 
     @property
     def fewest_groups(self) -> int:
-        """With fewer, not even a clean sweep beats a control."""
+        """With fewer, not even a win in every group beats a control."""
         return inference.fewest_groups(self.level_for_controls)
 
     @cached_property
     def leads(self) -> np.ndarray:
         """Cases × explainers × explainers: by how much the first is better than the second."""
-        if self.meetings is not None:
-            return self.meetings
+        if self.pairwise is not None:
+            return self.pairwise
         values = self.values.to_numpy(float) * (1 if self.higher_is_better else -1)
         first, second = values[:, :, None], values[:, None, :]
         return np.where(np.isclose(first, second, rtol=_ROUNDING, atol=0), 0, first - second)
@@ -169,7 +170,7 @@ class Contest:
 
     def unbeaten_controls(self, name: str) -> list[str]:
         """Those that it isn't shown to beat, best first."""
-        return [control for control in self.hurdles if (name, control) not in self.wins]
+        return [control for control in self.controls_to_beat if (name, control) not in self.wins]
 
     def groups_to_beat(self, name: str, rival: str) -> float:
         """How many groups in all would show its lead, if that stays as it is."""
@@ -179,10 +180,10 @@ class Contest:
         pair = self.pairs[(self.pairs["explainer"] == name) & (self.pairs["rival"] == rival)]
         if pair.empty or not pair["lead"].item() > 0:
             return math.inf
-        # A lead without any spread has no effect size, and needs only a clean sweep.
+        # A lead without any spread has no effect size, and needs only the fewest groups.
         return inference.groups_to_show(pair["effect_size"].fillna(math.inf).item(), level)
 
-    def with_forfeits(self) -> "Contest":
+    def with_blanks_as_worst(self) -> "Contest":
         """An explainer without a value, as for a blank map, gets the worst of any on that case.
 
         Otherwise it could raise its mean by skipping the hard photos.
@@ -198,21 +199,23 @@ class Contest:
 def together(name: str, categories: list[list[Contest]]) -> Contest:
     """Explainers compared by which of two wins each case, so that units don't matter.
 
-    Categories count equally, as do the metrics within one. Two explainers meet on the metrics
-    that scored both. The value is the share of such meetings that an explainer wins.
+    Categories count equally, as do the metrics within one. Two explainers are compared on the
+    metrics that scored both. The value is the share of such comparisons that an explainer wins.
     """
     contests = [contest for category in categories for contest in category]
     names = list(dict.fromkeys(name for contest in contests for name in contest.values))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        parts = [np.nanmean([_meetings(c, names) for c in part], axis=0) for part in categories]
+        parts = [
+            np.nanmean([_pairwise_outcomes(c, names) for c in part], axis=0) for part in categories
+        ]
         leads = np.nanmean(parts, axis=0)
         shares = (1 + np.nanmean(leads, axis=2)) / 2
     values = pd.DataFrame(shares, contests[0].values.index, names)
-    changes = {"higher_is_better": True, "bounds": (0, 1), "meetings": leads, "not_tried": None}
+    changes = {"higher_is_better": True, "bounds": (0, 1), "pairwise": leads, "not_tried": None}
     return replace(contests[0], name=name, values=values, **changes)
 
 
-def _meetings(contest: Contest, names: list[str]) -> np.ndarray:
+def _pairwise_outcomes(contest: Contest, names: list[str]) -> np.ndarray:
     """1 for a win, −1 for a loss. An explainer that has no value where its rival has one loses."""
     has_value = contest.values.notna().to_numpy()
     is_missing = ~has_value & ~contest.values.columns.isin(contest.controls)
@@ -221,7 +224,7 @@ def _meetings(contest: Contest, names: list[str]) -> np.ndarray:
     loses = is_missing[:, :, None] & has_value[:, None, :]
     outcomes = np.select([loses, loses.transpose(0, 2, 1)], [-1, 1], np.sign(contest.leads))
     places = np.array([names.index(name) for name in contest.values])
-    meetings = np.full((len(outcomes), len(names), len(names)), np.nan)
-    meetings[:, places[:, None], places] = outcomes
-    meetings[:, places, places] = np.nan
-    return meetings
+    pairwise = np.full((len(outcomes), len(names), len(names)), np.nan)
+    pairwise[:, places[:, None], places] = outcomes
+    pairwise[:, places, places] = np.nan
+    return pairwise

@@ -117,10 +117,10 @@ class Decision:
         """Per explainer: its maps against the same maps on the wrong photos."""
         contests = {}
         rows = self.other_photo_scores.dropna(subset="value")
-        for (name, metric), borrowed in rows.groupby(["explainer", "metric"], sort=False):
+        for (name, metric), swapped in rows.groupby(["explainer", "metric"], sort=False):
             contest = self.metrics[metric]
             values = contest.values[[name]].assign(
-                **{OTHER_PHOTO: borrowed.set_index("case")["value"]}
+                **{OTHER_PHOTO: swapped.set_index("case")["value"]}
             )
             contests[name] = replace(
                 contest, values=values, controls=(OTHER_PHOTO,), level=contest.level_for_controls
@@ -169,8 +169,10 @@ class Decision:
         sound = self.sound
         chosen = [name for name in sound if (sound[0], name) not in self.overall.wins]
         # Without a control, a tie of all may be a tie of useless ones.
-        is_anchored = self.has_controls or self.other_photo
-        return chosen if is_anchored or not chosen[1:] or chosen != self.overall.explainers else []
+        has_a_reference = self.has_controls or self.other_photo
+        return (
+            chosen if has_a_reference or not chosen[1:] or chosen != self.overall.explainers else []
+        )
 
     @property
     def photos(self) -> int:
@@ -182,10 +184,10 @@ class Decision:
 
     @property
     def has_controls(self) -> bool:
-        return bool(self.against_controls and self.against_controls.hurdles)
+        return bool(self.against_controls and self.against_controls.controls_to_beat)
 
     @property
-    def has_too_few_explainers(self) -> bool:
+    def compares_nothing(self) -> bool:
         """Whether no metric scored two of them, counting the controls."""
         return all(contest.values.shape[1] < 2 for contest in self.metrics.values())
 
@@ -249,7 +251,7 @@ class Decision:
 
     def _combined(self, metrics: list[str]) -> Contest | None:
         if len(metrics) < 2:
-            return self.metrics[metrics[0]].with_forfeits() if metrics else None
+            return self.metrics[metrics[0]].with_blanks_as_worst() if metrics else None
         categories: dict[str, list[Contest]] = {}
         for name in metrics:
             categories.setdefault(self._category(name) or name, []).append(self.metrics[name])

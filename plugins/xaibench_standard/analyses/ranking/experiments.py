@@ -53,11 +53,11 @@ def passes(plan: Plan) -> float:
 def _on_other_photos(decision: Decision, name: str, score: Scorer) -> Iterator[_Row]:
     metric, cases = decision.preferred[0], _shuffled_cases(decision, name)
     for place, (case, group) in enumerate(cases[:_MOST_OTHER_PHOTOS]):
-        # The next of another group, so that nearly every map is lent once.
+        # The next of another group, so that nearly every map is used once.
         following = itertools.chain(cases[place:], cases)
-        lender = next((other for other, its_group in following if its_group != group), None)
-        if lender is not None:
-            yield case, group, name, metric, score(name, metric, case, lender).value
+        donor = next((other for other, its_group in following if its_group != group), None)
+        if donor is not None:
+            yield case, group, name, metric, score(name, metric, case, donor).value
 
 
 def _on_a_random_network(decision: Decision, name: str, score: Scorer) -> Iterator[_Row]:

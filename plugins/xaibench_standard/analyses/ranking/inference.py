@@ -39,7 +39,7 @@ def sign_flip_tests(sums: np.ndarray, flips: int, random: np.random.Generator) -
 
 
 def fewest_groups(level: float) -> int:
-    """The fewest groups with which even a clean sweep passes a test at this level."""
+    """The fewest groups with which even a win in each passes a test at this level."""
     return math.ceil(math.log2(2 / level))
 
 

@@ -53,8 +53,8 @@ def _verdicts(decision: Decision) -> pd.DataFrame:
     table = decision.overall.standings[["rank", "explainer", "mean", "low", "high", "letters", "n"]]
     if len(decision.deciding) == 1:
         scored = decision.metrics[decision.deciding[0]].values.count()
-        forfeits = decision.overall.values.count() - scored
-        blank = table["explainer"].map(forfeits[decision.overall.explainers])
+        blanks = decision.overall.values.count() - scored
+        blank = table["explainer"].map(blanks[decision.overall.explainers])
         if blank.sum():
             table = table.assign(blank=blank.astype("Int64"))
     return table.assign(verdict=[wording.standing(name, decision) for name in table["explainer"]])
@@ -88,7 +88,7 @@ def _standings(contest: Contest) -> pd.DataFrame:
     names = contest.standings["explainer"]
     beats = [
         not contest.unbeaten_controls(name)
-        if contest.hurdles and name not in contest.controls
+        if contest.controls_to_beat and name not in contest.controls
         else None
         for name in names
     ]

@@ -148,7 +148,7 @@ def _choice(model: str, decision: Decision) -> Iterator[str]:
 def _no_choice(decision: Decision) -> Iterator[str]:
     overall, contest = decision.overall, decision.against_controls
     if overall is None or contest is None:
-        if not decision.has_too_few_explainers:
+        if not decision.compares_nothing:
             yield "No metric that can decide has a value. Add `faithfulness` to the metrics."
         else:
             yield "No metric scored two explainers."

@@ -19,8 +19,8 @@ from xaibench.contracts import (
 )
 
 # How far float rounding can take a probability past 0 or 1, or a sum of them from 1.
-SLACK = 1e-4
-_SQUASHES = {"softmax", "sigmoid", "special_expit", "special_softmax"}
+ROUNDING = 1e-4
+_SIGMOIDS_AND_SOFTMAXES = {"softmax", "sigmoid", "special_expit", "special_softmax"}
 
 
 def only_place(
@@ -72,7 +72,7 @@ def are_probabilities(network: Network, first_pass: FirstPass, place: Place) -> 
     """By the model's `returns`, or by the last step behind this output."""
     values, ending = first_pass.outputs[place], first_pass.endings[place]
     values = values[values.isfinite()]
-    are_shares = bool(((values >= -SLACK) & (values <= 1 + SLACK)).all())
+    are_shares = bool(((values >= -ROUNDING) & (values <= 1 + ROUNDING)).all())
     if network.returns == "probabilities" and not are_shares:
         span = f"from {values.min():.3g} to {values.max():.3g}"
         raise InputError(f"The network's outputs run {span}: no probabilities.", ("returns",))
@@ -92,10 +92,10 @@ def are_probabilities(network: Network, first_pass: FirstPass, place: Place) -> 
 def logits_of(probabilities: Tensor) -> Tensor:
     """What is no probability gives NaN, and so never passes unseen."""
     logits = probabilities.logit(torch.finfo(probabilities.dtype).eps)
-    return logits.masked_fill((probabilities - 0.5).abs() > 0.5 + SLACK, torch.nan)
+    return logits.masked_fill((probabilities - 0.5).abs() > 0.5 + ROUNDING, torch.nan)
 
 
-class _LastSquash(TorchFunctionMode):
+class _LastActivation(TorchFunctionMode):
     """Remembers what the last sigmoid or softmax took and gave."""
 
     before: Tensor | None = None
@@ -105,8 +105,9 @@ class _LastSquash(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **kwargs or {})
-        if args and getattr(func, "__name__", "") in _SQUASHES:
-            self.before, self.after = args[0], result.detach().clone()
+        if getattr(func, "__name__", "") in _SIGMOIDS_AND_SOFTMAXES:
+            self.before = args[0] if args else kwargs["input"]
+            self.after = result.detach().clone()
         return result
 
 
@@ -123,19 +124,19 @@ class ScoreReader(Reader):
     def __call__(self, run_network: Callable[[], Any], count: int) -> Tensor:
         if not self.are_probabilities:
             return self.read(named_outputs(run_network()), count)
-        with _LastSquash() as squash:
+        with _LastActivation() as activation:
             values = named_outputs(run_network())[self.place]
         # The step's own input is exact where probabilities saturate.
-        if squash.before is None or squash.after is None:
-            return self.shaped(self.undone(values), count)
-        is_last = squash.after.flatten().equal(values.flatten())
-        logits = squash.before.reshape(values.shape) if is_last else self.undone(values)
+        if activation.before is None or activation.after is None:
+            return self.shaped(self.as_logits(values), count)
+        is_last = activation.after.flatten().equal(values.flatten())
+        logits = activation.before.reshape(values.shape) if is_last else self.as_logits(values)
         return self.shaped(logits, count)
 
     def read(self, tensors: dict[Place, Tensor], count: int) -> Tensor:
         return self.shaped(super().read(tensors, count), count)
 
-    def undone(self, probabilities: Tensor) -> Tensor:
+    def as_logits(self, probabilities: Tensor) -> Tensor:
         return logits_of(probabilities)
 
     def shaped(self, values: Tensor, count: int) -> Tensor:

@@ -1,17 +1,40 @@
 """Which of a model's predictions count as mistakes, for any task."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 import xaibench
-from xaibench_release.slices.weakness import Outcomes
 
 ALL = "all photos"
 """The one stratum of photos that have no labels but their masks."""
 _RIGHT_SHARE = 0.75
 """Where a task has only larger and smaller errors, the worst quarter are the mistakes."""
 _NEGLIGIBLE = 0.05
-"""Of an error of 1, which a useless answer has."""
+"""An error up to this is never a mistake. That of a useless answer is about 1."""
+
+
+class Outcomes:
+    """One model's judged predictions, with the columns image, label, predicted, correct, group."""
+
+    def __init__(self, rows: pd.DataFrame, are_classes: bool = True, criterion: str = "") -> None:
+        self.rows = rows
+        self.are_classes = are_classes
+        """False where `label` only sorts the photos, as the ranges of a regression do."""
+        self.criterion = criterion
+        """What counts as right, where the task itself doesn't say."""
+        self.wrong = ~rows["correct"].to_numpy(bool)
+        self.labels, self.predicted, self.groups = (
+            pd.factorize(rows[column], use_na_sentinel=False)[0]
+            for column in ("label", "predicted", "group")
+        )
+
+    def inside(self, images: Iterable[str]) -> np.ndarray:
+        return np.asarray(self.rows["image"].isin(images))
+
+    def only(self, kept: np.ndarray) -> "Outcomes":
+        return Outcomes(self.rows[kept], self.are_classes, self.criterion)
 
 
 def strata(evidence: xaibench.Evidence, rows: pd.DataFrame) -> pd.Series:

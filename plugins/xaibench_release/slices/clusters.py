@@ -1,6 +1,6 @@
-"""Groups of alike photos that a model may be weak on, found in embeddings.
+"""Clusters of similar photos that a model may be weak on, found in embeddings.
 
-One half of the photos proposes the groups on which the model does worst, and only the other half
+One half of the photos proposes the clusters on which the model does worst, and only the other half
 tests them. Then the halves change places.
 """
 
@@ -11,24 +11,29 @@ from collections.abc import Iterator
 import numpy as np
 
 from xaibench_release.slices.columns import LEAST_PHOTOS, Slice
-from xaibench_release.slices.weakness import Contrast, Outcomes
+from xaibench_release.slices.outcomes import Outcomes
+from xaibench_release.slices.weakness import SliceTest
 
 COLUMN = "appearance"
+# The principal components that are clustered. With more, distances are mostly noise.
 _COMPONENTS = 32
 _CLUSTER_COUNTS = (2, 4, 8, 16, 32)
 # The ends of the main axes catch a gradual change, which forms no cluster.
 _AXES, _END_SHARE = 8, 0.1
+# Each proposal is one more test, and so makes the others stricter.
 _PROPOSALS_PER_HALF = 3
 # In double precision, a confidence can't be told from 1 beyond this.
 _LEAST_DOUBT = 1e-15
 
 
-def can_show_a_group(outcomes: Outcomes) -> bool:
+def has_enough_mistakes(outcomes: Outcomes) -> bool:
     """Each half needs a few mistakes, and a few photos without one."""
     return min(outcomes.wrong.sum(), (~outcomes.wrong).sum()) >= 2 * LEAST_PHOTOS
 
 
-def proposed_groups(outcomes: Outcomes, embeddings: list[np.ndarray], seed: int) -> list[Contrast]:
+def proposed_clusters(
+    outcomes: Outcomes, embeddings: list[np.ndarray], seed: int
+) -> list[SliceTest]:
     """Each with the half of the photos that didn't propose it. Embeddings have a row per photo."""
     seed %= 2**32
     spaces = (_without_the_decision(one, outcomes) for one in embeddings)
@@ -36,14 +41,14 @@ def proposed_groups(outcomes: Outcomes, embeddings: list[np.ndarray], seed: int)
     if not len(candidates):
         return []
     sides = np.random.default_rng(seed).permutation(outcomes.groups.max() + 1) % 2
-    numbers, contrasts = itertools.count(1), []
+    numbers, tests = itertools.count(1), []
     for side in (0, 1):
         proposing = sides[outcomes.groups] == side
         for position in _worst(candidates[:, proposing], outcomes.only(proposing)):
             images = frozenset(outcomes.rows["image"][candidates[position]])
             group = Slice(COLUMN, f"group {next(numbers)}", images, "likeness", is_trial=True)
-            contrasts.append(Contrast(group, None, outcomes.only(~proposing)))
-    return contrasts
+            tests.append(SliceTest(group, None, outcomes.only(~proposing)))
+    return tests
 
 
 def _without_the_decision(embedding: np.ndarray, outcomes: Outcomes) -> np.ndarray:
