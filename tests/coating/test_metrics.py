@@ -143,6 +143,7 @@ def clock(monkeypatch):
 
 
 @pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.usefixtures("all_bundles")
 def test_speed_leaves_out_the_warm_up_also_with_stored_maps(tmp_path, clock, plain):
     class Slower(Slow):
         name = "slower"
@@ -173,6 +174,7 @@ def test_speed_is_relative_within_a_model_and_shrugs_off_one_stall():
 
 
 @pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.usefixtures("all_bundles")
 def test_plain_timing_keeps_every_explainer_off_the_tuned_path(tmp_path, plain):
     paths = []
 

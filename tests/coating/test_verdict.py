@@ -53,6 +53,7 @@ def headline(run):
     return text
 
 
+@pytest.mark.usefixtures("all_bundles")
 def test_the_study_runs_on_synthetic_parts():
     parts = "dataset.source={use: synthetic-rings, per_class: 3, size: 192}"
     run = xaibench.run("coating", "run", overrides=[*SMALL, parts])
@@ -77,6 +78,7 @@ def test_the_study_runs_on_synthetic_parts():
     }
 
 
+@pytest.mark.usefixtures("drawn_figures", "all_bundles")
 def test_the_study_takes_own_rings_and_skips_a_photo_without_one(tmp_path):
     source = xaibench.resolve("dataset", {"use": "synthetic-rings", "per_class": 3, "size": 192})
     names = {"OK": "Good", "BLACK": "$soot_$"}
@@ -95,6 +97,7 @@ def test_the_study_takes_own_rings_and_skips_a_photo_without_one(tmp_path):
     assert "verdict-iou" not in run.tables
 
 
+@pytest.mark.usefixtures("all_bundles")
 def test_other_parts_need_unrolling_off(tmp_path):
     photo_folder(tmp_path / "photos", classes=("bent", "torn"), per_class=4)
     overrides = [*SMALL, "dataset.root=photos"]

@@ -19,6 +19,7 @@ def write_plates(root):
 
 
 @pytest.mark.parametrize("study", ["pv", "pv-quick"])
+@pytest.mark.usefixtures("all_bundles")
 def test_without_a_root_a_study_says_where_to_get_the_photos(study):
     result = cli("run", study)
     assert result.exit_code == 2
@@ -26,6 +27,7 @@ def test_without_a_root_a_study_says_where_to_get_the_photos(study):
     assert "--set dataset.root=" in result.output
 
 
+@pytest.mark.usefixtures("drawn_figures", "all_bundles")
 def test_the_protocol_runs_under_other_ids_and_labels_its_proxy(tmp_path):
     write_plates(tmp_path)
     models = "[{use: pv-baseline, id: mine, size: 32, train: {use: full, epochs: 2}}]"

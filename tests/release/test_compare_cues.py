@@ -34,6 +34,7 @@ def the_cue(*runs, **options):
     return row
 
 
+@pytest.mark.usefixtures("all_bundles")
 def test_a_cue_that_only_one_run_raised_is_tried_on_the_other_model(tmp_path, monkeypatch):
     write_photos(tmp_path, "fixed")
     Path("net.py").write_text(NET)
@@ -70,6 +71,7 @@ def test_a_finding_without_an_entry_is_untested():
     assert said.startswith("Cue untested: A stamp. In A it is suspected. B is untested")
 
 
+@pytest.mark.usefixtures("all_bundles")
 def test_a_model_is_rebuilt_from_the_store_and_only_if_it_is_the_same(tmp_path, monkeypatch):
     photos = photo_folder(tmp_path / "photos", per_class=4)
     Path("net.py").write_text("from support import small_net\ndef build(): return small_net()\n")

@@ -105,6 +105,7 @@ def test_many_small_lots_of_one_class_each_are_a_confounder_and_mixed_ones_are_n
     assert list(confounders.confounders(confounders.associations(table, photos))) == ["pure"]
 
 
+@pytest.mark.usefixtures("all_bundles")
 def test_a_weak_cell_type_is_found_and_misses_the_worst_slice_limits(tmp_path):
     table = pd.DataFrame(
         {"label": np.tile(["defect", "ok"], 60), "cell <type>": np.repeat(["mono", "poly"], 60)}
@@ -148,6 +149,7 @@ def test_a_weak_cell_type_is_found_and_misses_the_worst_slice_limits(tmp_path):
     assert not (run.folder / "junit.xml").exists()
 
 
+@pytest.mark.usefixtures("drawn_figures", "all_bundles")
 def test_a_weak_group_is_found_by_its_look_and_measured_on_one_half(tmp_path):
     random, labels = np.random.default_rng(0), np.tile(["defect", "ok"], 100)
     is_blue = np.arange(200) < 50
@@ -166,6 +168,7 @@ def test_a_weak_group_is_found_by_its_look_and_measured_on_one_half(tmp_path):
 
 
 @pytest.mark.parametrize("unusual", [0, 6])
+@pytest.mark.usefixtures("all_bundles")
 def test_a_model_that_reads_the_cell_type_misses_the_gate(tmp_path, unusual):
     labels = np.repeat(["defect", "ok"], 30)
     usual = np.tile(np.arange(30) >= unusual, 2)
@@ -203,6 +206,7 @@ def test_a_limit_that_cannot_be_judged_stops_the_run_at_once(tmp_path, limit, me
         xaibench.run(write_spec(tmp_path, require=[limit]))
 
 
+@pytest.mark.usefixtures("all_bundles")
 def test_what_has_too_few_photos_to_measure_is_missed(tmp_path):
     limits = [{"accuracy": 0, "slice": "worst"}, {"findings": "weak-slice"}]
     run = xaibench.run(write_spec(tmp_path, analyses=["slices"], require=limits))

@@ -122,6 +122,7 @@ def test_noise_is_added_to_a_large_photo_before_it_is_reduced(tmp_path):
     assert changes.to_dict() == {2: 0, 5: 0, 10: 0, 20: 0, 60: 1}
 
 
+@pytest.mark.usefixtures("drawn_figures")
 def test_without_labels_a_changed_decision_counts(tmp_path):
     (finding,) = stress(tmp_path, {".": 0.45}, conditions=["exposure", "blur"]).findings
     assert "changes the decision on 100% of “dark” photos" in finding["summary"]

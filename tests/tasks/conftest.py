@@ -1,5 +1,6 @@
 import pytest
 
+from economies import all_bundles, drawn_figures, few_bundles, few_figures  # noqa: F401
 from squares import write_squares
 
 
@@ -13,11 +14,3 @@ def squares(tmp_path_factory):
 @pytest.fixture
 def folder(squares):
     return squares[0]
-
-
-@pytest.fixture(autouse=True)
-def _with_few_bundles(tmp_path):
-    """Looking for near-duplicates and tuning a network take most of so small a run."""
-    (tmp_path / "registry.yaml").write_text(
-        "bundles: {audit: {enabled: false}, speed: {enabled: false}}"
-    )

@@ -52,6 +52,7 @@ def test_multi_label(folder, label):
     assert {"", "red", "green;red"} <= set(run.predictions["predicted"])
 
 
+@pytest.mark.usefixtures("drawn_figures")
 def test_regression(folder):
     truth, said = (
         pd.read_csv(folder / "labels.csv")["area"],

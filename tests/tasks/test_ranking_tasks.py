@@ -6,8 +6,7 @@ from squares import inside, spec
 
 
 @pytest.mark.parametrize("task", ["regression", "detection"])
-def test_the_ranking_reaches_an_answer(folder, task, monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+def test_the_ranking_reaches_an_answer(folder, task):
     sections = {"metrics": ["removal-gap"], "analyses": ["ranking"]}
     run = xaibench.run(spec(folder, task, explainers=["input-x-gradient", "centre"], **sections))
     assert not run.failures

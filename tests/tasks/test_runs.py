@@ -41,11 +41,8 @@ def many(tmp_path_factory):
 
 
 @pytest.mark.parametrize("task", ["regression", "segmentation", "detection"])
-def test_slices_and_stress_find_what_the_network_lacks(many, task, monkeypatch):
+def test_slices_and_stress_find_what_the_network_lacks(many, task):
     """The second camera's squares are faint, and a darker photo hides all of them."""
-    monkeypatch.setattr("xaibench_release.slices.figures.chart", lambda *_: _blank())
-    monkeypatch.setattr("xaibench_release.slices.figures.pictures", lambda *_: _blank())
-    monkeypatch.setattr("xaibench_release.stress.reporting.chart", lambda *_: _blank())
     slices = {"use": "slices", "columns": ["camera"], "properties": [], "search": False}
     stress = {"use": "stress", "conditions": ["exposure", "shift"], "photos": 16}
     run = xaibench.run(spec(many, task, analyses=[slices, stress | {"mild": {"exposure": 2}}]))
@@ -59,10 +56,6 @@ def test_slices_and_stress_find_what_the_network_lacks(many, task, monkeypatch):
     blocks = run.blocks(run.index["sections"][0])
     (link,) = (one["cells"][0] for one in blocks if one.get("name") == "slices/net-wrong")
     assert "photos/05.png" in link["photos"]["images"]
-
-
-def _blank():
-    return xaibench.overlay(torch.zeros(3, 2, 2))
 
 
 def colour_net(outputs):
@@ -112,8 +105,8 @@ def test_a_wrong_setting_is_named(folder, task, model, message):
         ("detection", "kind"),
     ],
 )
+@pytest.mark.usefixtures("all_bundles")
 def test_init_recognises_the_task(folder, task, label):
-    Path("registry.yaml").unlink()
     table = folder / "labels.csv"
     if label is None:
         rows = (f"{folder}/photos/0{n}.png,{n / 2}\n" for n in range(4))

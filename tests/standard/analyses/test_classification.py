@@ -5,6 +5,7 @@ import xaibench
 from support import model_entry, photo_folder
 
 
+@pytest.mark.usefixtures("drawn_figures")
 def test_figures_match_scikit_learn(tmp_path):
     dataset = {"use": "folder", "root": photo_folder(tmp_path / "photos", per_class=12)}
     run = xaibench.run(

@@ -64,6 +64,7 @@ def test_the_figures_are_the_same_in_either_class_order(tmp_path, defect_first, 
         assert ("over 0.18" in text) == defect_first
 
 
+@pytest.mark.usefixtures("drawn_figures")
 def test_without_validation_photos_a_threshold_is_judged_on_photos_that_did_not_choose_it(tmp_path):
     table = parts([""] * 40)
     spec = {"dataset": inspected_parts(tmp_path, table), "models": [detector()]}

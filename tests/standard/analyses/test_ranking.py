@@ -41,12 +41,6 @@ def xaibench_metrics():
 """
 
 
-@pytest.fixture(autouse=True)
-def _no_figure_files(request, monkeypatch):
-    if "figures" not in request.node.name:
-        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-
-
 def ranked(grades, control=True, photos=12, group_size=1, **changes):
     Path("graded.py").write_text(PLUGIN)
     photo_folder(Path("photos"), ["a"], photos, (8, 8))
@@ -76,6 +70,7 @@ def answer(run):
     return run.findings[0]["verdict"], headline
 
 
+@pytest.mark.usefixtures("drawn_figures")
 def test_a_winner_weak_explainers_disagreement_and_figures():
     run = ranked({"even": 0, "good": 2, "bad": -2}, metrics=["grade", "contrary"])
     assert answer(run) == (

@@ -24,11 +24,6 @@ TRICKS = """
 """
 
 
-@pytest.fixture(autouse=True)
-def _no_figure_files(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-
-
 def test_tricks_are_caught_without_a_control_and_no_score_is_computed_twice(tmp_path, monkeypatch):
     plugin = write_plugin(tmp_path / "tricks.py", TRICKS, explainers="Colourful, Fixed")
     spec = known_evidence.spec("spot", per_class=4) | {

@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import xaibench
+from economies import few_bundles  # noqa: F401
 from support import small_net, smooth_images
 
 SIZE = (8, 10)
+NET, IMAGES = small_net(), smooth_images(1, SIZE).repeat(2, 1, 1, 1)
 UNIT = [
     "deletion",
     "insertion",
@@ -30,10 +32,8 @@ RANGES = dict.fromkeys(UNIT, (0, 1)) | {"entropy": (0, math.log(80)), "faithfuln
     st.sampled_from([2.0**-60, 2.0**60]),
 )
 def test_a_score_lies_in_its_range_whatever_the_maps_scale(name, values, mask, scale):
-    heat, images = torch.from_numpy(values), smooth_images(1, SIZE).repeat(2, 1, 1, 1)
-    plain, scaled = xaibench.score(
-        small_net(), images, [heat, scale * heat], name, masks=[mask] * 2
-    )
+    heat = torch.from_numpy(values)
+    plain, scaled = xaibench.score(NET, IMAGES, [heat, scale * heat], name, masks=[mask] * 2)
     assert scaled == pytest.approx(plain, abs=1e-6, nan_ok=True)
     assert xaibench.resolve("metric", name).bounds in (RANGES[name], (0, None))
     if plain.status == "ok":
