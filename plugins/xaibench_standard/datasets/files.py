@@ -81,7 +81,10 @@ def _annotated(read: Callable[..., xaibench.Photo], annotation: Annotation) -> x
 def _turned(
     read: Callable[..., xaibench.Photo], boxes: tuple[Box, ...], size: tuple[int, int]
 ) -> Iterator[Box]:
-    """Boxes from an unturned copy, after a look at where its top left corner has gone."""
+    """Boxes that were drawn before the photo was turned upright by its EXIF tag.
+
+    Reading a mask of the top left quarter shows which way it was turned.
+    """
     corner = Annotation((Shape("box", (0, 0, 0.5, 0.5)),), in_fractions=True).drawn(size)
     mask = np.asarray(read(corner).mask)
     for box in boxes:

@@ -14,17 +14,20 @@ import xaibench
 from xaibench.errors import listing
 from xaibench.image import IMAGE_SUFFIXES
 from xaibench.names import composed
-from xaibench_standard.datasets.annotations import (
+from xaibench_standard.datasets.annotation_files import (
     ANNOTATION_SUFFIXES,
-    Annotation,
     read_annotation,
     read_coco,
 )
+from xaibench_standard.datasets.annotations import Annotation
 from xaibench_standard.datasets.files import files_below
 from xaibench_standard.datasets.formats import is_photo
 
-_MASK_WORD = r"(masks?|gt|seg|segmentation|labels?|anno|annotation)"
-_AFFIX = re.compile(rf"[-_. ]{_MASK_WORD}([-_ ]?\d+)?$|^{_MASK_WORD}[-_]")
+_MASK_WORD = r"masks?|gt|seg|segmentation|labels?|anno|annotation"
+# What a mask's name adds to its photo's, as in 1_mask, 1_mask_2 or mask_1.
+_AFFIX = re.compile(
+    rf"[-_. ](?P<suffix>{_MASK_WORD})(?P<number>[-_ ]?\d+)?$|^(?P<prefix>{_MASK_WORD})[-_]"
+)
 # Folders that say what kind of file they hold, and so differ between a photo and its mask.
 _KIND_FOLDER = re.compile(rf"images?|imgs?|jpegimages|photos|annotations|{_MASK_WORD}")
 # Even a soft-edged mask is mostly a few shades. Hardly any photo is.
@@ -102,7 +105,7 @@ def masks_among(images: list[Path]) -> set[Path]:
     by_naming: dict[str, list[Path]] = defaultdict(list)
     for (folder, stem), files in by_stem.items():
         if (affix := _AFFIX.search(stem)) and (folder, _AFFIX.sub("", stem, 1)) in by_stem:
-            by_naming[affix[1] or affix[3]] += files
+            by_naming[affix["suffix"] or affix["prefix"]] += files
         elif len(files) == 2:  # 1.jpg and its mask, 1.png
             pngs = [file for file in files if file.suffix.lower() == ".png"]
             by_naming[".png"] += pngs if len(pngs) == 1 else []
@@ -169,7 +172,8 @@ def _marking(photo: PurePosixPath, sources: list[Source]) -> Marking:
         entry = sources[0].entry
         return Marking(annotation=entry, files=files) if entry else Marking.from_file(files[0])
     # Such as 1_mask.png and 1_mask_2.png: one file for each fault.
-    numbered = [m for file in files if (m := _AFFIX.search(_stem(file.name))) and m[2]]
+    affixes = (_AFFIX.search(_stem(file.name)) for file in files)
+    numbered = [affix for affix in affixes if affix and affix["number"]]
     if len(numbered) >= len(files) - 1 and all(map(is_photo, files)):
         digests = tuple(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
         return Marking(annotation=Annotation(mask_files=files, mask_digests=digests), files=files)

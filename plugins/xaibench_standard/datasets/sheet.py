@@ -49,12 +49,15 @@ class Sheet:
         self.roles = {role: name for role in _OTHER_NAMES if (name := self._column_for(role))}
         self.others = [name for name in self._header if name and name not in self.roles.values()]
         has_only_masks = (has_masks or "mask" in self.roles) and not self.others
-        self._several = [] if "label" in self.roles or has_only_masks else self._label_columns()
-        self._are_values = not any(
-            all(_is_binary(row[name]) for row in self.rows.values()) for name in self._several
+        self._label_columns = (
+            [] if "label" in self.roles or has_only_masks else self._find_label_columns()
         )
-        self.others = [name for name in self.others if name not in self._several]
-        self.listed = tuple(name for name in self._several if name.lower() != _UNLABELLED)
+        # Several label columns hold a regression's values, unless one of them is only 0 and 1.
+        self._are_values = not any(
+            all(_is_binary(row[name]) for row in self.rows.values()) for name in self._label_columns
+        )
+        self.others = [name for name in self.others if name not in self._label_columns]
+        self.listed = tuple(name for name in self._label_columns if name.lower() != _UNLABELLED)
         """The label's columns, where it has one for each class or value."""
 
     def cell(self, line: int, role: str) -> str:
@@ -62,7 +65,7 @@ class Sheet:
 
     def label(self, line: int) -> str | None:
         """As an `Item` takes it."""
-        cells = {name: self.rows[line][name] for name in self._several}
+        cells = {name: self.rows[line][name] for name in self._label_columns}
         if not any(cells.values()):
             return self.cell(line, "label") or None
         if self._are_values:
@@ -129,7 +132,7 @@ class Sheet:
             raise self.error(self._header_line, f"the column '{given}' is given twice")
         return found[0]
 
-    def _label_columns(self) -> list[str]:
+    def _find_label_columns(self) -> list[str]:
         if (given := self._given.get("label")) is not None:
             return [self._named(name) for name in given]
         rows = self.rows.values()

@@ -12,12 +12,11 @@ import numpy as np
 import safetensors
 import safetensors.torch
 import torch
-import yaml
 from torch import Tensor
 
 import xaibench
 from xaibench.errors import listing
-from xaibench.names import composed
+from xaibench_standard.models.saved_classes import nested_mappings, parse_metadata, saved_orders
 
 _SCALAR, _ARRAY = np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]
 # Plain data that scripts save beside their weights, such as their arguments and a best score.
@@ -37,9 +36,6 @@ _HARMLESS: list[Any] = [
     np.ndarray,
     *(type(np.dtype(name)) for name in ("f2", "f4", "f8", "i4", "i8", "u1", "bool", "str")),
 ]
-_NAME_TO_INDEX = {"class_to_idx", "class2idx", "label2id", "label_to_idx"}
-_INDEX_TO_NAME = {"idx_to_class", "idx2class", "id2label", "idx_to_label"}
-_CLASS_KEYS = {"classes", "class_names", "names", "label_names"} | _NAME_TO_INDEX | _INDEX_TO_NAME
 # transformers and timm save these files with a config.json beside them.
 _SAVED_WITH_CONFIG = {"model.safetensors", "pytorch_model.bin"}
 
@@ -77,7 +73,7 @@ class Checkpoint:
 
     def state_dicts(self) -> Iterator[tuple[str, Mapping[Any, Any]]]:
         """Each mapping that holds tensors, after the keys that lead to it, joined by dots."""
-        for place, mapping in _mappings(self._content):
+        for place, mapping in nested_mappings(self._content):
             if any(isinstance(k, str) and isinstance(v, Tensor) for k, v in mapping.items()):
                 yield place, mapping
 
@@ -94,9 +90,9 @@ class Checkpoint:
 
         A network that `will_train` on other labels has no use for its old classes.
         """
-        metadata = {key: _parsed(text) for key, text in self._metadata.items()}
+        metadata = parse_metadata(self._metadata)
         sources = {"": self._content, "metadata": metadata, "config.json": self._config()}
-        orders = _saved_orders(sources, labels)
+        orders = saved_orders(sources, labels)
         # A file may hold both folder names and descriptions; the dataset tells which are meant.
         fitting = {key: names for key, names in orders.items() if set(labels) <= set(names)}
         if fitting or will_train:
@@ -111,61 +107,3 @@ class Checkpoint:
         if self.path.name in _SAVED_WITH_CONFIG and config.is_file():
             return json.loads(config.read_bytes())
         return None
-
-
-def classes_in_metadata(metadata: Mapping[str, str], labels: Sequence[str]) -> list[str] | None:
-    """The classes in output order, from a file that stores only text beside its weights."""
-    parsed = {key: _parsed(text) for key, text in metadata.items()}
-    return next(iter(_saved_orders({"": parsed}, labels).values()), None)
-
-
-def _saved_orders(sources: Mapping[str, Any], labels: Sequence[str]) -> dict[str, list[str]]:
-    return {
-        f"{place}.{key}".lstrip("."): names
-        for source, content in sources.items()
-        for place, mapping in _mappings(content, source)
-        for key, value in mapping.items()
-        if (name := str(key).lower()) in _CLASS_KEYS
-        and (names := class_order(value, labels, name in _NAME_TO_INDEX))
-    }
-
-
-def class_order(saved: Any, labels: Sequence[str], by_name: bool = False) -> list[str] | None:
-    """Names in output order, from a list or from a mapping between names and indices.
-
-    Placeholders, such as LABEL_0, count as no names unless the dataset's `labels` are just those.
-    """
-    saved = saved.tolist() if isinstance(saved, np.ndarray | Tensor) else saved
-    if isinstance(saved, Mapping):
-        pairs = [(str(key), str(value)) for key, value in saved.items()]
-        swapped = [(value, key) for key, value in pairs]
-        indices = [str(index) for index in range(len(pairs))]
-        readings = map(dict, [swapped, pairs] if by_name else [pairs, swapped])
-        by_index = next((one for one in readings if one.keys() == set(indices)), None)
-        saved = by_index and [by_index[index] for index in indices]
-    if not isinstance(saved, list | tuple) or len(saved) < 2:
-        return None
-    if not all(isinstance(name, str | int | np.integer) for name in saved):
-        return None
-    names = [composed(str(name)) for name in saved]
-    placeholders = all(name in (str(n), f"LABEL_{n}") for n, name in enumerate(names))
-    return None if placeholders and not set(labels) & set(names) else names
-
-
-def _parsed(text: str) -> Any:
-    """safetensors stores only text: JSON, a printed list or dict, or names between commas."""
-    if not text.startswith(("[", "{")):
-        return [name.strip() for name in text.split(",")]
-    try:
-        # The base loader reads both quoting styles, and makes nothing but strings of the values.
-        return yaml.load(text, yaml.BaseLoader)
-    except yaml.YAMLError:
-        return None
-
-
-def _mappings(content: Any, place: str = "") -> Iterator[tuple[str, Mapping[Any, Any]]]:
-    content = vars(content) if isinstance(content, argparse.Namespace) else content
-    if isinstance(content, Mapping):
-        yield place, content
-        for key, inner in content.items():
-            yield from _mappings(inner, f"{place}.{key}".lstrip("."))

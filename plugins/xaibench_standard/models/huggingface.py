@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 import xaibench
 from xaibench.errors import listing, need_extra
-from xaibench_standard.models.checkpoint import Checkpoint, class_order
+from xaibench_standard.models.checkpoint import Checkpoint
 from xaibench_standard.models.processor import read_colours, read_geometry
 from xaibench_standard.models.published import PublishedModel, last_layer, published_classes
+from xaibench_standard.models.saved_classes import ordered_names
 from xaibench_standard.models.weights import State, load_weights
 
 _HEADS = {"detection": "ForObjectDetection", "segmentation": "ForSemanticSegmentation"}
@@ -170,7 +171,7 @@ class HuggingFaceModel(PublishedModel):
 
 
 def _named_classes(config: Any, classes: Sequence[str]) -> Sequence[str]:
-    words = class_order(config.id2label, classes)
+    words = ordered_names(config.id2label, classes)
     return published_classes(words, classes) if words else []
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import xaibench
 from xaibench.contracts import Ending
-from xaibench_standard.models.checkpoint import classes_in_metadata
+from xaibench_standard.models.saved_classes import classes_in_metadata
 
 _SQUASHES = {"Softmax", "LogSoftmax", "Sigmoid"}
 _RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast"}

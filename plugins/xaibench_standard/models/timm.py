@@ -6,8 +6,9 @@ from typing import Any
 import xaibench
 from xaibench.contracts import Channels
 from xaibench.errors import nearest
-from xaibench_standard.models.checkpoint import Checkpoint, class_order
+from xaibench_standard.models.checkpoint import Checkpoint
 from xaibench_standard.models.published import PublishedModel, published_classes, timm_geometry
+from xaibench_standard.models.saved_classes import ordered_names
 from xaibench_standard.models.weights import load_weights
 
 # Where timm.models.load_checkpoint looks first.
@@ -53,7 +54,7 @@ class TimmModel(PublishedModel):
         heads = published.get("classifier") or ()
         heads = [heads] if isinstance(heads, str) else heads
         names: Sequence[str] | None = self.saved_classes(checkpoint, classes)
-        named = class_order(published.get("label_names"), classes)
+        named = ordered_names(published.get("label_names"), classes)
         if not names and named and not self.train:
             fits = checkpoint and any(checkpoint.outputs(head) == len(named) for head in heads)
             names = named if unchanged or fits else None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import xaibench
 from xaibench.errors import listing
-from xaibench_standard.datasets.annotations import ANNOTATION_SUFFIXES, read_coco
+from xaibench_standard.datasets.annotation_files import ANNOTATION_SUFFIXES, read_coco
 
 
 def layout(folder: Path) -> dict[str, str | None]:
