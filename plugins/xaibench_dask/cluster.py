@@ -19,6 +19,7 @@ from xaibench.contracts import Worker, Workers
 from xaibench.errors import reason
 from xaibench_dask.server import Server, answer
 
+# One to work on and one waiting, so that no worker idles and few photos are in memory.
 _MESSAGES_PER_WORKER = 2
 _HOST = "127.0.0.1"
 _THREAD_POOLS = ("OMP", "MKL", "OPENBLAS")

@@ -1,6 +1,5 @@
 """What runs on a Dask worker."""
 
-import functools
 import tempfile
 import threading
 from collections.abc import Callable
@@ -31,20 +30,24 @@ class Server(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         self._worker = worker
         self._folder = tempfile.TemporaryDirectory(dir=worker.local_directory)
+        self._answer: Callable[[Any], Any] | None = None
 
     def teardown(self, worker: Any) -> None:
-        self.__dict__.pop("answer", None)
+        self._answer = None  # which holds the model
         self._folder.cleanup()
 
-    @functools.cached_property
-    def answer(self) -> Callable[[Any], Any]:
-        """Made at the first message."""
+    def answer(self, message: Any) -> Any:
+        """The model is built at the first message, so that an error in it reaches the sender."""
+        if self._answer is None:
+            self._answer = self._start()
+        return self._answer(message)
+
+    def _start(self) -> Callable[[Any], Any]:
+        worker = self._worker
         if difference := self.differences():
-            raise xaibench.InputError(
-                f"The worker {self._worker.address} is refused: {difference}."
-            )
-        torch.set_num_threads(self.threads or self._worker.state.nthreads)
-        rank = self._worker.name if isinstance(self._worker.name, int) else None
+            raise xaibench.InputError(f"The worker {worker.address} is refused: {difference}.")
+        torch.set_num_threads(self.threads or worker.state.nthreads)
+        rank = worker.name if isinstance(worker.name, int) else None
         return self.start(Worker(Path(self._folder.name), rank))
 
 

@@ -9,9 +9,11 @@ from scipy.optimize import linear_sum_assignment
 
 _SHUFFLES = 999
 # A gain counts from this many standard errors: luck gives it once in a hundred times.
-_CLEAR = 2.33
+_STANDARD_ERRORS = 2.33
 # Labels that go together can be exchanged for a small gain.
 _LEAST_CORRELATION_GAIN = 0.3
+# An output that follows no label at least this well belongs to a weak model, which is no error.
+_LEAST_CORRELATION = 0.5
 
 
 class Confusion:
@@ -27,6 +29,7 @@ class Confusion:
         rows = pd.DataFrame(
             {"label": labels, "group": range(len(labels)) if groups is None else groups}
         )
+        # A draw is a group's photos of one class. They share a weight of 1.
         self._draws = rows.groupby(["group", "label"]).ngroup().to_numpy()
         self._weights = 1 / np.bincount(self._draws)[self._draws]
         self._labels = rows["label"].groupby(self._draws).first().to_numpy()
@@ -39,8 +42,11 @@ class Confusion:
         return _balanced(self._shares, np.asarray(order), self._sizes)
 
     def better_order(self, least_gain: float = 0, least_recall: float = 0) -> list[int]:
-        """The class of each output. Classes are exchanged only where that clearly raises their
-        mean recall, by `least_gain` and to over `least_recall`."""
+        """The class of each output.
+
+        Classes are exchanged only where that clearly raises their mean recall, by `least_gain` and
+        to over `least_recall`.
+        """
         best, order = _best_order(self._shares), np.arange(self._classes)
         for outputs in _cycles(best):
             labelled = outputs[self._sizes[best[outputs]] > 0]
@@ -50,7 +56,7 @@ class Confusion:
             new, old = self._shares[classes, labelled], self._shares[classes, classes]
             # A sign test on the draws that the exchange fixes or breaks, weighted by class.
             error = np.sqrt(((new + old) / self._sizes[classes]).sum())
-            is_clear = (new - old).sum() > _CLEAR * error
+            is_clear = (new - old).sum() > _STANDARD_ERRORS * error
             if is_clear and (new - old).mean() >= least_gain and new.mean() > least_recall:
                 order[outputs] = best[outputs]
         return list(map(int, order))
@@ -83,12 +89,11 @@ def better_label_order(labels: ArrayLike, predicted: ArrayLike) -> list[int] | N
     correlations = truth.T @ said / len(truth)
     best, order = _best_order(correlations), np.arange(len(correlations))
     for outputs in _cycles(best):
-        new, old = (
-            correlations[best[outputs], outputs].mean(),
-            correlations[outputs, outputs].mean(),
-        )
+        new = correlations[best[outputs], outputs].mean()
+        old = correlations[outputs, outputs].mean()
         # A correlation's standard error is at most one over the root of the number of photos.
-        if new - old > max(_LEAST_CORRELATION_GAIN, _CLEAR / len(truth) ** 0.5) and new > 0.5:
+        least_gain = max(_LEAST_CORRELATION_GAIN, _STANDARD_ERRORS / len(truth) ** 0.5)
+        if new - old > least_gain and new > _LEAST_CORRELATION:
             order[outputs] = best[outputs]
     return None if (order == np.arange(len(order))).all() else order.tolist()
 

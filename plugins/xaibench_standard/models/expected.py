@@ -89,10 +89,8 @@ def _read(file: Path, images: Iterable[str], classes: Sequence[str] | None) -> p
         raise _error(f"It needs the columns image and predicted. {error}") from None
     column = next((name for name in sheet.others if name.casefold() == "confidence"), "")
     for line, row in sheet.rows.items():
-        place, image, predicted = (
-            f"{file}, line {line}",
-            *(sheet.cell(line, r) for r in ("image", "label")),
-        )
+        place = f"{file}, line {line}"
+        image, predicted = sheet.cell(line, "image"), sheet.cell(line, "label")
         if classes and predicted not in names:
             hint = nearest(predicted, classes)
             raise _error(f"{place}: '{predicted}' is no class of the model. {hint}")

@@ -87,7 +87,7 @@ class HuggingFaceModel(PublishedModel):
             config.num_labels = len(names)
         else:
             names = self.classes or _named_classes(config, classes)
-            if not names:  # Only a classifier can't do with numbers.
+            if not names:  # A classifier needs names. Other tasks can number their outputs.
                 names = classes if self.task else self.own_classes(classes)
         module, report = self._load(
             self._auto_class(),

@@ -21,6 +21,9 @@ _SQUASH: dict[str, Callable[[Tensor], Tensor]] = {
     "LogSoftmax": lambda scores: scores.log_softmax(1),
     "Sigmoid": lambda scores: scores.sigmoid(),
 }
+_ERRORS_ONLY = 3  # ONNX Runtime's log level
+# Dividing by 1/255 gives levels of a byte. With a std above this, they would round to a few.
+_LARGEST_BYTE_STD = 0.01
 _TYPES = {
     "tensor(float)": np.float32,
     "tensor(float16)": np.float16,
@@ -47,9 +50,8 @@ class OnnxModel(OwnModel):
     def build(self, classes: Sequence[str]) -> xaibench.Network:
         graph = OnnxGraph(self.file)
         names = self.classes or graph.classes(classes) or classes
-        return replace(
-            self.network(OnnxModule(graph, self), names), endings=dict(graph.endings.items())
-        )
+        network = self.network(OnnxModule(graph, self), names)
+        return replace(network, endings=dict(graph.endings.items()))
 
 
 class _Session:
@@ -64,7 +66,7 @@ class _Session:
         options.intra_op_num_threads = torch.get_num_threads()
         # Spinning threads would slow torch's, which make the next batch in between.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.log_severity_level = 3
+        options.log_severity_level = _ERRORS_ONLY
         self._graph = graph
         self.runtime = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
@@ -81,7 +83,7 @@ class OnnxModule(nn.Module):
     def __init__(self, graph: OnnxGraph, preprocessing: xaibench.Preprocessing) -> None:
         super().__init__()
         content, self._squashes = graph.content(), graph.squashes
-        # The weights' stand-in in the model's key, which so covers external files too.
+        # The model's key is made from its state dict. This puts the graph and its weights there.
         self.register_buffer("digest", torch.tensor(list(hashlib.sha256(content).digest())))
         self._session = _Session(content)
         inputs = self._session.runtime.get_inputs()
@@ -101,7 +103,7 @@ class OnnxModule(nn.Module):
             raise xaibench.InputError(message, ("channels",))
         if any(side not in (None, own) for side, own in zip(size, preprocessing.size, strict=True)):
             raise xaibench.InputError(f"The network takes images of size {size}.", ("size",))
-        if self._type is np.uint8 and max(preprocessing.std) > 0.01:
+        if self._type is np.uint8 and max(preprocessing.std) > _LARGEST_BYTE_STD:
             message = "The network takes whole numbers from 0 to 255: set std to 0.00392157."
             raise xaibench.InputError(message, ("std",))
 

@@ -17,8 +17,9 @@ _FAMILIES = ("segmentation", "detection")
 
 
 class TorchvisionModel(PublishedModel):
-    """A torchvision classifier, segmenter or detector by name. With `train` or `weights`, it is
-    for your classes.
+    """A torchvision classifier, segmenter or detector by name.
+
+    With `train` or `weights`, it is for your classes.
     """
 
     name = "torchvision"

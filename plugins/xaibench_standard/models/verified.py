@@ -63,11 +63,9 @@ def _check_label_order(rows: pd.DataFrame, classes: Sequence[str]) -> None:
         for _, cells in rows.drop_duplicates("group")[["label", "predicted"]].items()
     )
     if order := better_label_order(labels, predicted):
-        better = json.dumps([classes[position] for position in order], ensure_ascii=False)
         raise xaibench.InputError(
             "The class order seems wrong: some outputs follow another label far better than their "
-            "own. Look the order up in your training script, and state it on the model, probably "
-            f"as `classes: {better}`.",
+            f"own. {_advice(classes, order)}",
             ("classes",),
         )
 
@@ -80,14 +78,20 @@ def _check_order(rows: pd.DataFrame, classes: Sequence[str]) -> None:
     confusion = Confusion(labels, predicted, len(classes), rows["group"].tolist())
     given, order = list(range(len(classes))), confusion.better_order(_LEAST_GAIN, _LEAST_RECALL)
     if order != given and confusion.chance() <= _MOST_CHANCE:
-        assumed, better = (
-            json.dumps([classes[position] for position in one], ensure_ascii=False)
-            for one in (given, order)
-        )
         raise xaibench.InputError(
-            f"The class order seems wrong. Read as {assumed}, the network's balanced accuracy is "
-            f"{confusion.balanced_accuracy(given):.0%}; in another order it is "
-            f"{confusion.balanced_accuracy(order):.0%}. Look the order up in your training script, "
-            f"and state it on the model, probably as `classes: {better}`.",
+            f"The class order seems wrong. Read as {_written(classes, given)}, the network's "
+            f"balanced accuracy is {confusion.balanced_accuracy(given):.0%}; in another order it "
+            f"is {confusion.balanced_accuracy(order):.0%}. {_advice(classes, order)}",
             ("classes",),
         )
+
+
+def _advice(classes: Sequence[str], order: list[int]) -> str:
+    return (
+        "Look the order up in your training script, and state it on the model, probably as "
+        f"`classes: {_written(classes, order)}`."
+    )
+
+
+def _written(classes: Sequence[str], order: list[int]) -> str:
+    return json.dumps([classes[position] for position in order], ensure_ascii=False)

@@ -16,6 +16,8 @@ from xaibench_standard.models.checkpoint import Checkpoint
 _USUAL_PLACES = {"", "state_dict", "model_state_dict", "model", "module", "net"}
 # A set under such a name is as likely to be the shipped one as that in a usual place.
 _RIVALS = re.compile(r"(?<![a-z])(ema|swa|avg|averag|shadow|best)", re.IGNORECASE)
+# Wrappers nest about this deep, as in "module.model.net.".
+_MOST_WRAPPERS = 3
 
 
 class State(OrderedDict[str, Any]):
@@ -121,7 +123,7 @@ def _without_prefixes(
         for layer, version in getattr(found, "_metadata", {}).items()
     }
     starts = {key[: dot.end()] for key in entries for dot in re.finditer(r"\.", key)}
-    prefixes = ["", *sorted(start for start in starts if start.count(".") <= 3)]
+    prefixes = ["", *sorted(start for start in starts if start.count(".") <= _MOST_WRAPPERS)]
     fits = {prefix: sum(prefix + key in entries for key in expected) for prefix in prefixes}
     most = max(fits.values())
     best = [prefix for prefix in prefixes if fits[prefix] == most] if most else [""]

@@ -14,15 +14,22 @@ from torch import Tensor, nn
 
 import xaibench
 
-SIDES = (256, 299, 128, 96, 64, 48, 32, 28, 160, 192, 384, 512)
+SIDES = (224, 256, 299, 128, 96, 64, 48, 32, 28, 160, 192, 384, 512)
+"""Of the square sizes that networks usually take, the commonest first."""
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+# Means and stds that are alike in all channels. The last gives values from 0 to 255.
 _UNIFORM = [(0, 1), (0.5, 0.5), (0.5, 0.25), (0, round(1 / 255, 8))]
 _USUAL_MARGIN = 256 / 224
 _LARGEST_NATIVE_PIXELS = 1024 * 1024
+# Photos of one size with sides up to this were probably made for the network.
+_PREPARED_SIDE = 256
+# Larger sides cost as much as all the others together, so they are tried only at need.
+_LARGEST_CHEAP_SIDE = 299
+# One setting beats another by this many standard errors of the loss, or by this much accuracy.
 _STANDARD_ERRORS, _CLEAR_LEAD = 3, 0.25
 # A mismatch says something only if it is small, as frozen batch norm remembers other photos; and
 # far below another, as zooming in training or the choice of photos can double it.
-_FAMILIAR, _CLEAR_RATIO = 0.1, 3
+_SMALL_MISMATCH, _CLEAR_RATIO = 0.1, 3
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Trial:
 
     @property
     def fits_batch_norm(self) -> bool:
-        return self.mismatch < _FAMILIAR
+        return self.mismatch < _SMALL_MISMATCH
 
     def graded(self, labels: list[int], order_is_open: bool) -> "Trial":
         """Against the labels; if the class order is open, in the one that suits this trial."""
@@ -55,7 +62,7 @@ class Trial:
     def clearly_beats(self, other: "Trial") -> bool:
         """On a few photos, the best of many settings is often best by luck."""
         closer, further = sorted([self.mismatch, other.mismatch])
-        if closer < min(_FAMILIAR, further / _CLEAR_RATIO):
+        if closer < min(_SMALL_MISMATCH, further / _CLEAR_RATIO):
             return self.mismatch == closer
         lead, gains = self.accuracy - other.accuracy, other.losses - self.losses
         if abs(lead) >= _CLEAR_LEAD:
@@ -82,8 +89,9 @@ class Search:
     def best(self) -> Trial:
         shapes = {(photo.image.shape[1], photo.image.shape[2]) for photo in self.photos}
         native = [s for s in shapes if len(shapes) == 1 and math.prod(s) <= _LARGEST_NATIVE_PIXELS]
-        small = [size for size in native if max(size) <= 256]
-        sizes = [*small, (224, 224), *native, *((side, side) for side in SIDES)]
+        small = [size for size in native if max(size) <= _PREPARED_SIDE]
+        commonest, *squares = ((side, side) for side in SIDES)
+        sizes = [*small, commonest, *native, *squares]
         best = self._first_that_runs(sizes)
         if not self.labels and best.mismatch == math.inf:
             return best
@@ -92,9 +100,8 @@ class Search:
         if best.preprocessing.channels != "grey":
             scalings, orders = [*scalings, _IMAGENET], ["rgb", "bgr"]
         best = self._improve(best, scalings)
-        # The largest sizes cost as much as all the others, so they are tried only at need.
-        is_good = best.accuracy > 1 - _CLEAR_LEAD or best.fits_batch_norm
-        sizes = [size for size in sizes if not is_good or max(size) <= 299 or size in native]
+        if best.accuracy > 1 - _CLEAR_LEAD or best.fits_batch_norm:
+            sizes = [size for size in sizes if max(size) <= _LARGEST_CHEAP_SIDE or size in native]
         best = self._improve(best, ({"size": size} for size in sizes))
         best = self._improve(best, (one | {"channels": c} for one in scalings for c in orders))
         short_side = round(min(best.preprocessing.size) * _USUAL_MARGIN)
@@ -117,7 +124,11 @@ class Search:
                 found.append(self._try(dict(best.preprocessing) | change))
         return min(
             (trial for trial in found if trial.clearly_beats(best)),
-            key=lambda one: (min(one.mismatch, _FAMILIAR), -one.accuracy, float(one.losses.mean())),
+            key=lambda one: (
+                min(one.mismatch, _SMALL_MISMATCH),
+                -one.accuracy,
+                float(one.losses.mean()),
+            ),
             default=best,
         )
 
@@ -161,9 +172,8 @@ def run_trial(
 
 
 def _divergence(layer: Any, mean: Tensor, square: Tensor) -> float:
-    """Kullback–Leibler, from the layer's remembered Gaussian, in its median channel."""
+    """Kullback–Leibler, from the layer's running statistics, in its median channel."""
     variance = layer.running_var + layer.eps
     ratio = ((square - mean**2).clamp(min=0) + layer.eps) / variance
-    return (
-        float(((mean - layer.running_mean) ** 2 / variance + ratio - 1 - ratio.log()).median()) / 2
-    )
+    shift = (mean - layer.running_mean) ** 2 / variance
+    return float((shift + ratio - 1 - ratio.log()).median()) / 2

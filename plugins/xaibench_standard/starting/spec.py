@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from torch import Tensor
 
 import xaibench
 from xaibench.contracts import SpecRequest, StartingSpec
@@ -20,47 +21,20 @@ from xaibench_standard.starting.layout import layout, shown
 from xaibench_standard.starting.settings import PHOTOS, Guess, guess_settings
 from xaibench_standard.starting.task import recognised_tasks
 
-_SETTINGS = (
-    *xaibench.Preprocessing.model_fields,
-    *(
-        "task",
-        "label",
-        "classes",
-        "threshold",
-        "args",
-        "output",
-        "returns",
-        "expect",
-        "postprocess",
-    ),
-)
+_MODEL_SETTINGS = ("task", "classes", "threshold", "args", "output", "returns", "expect")
+_SETTINGS = (*xaibench.Preprocessing.model_fields, *_MODEL_SETTINGS, "postprocess", "label")
 _ALWAYS_SHOWN = {"size", "resize", "channels", "mean", "std"}
+# Larger photos are shrunk to this, so that a hundred fit in memory.
+_MOST_PIXELS = 2_000_000
+
+Facts = dict[str, Any]
+"""What the template is filled with."""
 
 
 def starting_spec(request: SpecRequest) -> StartingSpec:
-    folder, weights, known = request.folder, request.weights, dict(request.known)
-    for key, value in known.items():
-        if key not in _SETTINGS or not value:
-            choices = listing(_SETTINGS, len(_SETTINGS))
-            raise xaibench.InputError(f"--set {key}: expected KEY=VALUE, with one of {choices}.")
-    environment = jinja2.Environment(
-        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
-    )
-    environment.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=False)
-    template = environment.from_string(Path(__file__).with_name("spec.yaml.in").read_text("utf-8"))
-    placeholders = {"size": 1, "mean": 0, "std": 1}
-    facts: dict[str, Any] = {
-        "title": f"Audit of {weights.name + ' on ' if weights else ''}{folder.resolve().name}",
-        "factory": request.factory,
-        "weights": weights and shown(weights),
-        "label": known.pop("label", None),
-        "known": known,
-        "guessed": {key: value for key, value in placeholders.items() if key not in known},
-        "classes": [],
-        "outputs": [],
-        **layout(folder),
-    }
-    draft = request.parse(template.render(facts))
+    """A draft with placeholders gives the dataset and the model, which then give the rest."""
+    template, facts = _template(), _given_facts(request)
+    draft, known = request.parse(template.render(facts)), facts["known"]
     dataset = xaibench.resolve("dataset", draft["dataset"])
     items = list(dataset.items())
     sizes = Counter(item.label for item in items if item.label is not None)
@@ -74,44 +48,81 @@ def starting_spec(request: SpecRequest) -> StartingSpec:
     network = model.built(classes)
     facts["tasks"] = [task.name for task in xaibench.installed("task")]
     if model.task is None and (found := recognised_tasks(network, items, "size" in known)):
-        known["task"] = f"{found[0]}  # told from its outputs and the labels"
-        known["task"] += f"; or {listing(found[1:])}" if found[1:] else ""
+        others = f"; or {listing(found[1:])}" if found[1:] else ""
+        known["task"] = f"{found[0]}  # told from its outputs and the labels{others}"
         model = xaibench.resolve("model", draft["models"][0] | {"task": found[0]})
     if model.task and model.task.name != "classification":
         facts |= _for_task(model, dataset, items, known)
-        advice = f"Check its task and {', '.join(facts['guessed'])} against your training script."
-        return StartingSpec(template.render(facts), advice)
+        unsure = f"task and {', '.join(facts['guessed'])}"
+    else:
+        facts |= _for_classifier(network, dataset, items, classes, known)
+        unsure = ", ".join(facts["guessed"])
+    advice = f"Check its {unsure} against your training script." if unsure else ""
+    return StartingSpec(template.render(facts), advice)
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=False)
+    return environment.from_string(Path(__file__).with_name("spec.yaml.in").read_text("utf-8"))
+
+
+def _given_facts(request: SpecRequest) -> Facts:
+    folder, weights, known = request.folder, request.weights, dict(request.known)
+    for key, value in known.items():
+        if key not in _SETTINGS or not value:
+            choices = listing(_SETTINGS, len(_SETTINGS))
+            raise xaibench.InputError(f"--set {key}: expected KEY=VALUE, with one of {choices}.")
+    placeholders = {"size": 1, "mean": 0, "std": 1}
+    return {
+        "title": f"Audit of {weights.name + ' on ' if weights else ''}{folder.resolve().name}",
+        "factory": request.factory,
+        "weights": weights and shown(weights),
+        "label": known.pop("label", None),
+        "known": known,
+        "guessed": {key: value for key, value in placeholders.items() if key not in known},
+        "classes": [],
+        "outputs": [],
+        **layout(folder),
+    }
+
+
+def _for_classifier(
+    network: xaibench.Network,
+    dataset: xaibench.Dataset,
+    items: list[xaibench.Item],
+    classes: list[str],
+    known: dict[str, str],
+) -> Facts:
     outputs = [*map(composed, network.classes or [])]
     # Another order than the dataset's came from the user or from the model's files.
     order_is_open = "classes" not in known and outputs == classes
     photos, labels = _some_photos(dataset, items, outputs)
-    if not photos:
-        raise xaibench.InputError(f"No photo in {folder} can be read.")
     guess = guess_settings(network, photos, labels, known, order_is_open)
-    guessed = _shown(guess, known)
+    guessed = _guessed_settings(guess, known)
+    facts = {"guessed": guessed, "evidence": _evidence(guess), "outputs": outputs}
     if order_is_open and guess.order:
-        guessed["classes"] = [outputs[position] for position in guess.order]
+        facts["outputs"] = guessed["classes"] = [outputs[position] for position in guess.order]
     elif order_is_open:
         facts["unverified_classes"] = outputs
-    facts |= {"guessed": guessed, "evidence": _evidence(guess)}
-    facts["outputs"] = guessed.get("classes", outputs)
-    advice = f"Check its {', '.join(guessed)} against your training script." if guessed else ""
-    return StartingSpec(template.render(facts), advice)
+    return facts
 
 
-def _shown(guess: Guess, known: dict[str, str]) -> dict[str, Any]:
+def _guessed_settings(guess: Guess, known: dict[str, str]) -> dict[str, Any]:
+    """The guessed settings that go into the spec."""
     changed = guess.preprocessing.model_dump(exclude_defaults=True).keys() | _ALWAYS_SHOWN
     return {key: value for key, value in guess.preprocessing if key in changed - known.keys()}
 
 
 def _for_task(
     model: Any, dataset: xaibench.Dataset, items: list[xaibench.Item], known: dict[str, str]
-) -> dict[str, Any]:
-    """The template's facts for a model that is no classifier. Labels don't guide the search."""
+) -> Facts:
+    """For a model that is no classifier. Labels don't guide the search."""
     task: xaibench.Task = model.task
     network = model.built(task.classes(task.labelled(items)))
-    if not (photos := _some_photos(dataset, items, [])[0]):
-        raise xaibench.InputError("No photo can be read.")
+    photos, _ = _some_photos(dataset, items, [])
     if hasattr(own := getattr(network.module, "transform", None), "image_mean"):
         side = own.min_size[-1]  # type: ignore[union-attr]
         guess = Guess(xaibench.Preprocessing(size=(side, side), mean=(0,), std=(1,)))
@@ -119,7 +130,7 @@ def _for_task(
     else:
         guess = guess_settings(network, photos, [], known, False, task)
         evidence = _evidence(guess) if guess.fits_batch_norm else "Unverified: the usual values."
-    facts = {"guessed": _shown(guess, known), "evidence": evidence}
+    facts = {"guessed": _guessed_settings(guess, known), "evidence": evidence}
     return facts | {"task": task.name, "measures": task.measures, "is_spatial": task.is_spatial}
 
 
@@ -136,15 +147,16 @@ def _some_photos(
     for item in itertools.islice(filter(None, turns), PHOTOS):
         with suppress(Unreadable):
             photo = dataset.read(item)
-            photos.append(replace(photo, image=_compact(photo.image), mask=None, regions={}))
+            photos.append(replace(photo, image=_shrunk(photo.image), mask=None, regions={}))
             if labelled:
                 labels.append(outputs.index(str(item.label)))
+    if not photos:
+        raise xaibench.InputError("No photo of the dataset can be read.")
     return photos, labels
 
 
-def _compact(image: Any) -> Any:
-    """At most two megapixels, so that a hundred photos fit in memory."""
-    scale = (2e6 / image[0].numel()) ** 0.5
+def _shrunk(image: Tensor) -> Tensor:
+    scale = (_MOST_PIXELS / image[0].numel()) ** 0.5
     size = (round(image.shape[1] * scale), round(image.shape[2] * scale))
     return resize(image, size).clamp(0, 1) if scale < 1 else image
 

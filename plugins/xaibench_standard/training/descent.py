@@ -45,7 +45,7 @@ class Descent(xaibench.Trainer):
         step: str = "training",
     ) -> dict[str, Any]:
         """Train in place. Without validation photos, the last epoch is kept."""
-        last = None if data.model.task.has_probabilities else _last_step(module, inputs, data)
+        last = None if data.model.task.has_probabilities else _last_linear(module, inputs, data)
         if last is None:
             return self._descend(module, inputs, data, epochs or self.epochs, step)
         # Standardised values train well at one learning rate, whatever their unit.
@@ -118,7 +118,7 @@ class Descent(xaibench.Trainer):
 
 
 @torch.no_grad()
-def _last_step(module: nn.Module, inputs: Inputs, data: TrainingData) -> nn.Linear | None:
+def _last_linear(module: nn.Module, inputs: Inputs, data: TrainingData) -> nn.Linear | None:
     """The linear layer that gives the outputs, into which a change of unit can be folded."""
     layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
     if not layers or layers[-1].bias is None:

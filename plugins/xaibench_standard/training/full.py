@@ -14,7 +14,7 @@ from xaibench.contracts import TrainingData, class_gradient
 from xaibench_standard.training.descent import Descent
 
 _CACHE_BYTES = 500_000_000
-_WARM_UP = 0.1
+_WARM_UP = 0.1  # of all steps
 # Rounding flips a few ReLUs, each of which moves the gradient by a visible step.
 _GRADIENT_TOLERANCE = 2e-2
 
