@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 Bounds = tuple[float | None, float | None]
 """The least and the greatest possible value, or None."""
-_Z = 1.959963984540054
+_Z = 1.959963984540054  # the normal distribution's 97.5th percentile
 SUMMARY_COLUMNS = ["n", "left_out", "mean", "sd", "low", "high"]
 _ROUNDING = 1e-6
 
@@ -32,8 +32,8 @@ def mean_interval(
     mean = numbers.mean()
     residuals = np.bincount(codes, weights=numbers - mean)
     error = math.sqrt(count / (count - 1) * (residuals**2).sum()) / len(numbers)
-    # A large group pulls the mean to itself, and so hides its own residual. It can't be surer than
-    # one draw from the groups' means.
+    # A large group pulls the mean to itself, which shrinks its own residual. So the error is at
+    # least that of a weighted mean of the groups' means.
     sizes = np.bincount(codes)
     least_error = (residuals / sizes).std(ddof=1) / math.sqrt(_effective_count(sizes))
     half_width = stdtrit(count - 1, 0.975) * max(error, least_error)
@@ -84,7 +84,8 @@ def holm(p_values: ArrayLike) -> np.ndarray:
 def in_turns(photos: pd.DataFrame, by: str, seed: int) -> pd.DataFrame:
     """Shuffled so that the first rows are an even sample of the values of `by`.
 
-    A `group`'s second photo follows the first of all groups. One more `image` moves no other.
+    Every `group` has its first photo before any has its second. Adding an `image` leaves the
+    others' random order as it was.
     """
     names = [f"{seed}:{name}".encode(errors="surrogatepass") for name in photos["image"]]
     lots = pd.util.hash_array(np.array(names, object))

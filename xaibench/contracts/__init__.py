@@ -3,6 +3,7 @@
 from xaibench.contracts.analysis import Requirement, Verdict
 from xaibench.contracts.case import shared_by, targets_of
 from xaibench.contracts.component import Component, Parameters
+from xaibench.contracts.cues import CueFinder, Encoder
 from xaibench.contracts.gradients import (
     ClassOutput,
     backward_steps,
@@ -38,7 +39,6 @@ from xaibench.contracts.reporting import (
     Terms,
 )
 from xaibench.contracts.results import Comparison, Run
-from xaibench.contracts.seeing import CueFinder, Encoder
 from xaibench.contracts.speed import FastPath, Traits, cpu_batch, slices
 from xaibench.contracts.starting import SpecRequest, StartingSpec
 from xaibench.contracts.task import Decision, Measure, Prediction, Question, Target

@@ -81,7 +81,7 @@ class Case:
         self._inputs, self._explain, self._score = inputs, explain, score
         self._mask = copy.deepcopy(inputs.photo.mask)
         self._mask_reads: tuple[str, ...] = ("masks",)
-        self._against = ""
+        self._against = ""  # Work is shared only among cases with the same mask and plugin.
         self._plugin = type(component).__module__.partition(".")[0]
         self._component = component
         self.saved_seconds = 0.0

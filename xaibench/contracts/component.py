@@ -46,7 +46,7 @@ class Component(Parameters):
     def code(cls) -> str:
         """A digest of the code of this class and of its bases."""
         lineage = [base for base in cls.__mro__ if issubclass(base, Component)]
-        # One class per file is enough, and ours are among the imports of the others.
+        # One class per file is enough. The host's own bases are among those files' imports.
         by_file = {base.__module__: base for base in reversed(lineage)}
         return digest([code_digest(c) for m, c in by_file.items() if not m.startswith("xaibench.")])
 

@@ -8,6 +8,7 @@ from typing import Any
 import pluggy
 
 from xaibench.contracts.analysis import Analysis, Requirement, Study
+from xaibench.contracts.cues import CueFinder, Encoder
 from xaibench.contracts.data import Dataset
 from xaibench.contracts.explanation import Explainer, Mask, Metric
 from xaibench.contracts.model import Model, Trainer
@@ -15,7 +16,6 @@ from xaibench.contracts.module import LogitModule
 from xaibench.contracts.photos import Photos
 from xaibench.contracts.report_writer import ReportWriter
 from xaibench.contracts.results import Comparison, Run
-from xaibench.contracts.seeing import CueFinder, Encoder
 from xaibench.contracts.speed import FastPath, Traits
 from xaibench.contracts.starting import SpecRequest, StartingSpec
 from xaibench.contracts.task import Task

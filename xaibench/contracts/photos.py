@@ -158,6 +158,7 @@ class Photos:
             return dict(zip(names, backbone(self.batch(names, fitting)), strict=True))
 
         def take(name: str) -> Tensor:
+            # Each photo is a job of its own, but its batch also computes the next that are missing.
             if name not in ready:
                 lacking = (one for one in later if not source.has([one], extract, keys[one]))
                 ready.update(extract([name, *itertools.islice(lacking, batch - 1)]))

@@ -13,17 +13,14 @@ from torch import Tensor
 
 from xaibench import stats
 from xaibench.contracts.attribution import Attribution
-from xaibench.contracts.records import NO_MAP, Index, ResultRow, Section
+from xaibench.contracts.records import NO_MAP, ImageRow, Index, ResultRow, Section
 from xaibench.errors import nearest
 from xaibench.image import resize
 from xaibench.image.pictures import decoded
 from xaibench.keys import note_read
 
 COLUMNS = {
-    "images": [
-        *("image", "label", "split", "group", "width", "height", "format"),
-        *("has_mask", "explained", "skipped"),
-    ],
+    "images": list(ImageRow.__annotations__),
     "predictions": ["model", "image", "label", "predicted", "confidence", "correct"],
     "quality": ["model", "name", "value", "low", "high", "label"],
     "maps": ["model", "explainer", "image", "target", "seconds", "status", "note"],

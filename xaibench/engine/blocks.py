@@ -19,6 +19,7 @@ from xaibench.contracts.reporting import (
     Terms,
     Text,
 )
+from xaibench.engine.files import plain_number
 from xaibench.image.pictures import encoded
 from xaibench.plot.figures import figure_files, grid_of
 
@@ -43,10 +44,11 @@ def as_stored(outputs: Iterable[Output], prefix: str) -> dict[str, list[Any]]:
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
+    """As in findings.json: without the fields that aren't set, and with plain numbers."""
     fields = asdict(replace(finding, evidence=(), preview=()))
     fields |= {key: fields[key] or None for key in ("alarm", "title", "evidence", "preview")}
     fields = {key: value for key, value in fields.items() if value is not None}
-    fields = json.loads(json.dumps(fields, default=lambda number: number.tolist()))
+    fields = json.loads(json.dumps(fields, default=plain_number))
     return {"class" if key == "label" else key: value for key, value in fields.items()}
 
 

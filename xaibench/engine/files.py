@@ -30,7 +30,11 @@ def write_atomically(path: Path, content: bytes, durable: bool = False) -> None:
         raise CannotStore(f"{path} can't be written: {error.strerror}.") from error
 
 
+def plain_number(number: Any) -> Any:
+    """For JSON. Plugins hand over numpy's and torch's numbers as readily as Python's."""
+    return number.tolist()
+
+
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
-    # Plugins hand over numpy's and torch's numbers as readily as Python's.
-    text = json.dumps(value, indent=indent, default=lambda number: number.tolist())
+    text = json.dumps(value, indent=indent, default=plain_number)
     write_atomically(path, text.encode() + b"\n", durable=True)

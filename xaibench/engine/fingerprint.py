@@ -16,6 +16,7 @@ from xaibench.model.probing import agree
 
 # Another device or thread count moves the outputs by less than this share.
 _SAME_MODEL = 2e-5
+# Per image. A segmenter has millions, of which an even sample is kept.
 _MOST_VALUES = 1000
 
 Fingerprint = dict[str, Tensor]
@@ -49,6 +50,7 @@ def _find_or_store(model: BatchedPredictor, scheduler: Scheduler) -> str:
 
 
 def _as_read(fingerprint: Fingerprint) -> Fingerprint:
+    """Noted as a read, so that each set of outputs is stored as another version of the job."""
     note_read("outputs")
     return fingerprint
 

@@ -17,6 +17,7 @@ from xaibench.sources.digests import code_digest
 
 Readable = Mapping[str, Callable[[str], object]]
 """Each input's present value. A read of `background:6` calls `background` with "6"."""
+_LONGEST_SMALL_LIST = 4  # such as a size or a range of values
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,9 @@ class Outcome:
 
 def _is_small(value: object) -> bool:
     if isinstance(value, list):
-        return len(value) <= 4 and not any(isinstance(part, list | dict) for part in value)
+        return len(value) <= _LONGEST_SMALL_LIST and not any(
+            isinstance(part, list | dict) for part in value
+        )
     return not isinstance(value, dict)
 
 
@@ -78,7 +81,9 @@ class Job:
     given: object
     """What tells that subject from others; or a function that works it out, if that is slow."""
     readable: Readable = field(default_factory=dict)
+    """The inputs that it may read besides."""
     photo: str = ""
+    """The name of its photo, if it has just one. It is in no key."""
     map_job: "Job | None" = None
     """For a metric's job, that of the map."""
     outcome: Outcome | None = None

@@ -46,10 +46,12 @@ class Journal:
         logging.getLogger("xaibench").warning(message, entry["names"], outlook)
 
     def suspects(self, jobs: Sequence[Job]) -> bool:
+        """Whether an earlier run died on one of them."""
         return bool(self._deaths) and any(job.key in self._deaths for job in jobs)
 
     @contextmanager
     def running(self, jobs: Sequence[Job]) -> Iterator[None]:
+        """Note the jobs while they run. Raises `InputError` for one that keeps killing runs."""
         if self._folder is None:
             yield
             return
@@ -79,7 +81,7 @@ class Journal:
             self._write()
 
     def _write(self) -> None:
-        """Over the first line: the system keeps that through a crash, and it takes microseconds."""
+        """Overwrite the first line in place. That takes microseconds, and survives a crash."""
         with suppress(OSError):  # the store reports a full disk
             self._file.seek(0)
             self._file.write(json.dumps(self._entries[-1:]).encode() + b"\n")

@@ -45,9 +45,11 @@ class Scheduler:
         self.used: set[str] = set()
         """The keys of the results that this run has found or made."""
         self.model_keys: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+        """By predictor, so that `fingerprint.model_key` works each out once."""
         self._running: list[tuple[Job, set[str]]] = []
         """The innermost last, each with the keys of the results that it has asked for."""
         self._checking: list[Job] = []
+        """Those whose stored reads are being compared. Two scores may have read each other."""
         self._budget = Budget()
 
     @contextmanager
@@ -94,8 +96,8 @@ class Scheduler:
         self._checking.append(job)
         try:
             for key, reads in [] if self.store.is_empty else self.store.versions(job.key):
-                if self._holds(job, reads) and (stored := self.store.get(key)):
-                    self.settle(job, stored)
+                if self._reads_are_unchanged(job, reads) and (stored := self.store.get(key)):
+                    self._settle(job, stored)
                     break
         except OSError as error:  # a file that is part of the key has gone
             job.outcome = Outcome("failed", reason(error))
@@ -103,9 +105,9 @@ class Scheduler:
             self._checking.pop()
         return job.outcome is not None
 
-    def _holds(self, job: Job, reads: dict[str, str]) -> bool:
+    def _reads_are_unchanged(self, job: Job, reads: dict[str, str]) -> bool:
         try:
-            return all(self._present(job, name) == then for name, then in reads.items())
+            return all(self._digest_now(job, name) == then for name, then in reads.items())
         except PLUGIN_ERRORS:  # What it read is gone. Computing it again tells what that means.
             return False
 
@@ -130,7 +132,7 @@ class Scheduler:
         return job.outcome
 
     def value(self, job: Job) -> Any:
-        """The result of a job that is part of the running one, which so reads what it read."""
+        """The result of a job that is part of the running one, which inherits its reads."""
         outcome = self.outcome(job)
         note_read(*outcome.reads)
         return self.load(outcome)
@@ -142,41 +144,33 @@ class Scheduler:
             raise outcome.error or errors.get(outcome.status, RuntimeError)(outcome.note)
         return self.store.load(outcome.key)
 
-    def settle(self, job: Job, stored: StoredResult) -> None:
+    def _settle(self, job: Job, stored: StoredResult) -> None:
         job.outcome = Outcome.of(stored)
         self.used.add(stored.key)
 
     def _attempt(self, jobs: Sequence[Job]) -> None:
-        step, job = jobs[0].step, jobs[0]
+        """A batch that fails leaves its jobs without an outcome."""
         parts: set[str] = set()
-        self._running.append((job, parts))
+        self._running.append((jobs[0], parts))
         try:
             with self._journal.running(jobs), plain_torch(), recording() as reads:
-                try:
-                    subjects = [job.subject for job in jobs]
-                    values = step.compute(subjects) if step.batched else [step.compute(*subjects)]
-                except (Undefined, NotApplicable) as error:
-                    if len(jobs) > 1 or isinstance(error, NotFinite):
-                        raise
-                    values = [{"status": error.status, "note": reason(error)}]
-            packed = [(job, pack(value)) for job, value in zip(jobs, values, strict=True)]
-            for one, (text, arrays) in packed:
-                present = {name: self._present(one, name) for name in sorted(reads)}
-                self.settle(
-                    one, self.store.put(StoredResult(one.key, present, text, arrays, [*parts]))
-                )
+                values = _results_of(jobs)
+            packed = [(job, *pack(value)) for job, value in zip(jobs, values, strict=True)]
+            for job, text, arrays in packed:
+                digests = {name: self._digest_now(job, name) for name in sorted(reads)}
+                result = StoredResult(job.key, digests, text, arrays, list(parts))
+                self._settle(job, self.store.put(result))
         except PLUGIN_ERRORS as error:
             if len(jobs) == 1:
                 status = error.status if isinstance(error, NotFinite) else "failed"
+                note = reason(error) + place_in_users_code(error)
                 # Only a job that asked for this one needs the error, whose frames hold tensors.
                 kept = error if len(self._running) > 1 else None
-                job.outcome = Outcome(
-                    status, reason(error) + place_in_users_code(error), error=kept
-                )
+                jobs[0].outcome = Outcome(status, note, error=kept)
         finally:
             self._running.pop()
 
-    def _present(self, job: Job, read: str) -> str:
+    def _digest_now(self, job: Job, read: str) -> str:
         """The digest that an input has now. A job may also read those of the jobs around it."""
         kind, _, argument = read.partition(":")
         if kind == "component":
@@ -185,3 +179,14 @@ class Scheduler:
             if kind in owner.readable:
                 return digest(owner.readable[kind](argument))
         return unknown()
+
+
+def _results_of(jobs: Sequence[Job]) -> Sequence[Any]:
+    """That a single job has no value is a result too, and is stored like any other."""
+    step, subjects = jobs[0].step, [job.subject for job in jobs]
+    try:
+        return list(step.compute(subjects)) if step.batched else [step.compute(*subjects)]
+    except (Undefined, NotApplicable) as error:
+        if len(jobs) > 1 or isinstance(error, NotFinite):
+            raise
+        return [{"status": error.status, "note": reason(error)}]

@@ -15,6 +15,7 @@ from xaibench.engine.packing import unpack
 from xaibench.errors import CannotStore, InputError
 from xaibench.keys import digest
 
+# `base` is the job's key, `crc` the arrays' checksum, and `checksum` that of `reads` and `value`.
 # A rollback journal, as a write-ahead log doesn't work on a network file system.
 _SCHEMA = """
 PRAGMA journal_mode = DELETE;
@@ -29,6 +30,8 @@ _ADDED_IN_FORMAT_2 = ("checksum", "parts", "compressed", "arrays")
 _INLINE_BYTES = 4096
 # A commit waits for the disk, so results are gathered for this many times as long as it takes.
 _WORK_PER_COMMIT = 10
+# Compressing takes time, so it is done only where a few samples shrink by this factor.
+_LEAST_SHRINKING, _SAMPLES, _SAMPLE_BYTES = 3, 4, 1024
 
 
 @dataclass(frozen=True)
@@ -91,16 +94,18 @@ class Store:
 
     def get(self, key: str) -> StoredResult | None:
         """None if it is missing or damaged."""
-        for row in map(dict, self._execute("SELECT * FROM results WHERE key = ?", key)):
-            arrays = row.get("arrays")
-            if arrays is None and row["crc"] is not None:
-                file = self._array_file(key, row.get("compressed"))
-                arrays = file.read_bytes() if file.is_file() else b""
-            intact = row.get("checksum") in (None, _checksum(row["reads"], row["value"]))
-            if intact and (arrays is None or zlib.crc32(arrays) == row["crc"]):
-                arrays = zlib.decompress(arrays) if arrays and row.get("compressed") else arrays
-                return StoredResult(row["base"], json.loads(row["reads"]), row["value"], arrays)
-        return None
+        if not (found := self._execute("SELECT * FROM results WHERE key = ?", key)):
+            return None
+        row = dict(found[0])  # A store of format 1 lacks some columns.
+        arrays = row.get("arrays")
+        if arrays is None and row["crc"] is not None:
+            file = self._array_file(key, row.get("compressed"))
+            arrays = file.read_bytes() if file.is_file() else b""
+        text_is_intact = row.get("checksum") in (None, _checksum(row["reads"], row["value"]))
+        if not text_is_intact or (arrays is not None and zlib.crc32(arrays) != row["crc"]):
+            return None
+        arrays = zlib.decompress(arrays) if arrays and row.get("compressed") else arrays
+        return StoredResult(row["base"], json.loads(row["reads"]), row["value"], arrays)
 
     def load(self, key: str) -> Any:
         """A fresh copy of a result, the same whether it was just computed or stored long ago."""
@@ -128,11 +133,12 @@ class Store:
     def keep_only(self, keys: Iterable[str]) -> int:
         """Drop all results but these and the ones that they asked for. Gives how many went."""
         assert self._folder is not None
-        parts = dict(map(tuple, self._execute("SELECT key, parts FROM results")))
+        unused = dict(map(tuple, self._execute("SELECT key, parts FROM results")))
         waiting = list(keys)
         while waiting:
-            waiting += (parts.pop(waiting.pop(), None) or "").split()
-        for key in parts:
+            parts = unused.pop(waiting.pop(), None) or ""
+            waiting += parts.split()
+        for key in unused:
             self._execute("DELETE FROM results WHERE key = ?", key)
         self._commit()
         self._execute("VACUUM")
@@ -140,7 +146,7 @@ class Store:
         for file in self._folder.glob("arrays/*/*.safetensors*"):
             if file.name.partition(".")[0] not in kept:
                 file.unlink()
-        return len(parts)
+        return len(unused)
 
     def _commit(self) -> None:
         if self._database.in_transaction:
@@ -164,12 +170,13 @@ class Store:
 
 
 def compact(arrays: bytes | None) -> tuple[bytes | None, bool]:
-    """As they are stored: compressed if a sample shrinks to a third, as superpixel maps do."""
+    """As they are stored, and whether that is compressed, as a map of superpixels will be."""
     if arrays is None or len(arrays) <= _INLINE_BYTES:
         return arrays, False
-    starts = range(len(arrays) // 8, len(arrays), len(arrays) // 4)
-    sample = b"".join(arrays[start : start + 1024] for start in starts)
-    if 3 * len(zlib.compress(sample, 1)) > len(sample):
+    spacing = len(arrays) // _SAMPLES
+    starts = range(spacing // 2, len(arrays), spacing)
+    sample = b"".join(arrays[start : start + _SAMPLE_BYTES] for start in starts)
+    if _LEAST_SHRINKING * len(zlib.compress(sample, 1)) > len(sample):
         return arrays, False
     return zlib.compress(arrays, 1), True
 

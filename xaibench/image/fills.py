@@ -7,7 +7,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
 from torch import Tensor
 
-_BLUR_SHARE = 10 / 224
+_BLUR_SHARE = 10 / 224  # of the shorter side, for the fill "blur"
 # In pixels. Wider than any image, and still quick.
 _WIDEST = 1000
 

@@ -13,6 +13,9 @@ SIGNED_COLOURS = "RdBu_r"
 """matplotlib's colour map for values of either sign."""
 OUTLINE_COLOUR = (0, 255, 255)
 """The RGB colour of a mask's outline, which is none of the heat's."""
+_TOP_QUANTILE = 0.995
+# An outline is a pixel wide for each this many of the picture's side.
+_SIDE_PER_LINE_WIDTH = 256
 
 
 def to_picture(image: Tensor) -> Image.Image:
@@ -29,14 +32,14 @@ def coloured(values: Tensor, colours: str = HEAT_COLOURS) -> Tensor:
 
 def stretched(values: Tensor) -> Tensor:
     """Heat scaled to its 99.5th percentile, as a few extreme pixels would leave the rest black."""
-    top = values.abs().quantile(0.995)
+    top = values.abs().quantile(_TOP_QUANTILE)
     scale = top if top > 0 else values.abs().max()
     return (values / scale).clamp(-1, 1) if scale > 0 else values
 
 
 def outline(mask: Tensor) -> Tensor:
     """The pixels just outside a mask, so that the line hides none of a small defect."""
-    reach = max(1, round(max(mask.shape) / 256))
+    reach = max(1, round(max(mask.shape) / _SIDE_PER_LINE_WIDTH))
     grown = torch.nn.functional.max_pool2d(mask[None].float(), 2 * reach + 1, 1, reach)[0]
     return (grown > 0) & ~mask
 

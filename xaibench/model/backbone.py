@@ -37,8 +37,8 @@ def up_to_head(network: Network, head: str | None, images: Tensor) -> nn.Module:
         raise NotApplicable(f"the network has {problem}")
     hooked = _HeadInput(network.module, head)
     features = hooked(images.clone())
-    # Without a hook, fast paths apply and the head's weights stay out of the key. That takes a
-    # network that ends with its head.
+    # If the network ends with its head, cutting that off is better than a hook: fast paths then
+    # apply, and the head's weights stay out of the features' key.
     with suppress(Exception):
         cut = copy.deepcopy(network.module)
         cut.set_submodule(head, nn.Identity())

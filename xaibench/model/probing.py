@@ -17,7 +17,9 @@ from xaibench.model.watching import Watcher
 
 # Another batch size or layout reorders float32 sums, which moves logits by less than this share.
 _ROUNDING = 1e-4
+# Of the real photos that a network is checked on: how many at most, and their pixels together.
 _MOST_PHOTOS, _PHOTO_PIXELS = 6, 2 * 224 * 224
+# Of a first batch on an accelerator. It is halved whenever memory runs out.
 _ACCELERATOR_PIXELS = 128 * 224 * 224
 ChooseReader = Callable[[Network, FirstPass], Reader]
 
@@ -46,6 +48,18 @@ def probe_network(
     # The dark image shows up a network that scales a batch by its brightest pixel.
     images = torch.cat([usual, *real, dark / 4])
     expected, watcher = _first_pass(plain, network, choose, images)
+    alone, seconds = _run_each_alone(plain, images, expected)
+    plain.one_at_a_time |= watcher.pools_batch or not agree(alone, expected)
+
+    batch = min(_ACCELERATOR_PIXELS // math.prod(size), LARGEST_BATCH)
+    if plain.mean.device.type == "cpu":
+        batch = cpu_batch(watcher.largest_bytes // len(images), size)
+    batch = 1 if plain.one_at_a_time else max(1, batch)
+    return Traits(images, alone, batch, not plain.one_at_a_time, seconds)
+
+
+def _run_each_alone(plain: LogitModule, images: Tensor, expected: Tensor) -> tuple[Tensor, float]:
+    """Set the module up to read single images. Gives their outputs, and the CPU time of one."""
 
     def each_alone() -> Tensor:
         return torch.cat([plain(image) for image in images.split(1)])
@@ -73,17 +87,14 @@ def probe_network(
                 "measured on it. Is dropout or a random augmentation left on in eval mode? "
                 "`functional.dropout` needs `training=self.training`."
             )
-    plain.one_at_a_time |= watcher.pools_batch or not agree(alone, expected)
-
-    batch = min(_ACCELERATOR_PIXELS // math.prod(size), LARGEST_BATCH)
-    if plain.mean.device.type == "cpu":
-        batch = cpu_batch(watcher.largest_bytes // len(images), size)
-    batch = 1 if plain.one_at_a_time else max(1, batch)
-    return Traits(images, alone, batch, not plain.one_at_a_time, seconds)
+    return alone, seconds
 
 
 def agree(found: Tensor, expected: Tensor, tolerance: float = _ROUNDING) -> bool:
-    """Image by image. One that gives NaN is reported with the predictions, not here."""
+    """Whether each image's outputs are equal, to a share of their norm.
+
+    An image that gives NaN is reported with the predictions, and not here.
+    """
     if found.shape != expected.shape:
         return False
     # A logit of minus infinity rules a class out, and must not hide the other classes.

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 _SECONDS_BETWEEN_LINES = 10
+# How many of each are printed. The files hold them all.
+_MOST_SKIPPED, _MOST_FAILURES, _MOST_CHANGES = 5, 20, 15
 
 
 def say(text: str, style: str = "", console: Console = out) -> None:
@@ -77,7 +79,7 @@ def progress_display(enabled: bool) -> Iterator[Progress]:
     steps: dict[str, progress.TaskID] = {}
     last_line = time.monotonic()
 
-    def report(step: str, done: int, total: int) -> None:
+    def show(step: str, done: int, total: int) -> None:
         nonlocal last_line
         if is_new := step not in steps:
             steps[step] = display.add_task(step)
@@ -90,10 +92,28 @@ def progress_display(enabled: bool) -> Iterator[Progress]:
             last_line = time.monotonic()
 
     with display:
-        yield report
+        yield show
 
 
 def show_summary(run: Run) -> None:
+    _show_quality(run)
+    for model, statements in run.manifest.get("verified", {}).items():
+        for statement in statements:
+            say(f"{model}: {statement}")
+    for model, part in run.summary().groupby("model", sort=False):
+        headings = ["", "mean", "95% interval", "n", "left out"]
+        show_table(f"Scores of {model}", headings, _score_rows(run, part))
+    for section in run.index["sections"]:
+        _show_answer(run, section)
+    _show_left_out(run)
+    for failure in run.failures[:_MOST_FAILURES]:
+        say(failure, "red")
+    page = run.folder / "report.html"
+    where = f"Report: {page}" if page.exists() else f"Results: {run.folder}"
+    say(f"Computed {run.manifest['computed']} maps and scores. {where}")
+
+
+def _show_quality(run: Run) -> None:
     def of_class(label: object) -> str:
         return f" of {label}" if isinstance(label, str) else ""
 
@@ -110,17 +130,12 @@ def show_summary(run: Run) -> None:
             for r in quality.itertuples()
         ]
         show_table("Quality", ["model", "measure", "value", "95% interval"], rows)
-    for model, statements in run.manifest.get("verified", {}).items():
-        for statement in statements:
-            say(f"{model}: {statement}")
-    for model, part in run.summary().groupby("model", sort=False):
-        headings = ["", "mean", "95% interval", "n", "left out"]
-        show_table(f"Scores of {model}", headings, _score_rows(run, part))
-    for section in run.index["sections"]:
-        _show_answer(run, section)
+
+
+def _show_left_out(run: Run) -> None:
     if skipped := run.manifest["skipped"]:
         say(f"Skipped {len(skipped)} photos (all are in images.csv):", "yellow")
-        for name in list(skipped)[:5]:
+        for name in list(skipped)[:_MOST_SKIPPED]:
             say(f"  {name}: {skipped[name]}", "yellow")
     if unused := run.manifest.get("passed_over"):
         say(passed_over(unused), "yellow")
@@ -129,11 +144,6 @@ def show_summary(run: Run) -> None:
             say(f"Left out {section['id']}: {section['note']}", "yellow")
     if unfinished := run.index.get("unfinished"):
         say(unfinished, "yellow")
-    for failure in run.failures[:20]:
-        say(failure, "red")
-    page = run.folder / "report.html"
-    where = f"Report: {page}" if page.exists() else f"Results: {run.folder}"
-    say(f"Computed {run.manifest['computed']} maps and scores. {where}")
 
 
 def _show_answer(run: Run, section: Section) -> None:
@@ -189,8 +199,8 @@ def show_comparison(comparison: Comparison, file: object) -> None:
     for line in comparison.statements:
         say(line, "red" if line in comparison.worse else "")
     if len(changed := comparison.changed):
-        title = f"Changed predictions ({min(len(changed), 15)} of {len(changed)})"
-        show_table(title, changed.columns, changed.head(15).fillna("–").to_numpy())
+        title = f"Changed predictions ({min(len(changed), _MOST_CHANGES)} of {len(changed)})"
+        show_table(title, changed.columns, changed.head(_MOST_CHANGES).fillna("–").to_numpy())
         say(f"All are in {file}.")
     for model, part in comparison.scores.groupby("model", sort=False):
         rows = [

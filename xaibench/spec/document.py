@@ -18,7 +18,7 @@ MAX_VALUES = 200_000
 """After aliases are expanded."""
 
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_UNSEEN = {
+_HINTS = {
     "\t": "Indent with spaces, not tabs.",
     "\xa0": "There is a no-break space here, as in text copied from a web page; type a plain one.",
     "```": "Remove the ``` lines.",
@@ -70,18 +70,7 @@ class Document:
         try:
             root = yaml.compose(source, Loader=yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            problem = " ".join(filter(None, [error.context, error.problem]))
-            # The cause may be invisible, and on the line before the one that fails.
-            near = (
-                (error.problem_mark.buffer or "").split("\n")[max(0, line - 2) : line]
-                if error.problem_mark
-                else []
-            )
-            hints = [hint for mark, hint in _UNSEEN.items() if mark in "".join(near)]
-            raise InputError(
-                " ".join([f"{name}, line {line}: not valid YAML: {problem}.", *hints])
-            ) from None
+            raise _syntax_error(error, name) from None
         except yaml.YAMLError as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"{name} is not UTF-8 text ({cause}). Save it as UTF-8.") from None
@@ -142,3 +131,13 @@ class Document:
 
     def _mark(self, where: Where, node: yaml.Node) -> None:
         self.origins.setdefault(where, f"{self.name}, line {node.start_mark.line + 1}")
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, name: str) -> InputError:
+    mark = error.problem_mark
+    line = mark.line + 1 if mark else 1
+    problem = " ".join(filter(None, [error.context, error.problem]))
+    # The cause may be invisible, and on the line before the one that fails.
+    near = (mark.buffer or "").split("\n")[max(0, line - 2) : line] if mark else []
+    hints = [hint for cause, hint in _HINTS.items() if cause in "".join(near)]
+    return InputError(" ".join([f"{name}, line {line}: not valid YAML: {problem}.", *hints]))

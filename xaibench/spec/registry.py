@@ -13,10 +13,10 @@ import pluggy
 from xaibench.contracts import hooks
 from xaibench.contracts.analysis import Analysis, Requirement, Study
 from xaibench.contracts.component import Component
+from xaibench.contracts.cues import CueFinder, Encoder
 from xaibench.contracts.data import Dataset
 from xaibench.contracts.explanation import Explainer, Mask, Metric
 from xaibench.contracts.model import Model, Trainer
-from xaibench.contracts.seeing import CueFinder, Encoder
 from xaibench.contracts.task import Task
 from xaibench.errors import PLUGIN_ERRORS, InputError, nearest, reason
 from xaibench.isolation import plain_torch
@@ -163,6 +163,7 @@ def _described(registered: Registered) -> str:
 
 
 def _check_unlisted(plugin: object) -> None:
+    """A file that defines a component and has no hook has most likely forgotten it."""
     for name, cls in vars(plugin).items():
         own = isinstance(cls, type) and cls.__module__ == getattr(plugin, "__name__", None)
         if own and issubclass(cls, tuple(kind.base for kind in KINDS)):

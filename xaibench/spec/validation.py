@@ -54,13 +54,14 @@ def validate(
     try:
         return cls.model_validate(values, context=base)
     except ValidationError as error:
-        raise _explained(cls, error.errors()) from None
+        raise _as_input_error(cls, error.errors()) from None
 
 
 def _prepared(value: Any, annotation: Any, base: Path, make: ComponentMaker | None) -> Any:
-    types = _leaves(annotation) - {NoneType}
+    """A YAML value in the form that a field takes: a component, a path, text or a number."""
+    types = _types_in(annotation) - {NoneType}
     keys = set(value) if isinstance(value, dict) else set()
-    # Of several forms, the one that has most of the keys, and then the fewest others.
+    # In a union of parameter classes: the one that has most of the keys, then the fewest others.
     nested = max(
         (cls for cls in sorted(types, key=str) if issubclass(cls, BaseModel)),
         key=lambda cls: (len(keys & cls.model_fields.keys()), -len(cls.model_fields)),
@@ -87,18 +88,19 @@ def _prepared(value: Any, annotation: Any, base: Path, make: ComponentMaker | No
     return settled(value, as_text=textual)
 
 
-def _leaves(annotation: Any) -> set[type]:
+def _types_in(annotation: Any) -> set[type]:
+    """The plain types in an annotation, through its unions and containers."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Literal:
         return {type(choice) for choice in arguments}
     if origin is Annotated:
-        return _leaves(arguments[0])
+        return _types_in(arguments[0])
     if arguments:
-        return set().union(*(_leaves(inner) for inner in arguments if inner is not Ellipsis))
+        return set().union(*(_types_in(inner) for inner in arguments if inner is not Ellipsis))
     return {annotation if isinstance(annotation, type) and annotation is not Any else object}
 
 
-def _explained(cls: type[BaseModel], errors: list[ErrorDetails]) -> InputError:
+def _as_input_error(cls: type[BaseModel], errors: list[ErrorDetails]) -> InputError:
     first = errors[0]
     where: Where = first["loc"][:1]
     if first["type"] == "missing" and len(first["loc"]) == 1:

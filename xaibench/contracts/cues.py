@@ -1,4 +1,4 @@
-"""The contracts for what audits see photos with: encoders, and finders of possible shortcuts."""
+"""The contracts for the audit's parts: image encoders, and finders of possible shortcuts."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -30,4 +30,4 @@ class CueFinder(Component):
 
     @abstractmethod
     def propose(self, context: Any) -> Iterable[Any]:
-        """Cues for one class. Both types are the audit's: see docs/shortcuts.md."""
+        """Cues for one class. Both types are the audit's: see docs/plugins.md."""
