@@ -14,7 +14,7 @@ from xaibench.engine import explaining
 from xaibench.model.predictor import BatchedPredictor
 
 passes, metrics = Counter(), []
-call_metric, run_batches = explaining.call_metric, BatchedPredictor._run
+call_metric, run_batches = explaining.call_metric, BatchedPredictor.each_batch
 
 
 def noting_the_metric(metric, *arguments):
@@ -25,10 +25,10 @@ def noting_the_metric(metric, *arguments):
         metrics.pop()
 
 
-def counting(model, count, gradients, work):
+def counting(model, count, work, gradients=False, exact=False):
     if metrics:
         passes[metrics[-1]] += count * (3 if gradients else 1)
-    return run_batches(model, count, gradients, work)
+    return run_batches(model, count, work, gradients, exact)
 
 
 out, folder = Path(sys.argv[1]), Path(sys.argv[2])
@@ -38,7 +38,7 @@ if not (out / "spec.yaml").exists():
     subprocess.run(command, cwd=out, check=True, capture_output=True)
 with (
     patch.object(explaining, "call_metric", noting_the_metric),
-    patch.object(BatchedPredictor, "_run", counting),
+    patch.object(BatchedPredictor, "each_batch", counting),
 ):
     run = xaibench.run(
         out / "spec.yaml", out / "run", overrides=["analyses=ranking", *sys.argv[3:]]
