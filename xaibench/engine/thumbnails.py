@@ -65,7 +65,10 @@ def _store_drawn(
     step = Step("thumbnails", draw, lambda: code_digest(type(writer)), model.name, photos=1)
     draws_predictions = type(predictor.task).draw is not Task.draw
     shown = model.key if draws_predictions else predictor.preprocessing
-    jobs = [Job(step, n, (shown, photos.facts[n].pixels), model.readable([n]), n) for n in names]
+    jobs = []
+    for name in names:
+        given = (shown, photos.facts[name].pixels, model.has_decided(name))
+        jobs.append(Job(step, name, given, model.readable([name]), name))
     context.scheduler.run("Writing the report", jobs)
     # Otherwise the photo has gone bad since it was first read, and it just isn't shown.
     notes = [job.outcome.note for job in jobs if job.outcome and not job.is_ok]

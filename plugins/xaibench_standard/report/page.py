@@ -16,6 +16,7 @@ from xaibench.errors import counted, yaml_line
 from xaibench_standard.report import embedding, gallery, summary, tables
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_NOTES_PER_METRIC = 3
 _CODE = re.compile(r"(?<!\w)`([^`]+)`(?!\w)")
 
 
@@ -154,7 +155,7 @@ def _metrics(run: Run) -> list[dict[str, Any]]:
             "id": metric,
             "columns": tables.means(part[shown]),
             "controls": is_control[part.index].tolist(),
-            "notes": noted.loc[noted["metric"] == metric, "note"].value_counts().head(3),
+            "notes": noted.loc[noted["metric"] == metric, "note"].value_counts().head(_NOTES_PER_METRIC),
         }
         for metric in run.index["metrics"]
         if len(part := means[means["metric"] == metric])

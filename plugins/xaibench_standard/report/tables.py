@@ -11,6 +11,8 @@ from xaibench.contracts import LOW_RECALL
 from xaibench.wording import interval, number
 
 MAX_ROWS = 60
+# In per cent of a column's width, so that a mark at either end is drawn whole.
+_MARGIN = 3
 _HEADINGS = {"n": "photos"}
 
 
@@ -67,7 +69,8 @@ def _intervals(lows: list[float], highs: list[float], shares: list[float] | None
 
 def _marks(ends: pd.DataFrame, least: float, most: float) -> list[list[float]]:
     filled = ends.apply(lambda end: end.fillna(ends["mean"]))
-    return list((3 + 94 * (filled - least) / (most - least or 1)).round(1).to_numpy().tolist())
+    places = _MARGIN + (100 - 2 * _MARGIN) * (filled - least) / (most - least or 1)
+    return list(places.round(1).to_numpy().tolist())
 
 
 def _share(value: float) -> str:
