@@ -24,6 +24,7 @@ from torchvision import transforms
 
 import xaibench
 from xaibench.report.terminal import show_summary
+from xaibench_standard.report.writer import StandardWriter
 
 ARCH, SIDE, THRESHOLD, RECALL, CONFIDENCE = "efficientnet_b0.ra_in1k", 96, 0.18, 0.9, 0.9
 
@@ -67,7 +68,7 @@ def audit(name, table, features, network, root, out, *analyses):
             {"findings": "confounder"},
         ],
     }
-    show_summary(run := xaibench.run(spec, out / name))
+    show_summary(run := xaibench.run(spec, out / name), StandardWriter())
     return run, table.assign(chance=head.predict_proba(features[table.index])[:, 1])
 
 

@@ -111,7 +111,7 @@ def run(
         _warn(setup.resolver.registry)
         with terminal.progress_display(enabled=True) as progress:
             finished = execute(setup, out, progress, workers, cluster, clock)
-        terminal.show_summary(finished)
+        terminal.show_summary(finished, setup.report_writer)
     raise typer.Exit(1 if finished.failures else 0)
 
 
@@ -232,6 +232,7 @@ def compare(
         from xaibench import api
         from xaibench.engine.files import write_atomically
         from xaibench.report.outputs import comparison_json, csv_file
+        from xaibench.spec.resolver import active_resolver
 
         with redirect_stdout(sys.stderr):  # a user's network may print
             comparison = api.compare(first, second, rebuild)
@@ -240,7 +241,10 @@ def compare(
         if as_json:
             print(comparison_json(comparison).decode(), end="")
         else:
-            terminal.show_comparison(comparison, out)
+            writer = active_resolver().registry.call("xaibench_report_writer", "show a comparison")
+            terminal.show_results(comparison, writer, alarm="red")
+            if len(comparison.changed):
+                terminal.say(f"All changed predictions are in {out}.")
     raise typer.Exit(1 if fail_if_worse and comparison.worse else 0)
 
 

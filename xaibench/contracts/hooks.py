@@ -118,7 +118,10 @@ def xaibench_new_plugin(name: str, folder: Path) -> Path | None:
 
 @hookspec(firstresult=True)
 def xaibench_report_writer() -> ReportWriter | None:
-    """What writes report.html. Without one, a run writes only its tables and figures."""
+    """What writes report.html and the terminal's summary.
+
+    Without one, a run writes only its tables and figures.
+    """
 
 
 @hookspec(firstresult=True)

@@ -1,14 +1,15 @@
-"""The contract for what turns a run's stored results into report.html."""
+"""The contract for what turns a run's stored results into report.html and a summary."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from PIL.Image import Image
 
 from xaibench.contracts.data import Item
 from xaibench.contracts.records import Index
-from xaibench.contracts.results import Run
+from xaibench.contracts.reporting import Table, Text
+from xaibench.contracts.results import Comparison, Run
 from xaibench.image import Photo
 
 
@@ -37,3 +38,7 @@ class ReportWriter(ABC):
         figures, and a block that has some lists them in `paths`. A run that is still going has
         no files yet.
         """
+
+    @abstractmethod
+    def summary(self, results: Run | Comparison) -> Iterable[Text | Table]:
+        """What the command line prints. A table's name is its title, and a headline is bold."""

@@ -1,1 +1,1 @@
-"""A run's tables as files, and its summary in the terminal. Both only show stored results."""
+"""A run's tables as files, and printing to the terminal. Both only show stored results."""

@@ -12,28 +12,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from xaibench.wording import (
-    disk_space,
-    duration,
-    foremost,
-    interval,
-    number,
-    passed_over,
-    with_class_names,
-)
+from xaibench.errors import PLUGIN_ERRORS, reason
+from xaibench.wording import disk_space, duration, passed_over
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from xaibench.contracts import Comparison, Plan, Run
+    from xaibench.contracts import Comparison, Plan, ReportWriter, Run
     from xaibench.contracts.photos import Progress
-    from xaibench.contracts.records import Section
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 _SECONDS_BETWEEN_LINES = 10
-# How many of each are printed. The files hold them all.
-_MOST_SKIPPED, _MOST_FAILURES, _MOST_CHANGES = 5, 20, 15
+_MOST_FAILURES = 20  # The manifest holds them all.
 
 
 def say(text: str, style: str = "", console: Console = out) -> None:
@@ -95,17 +86,12 @@ def progress_display(enabled: bool) -> Iterator[Progress]:
         yield show
 
 
-def show_summary(run: Run) -> None:
-    _show_quality(run)
-    for model, statements in run.manifest.get("verified", {}).items():
-        for statement in statements:
-            say(f"{model}: {statement}")
-    for model, part in run.summary().groupby("model", sort=False):
-        headings = ["", "mean", "95% interval", "n", "left out"]
-        show_table(f"Scores of {model}", headings, _score_rows(run, part))
-    for section in run.index["sections"]:
-        _show_answer(run, section)
-    _show_left_out(run)
+def show_summary(run: Run, writer: ReportWriter | None) -> None:
+    """The writer's summary, and then what decides the exit status and where the results are."""
+    if writer:
+        show_results(run, writer)
+    if unfinished := run.index.get("unfinished"):
+        say(unfinished, "yellow")
     for failure in run.failures[:_MOST_FAILURES]:
         say(failure, "red")
     page = run.folder / "report.html"
@@ -113,67 +99,19 @@ def show_summary(run: Run) -> None:
     say(f"Computed {run.manifest['computed']} maps and scores. {where}")
 
 
-def _show_quality(run: Run) -> None:
-    def of_class(label: object) -> str:
-        return f" of {label}" if isinstance(label, str) else ""
+def show_results(results: Run | Comparison, writer: ReportWriter, alarm: str = "yellow") -> None:
+    """`alarm` is the colour of bad news."""
+    from xaibench.contracts import reporting
 
-    if len(accuracy := run.accuracy()):
-        rows: list[tuple[object, ...]] = [
-            (r.model, f"{r.accuracy:.1%}", f"{r.low:.1%} to {r.high:.1%}", r.n)
-            for r in accuracy.itertuples()
-        ]
-        title = "Accuracy on synthetic data" if run.index["synthetic"] else "Accuracy"
-        show_table(title, ["model", "accuracy", "95% interval", "n"], rows)
-    if len(quality := run.quality):
-        rows = [
-            (r.model, r.name + of_class(r.label), number(r.value), interval(r.low, r.high))
-            for r in quality.itertuples()
-        ]
-        show_table("Quality", ["model", "measure", "value", "95% interval"], rows)
-
-
-def _show_left_out(run: Run) -> None:
-    if skipped := run.manifest["skipped"]:
-        say(f"Skipped {len(skipped)} photos (all are in images.csv):", "yellow")
-        for name in list(skipped)[:_MOST_SKIPPED]:
-            say(f"  {name}: {skipped[name]}", "yellow")
-    if unused := run.manifest.get("passed_over"):
-        say(passed_over(unused), "yellow")
-    for section in run.index["sections"]:
-        if section["status"] not in ("ok", "failed"):
-            say(f"Left out {section['id']}: {section['note']}", "yellow")
-    if unfinished := run.index.get("unfinished"):
-        say(unfinished, "yellow")
-
-
-def _show_answer(run: Run, section: Section) -> None:
-    """An analysis's headlines, and the foremost of its bad news."""
-    lines = [block for block in run.blocks(section) if block.get("headline")]
-    said = [line["text"] for line in lines]
-    shown = [one for one in section["findings"] if one.get("alarm") or one.get("title")]
-    lines += [one for one in foremost(shown) if one["summary"] not in said]
-    if not lines:
-        return
-    say(section.get("question") or section["title"], "bold")
-    for line in lines:
-        text = line.get("text") or line["summary"]
-        say(with_class_names(text, run.class_names), "yellow" if line.get("alarm") else "")
-        if "text" in line and (step := line.get("next_step")):
-            say(" ".join(filter(None, ["Next:", step["text"], step["where"], step["line"]])))
-    say("")
-
-
-def _score_rows(run: Run, summary: pd.DataFrame) -> Iterator[tuple[object, ...]]:
-    for metric, declared in run.index["metrics"].items():
-        yield (f"{metric} ({declared['better']} is better)",)
-        for row in summary[summary["metric"] == metric].itertuples():
-            yield (
-                f"  {row.explainer}",
-                number(row.mean),
-                interval(row.low, row.high),
-                row.n,
-                row.left_out,
-            )
+    try:
+        parts = list(writer.summary(results))
+    except PLUGIN_ERRORS as error:
+        parts = [reporting.Text(f"The summary failed: {reason(error)}", alarm=True)]
+    for part in parts:
+        if isinstance(part, reporting.Table):
+            show_table(part.name, part.frame.columns, part.frame.to_numpy(object))
+        else:
+            say(part.text, alarm if part.alarm else "bold" if part.headline else "")
 
 
 def show_estimate(plan: Plan, costs: pd.DataFrame, device: object) -> None:
@@ -193,24 +131,3 @@ def show_estimate(plan: Plan, costs: pd.DataFrame, device: object) -> None:
         say(f"Published weights that it asks for, unless they are cached: {', '.join(weights)}.")
     time, disk = duration(costs["seconds"].sum()), disk_space(costs["bytes"].sum())
     say(f"The spec is valid. It takes about {time}, and up to {disk} on disk.")
-
-
-def show_comparison(comparison: Comparison, file: object) -> None:
-    for line in comparison.statements:
-        say(line, "red" if line in comparison.worse else "")
-    if len(changed := comparison.changed):
-        title = f"Changed predictions ({min(len(changed), _MOST_CHANGES)} of {len(changed)})"
-        show_table(title, changed.columns, changed.head(_MOST_CHANGES).fillna("–").to_numpy())
-        say(f"All are in {file}.")
-    for model, part in comparison.scores.groupby("model", sort=False):
-        rows = [
-            (
-                f"{r.metric} of {r.explainer}",
-                number(r.mean),
-                interval(r.low, r.high),
-                r.n,
-                r.verdict,
-            )
-            for r in part.itertuples()
-        ]
-        show_table(f"Scores of {model}, B less A", ["", "change", "95% interval", "n", ""], rows)

@@ -1,4 +1,4 @@
-"""report.html, one page that stands alone; and junit.xml."""
+"""How results are shown: report.html, junit.xml and the terminal's summary."""
 
 import xaibench
 from xaibench.contracts import ReportWriter
@@ -6,6 +6,6 @@ from xaibench.contracts import ReportWriter
 
 @xaibench.hookimpl
 def xaibench_report_writer() -> ReportWriter:
-    from xaibench_standard.report.writer import HtmlWriter
+    from xaibench_standard.report.writer import StandardWriter
 
-    return HtmlWriter()
+    return StandardWriter()

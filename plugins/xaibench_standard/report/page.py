@@ -10,10 +10,10 @@ import jinja2
 import yaml
 from markupsafe import Markup
 
-from xaibench import wording
 from xaibench.contracts import Run
 from xaibench.errors import counted, yaml_line
-from xaibench_standard.report import embedding, gallery, summary, tables
+from xaibench.wording import duration, passed_over
+from xaibench_standard.report import embedding, gallery, summary, tables, wording
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _NOTES_PER_METRIC = 3
@@ -42,9 +42,9 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters |= {
     "number": wording.number,
-    "duration": wording.duration,
+    "duration": duration,
     "counted": counted,
-    "passed_over": wording.passed_over,
+    "passed_over": passed_over,
     "percent": "{:.1%}".format,
     "named": _named,
     "prose": _prose,
@@ -155,7 +155,9 @@ def _metrics(run: Run) -> list[dict[str, Any]]:
             "id": metric,
             "columns": tables.means(part[shown]),
             "controls": is_control[part.index].tolist(),
-            "notes": noted.loc[noted["metric"] == metric, "note"].value_counts().head(_NOTES_PER_METRIC),
+            "notes": noted.loc[noted["metric"] == metric, "note"]
+            .value_counts()
+            .head(_NOTES_PER_METRIC),
         }
         for metric in run.index["metrics"]
         if len(part := means[means["metric"] == metric])

@@ -9,8 +9,8 @@ import pandas as pd
 from xaibench import stats
 from xaibench.contracts import LOW_RECALL, KeyFigure, PhotoFilter, Run
 from xaibench.errors import counted
-from xaibench.wording import foremost, number
 from xaibench_standard.report.gallery import has_classes
+from xaibench_standard.report.wording import foremost, number
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from xaibench.contracts import LOW_RECALL
-from xaibench.wording import interval, number
+from xaibench_standard.report.wording import interval, number
 
 MAX_ROWS = 60
 # In per cent of a column's width, so that a mark at either end is drawn whole.

@@ -13,7 +13,7 @@ from xaibench.contracts import Run
 from xaibench.engine.folder import output_files
 from xaibench.errors import yaml_line
 from xaibench_standard.report import embedding, summary, tables, thumbnails
-from xaibench_standard.report.writer import HtmlWriter
+from xaibench_standard.report.writer import StandardWriter
 
 MET, MISSED = ({"met": met, "summary": "a limit"} for met in (True, False))
 GOING = {"unfinished": "The run has not ended."}
@@ -27,7 +27,7 @@ def changed(run, has_limits=True, **parts):
 
 
 def page_of(run):
-    return output_files(run, HtmlWriter())["report.html"]
+    return output_files(run, StandardWriter())["report.html"]
 
 
 def text_of(run):
