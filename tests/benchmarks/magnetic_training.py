@@ -46,7 +46,7 @@ class MaskGuided(xaibench.Trainer):
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, steps, pct_start=0.1)
         chances = labels.bincount()[labels] ** -0.5
         for step in range(steps):
-            data.report("training", step, steps)
+            data.progress("training", step, steps)
             rows = torch.multinomial(chances, self.batch)
             images, masks = (part.to(model.device) for part in augmented(layers[rows]))
             truth = labels[rows].to(model.device)

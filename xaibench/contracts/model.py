@@ -29,7 +29,8 @@ class TrainingData:
     training: list[str]
     validation: list[str]
     """Kept apart to choose the stopping point; empty if there are too few photos."""
-    report: Progress
+    progress: Progress
+    """Call it as `progress(step, done, total)`."""
 
 
 class Trainer(Component):

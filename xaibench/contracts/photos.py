@@ -35,7 +35,7 @@ class PhotoSource(Protocol):
     """What the engine puts behind `Photos`."""
 
     dataset: Dataset
-    report: Progress
+    progress: Progress
 
     def read(self, name: str, preprocessing: Preprocessing | None) -> Photo: ...
 
@@ -72,7 +72,8 @@ class Photos:
         self, source: PhotoSource, items: dict[str, Item], facts: dict[str, PhotoFacts]
     ) -> None:
         self._source, self._items, self._facts = source, items, facts
-        self.report = source.report
+        self.progress: Progress = source.progress
+        """Call it as `progress(step, done, total)` in a long job. A budget can then stop that."""
 
     def __iter__(self) -> Iterator[str]:
         note_read("names")
@@ -151,7 +152,7 @@ class Photos:
         """
         return self._source.versions(function, key)
 
-    def features(self, backbone: Predictor, report: Progress | None = None) -> Tensor:
+    def features(self, backbone: Predictor, progress: Progress | None = None) -> Tensor:
         """A row per photo from `model.backbone()`, computed once for all trainers and analyses."""
 
         def extract(names: list[str]) -> dict[str, Tensor]:
@@ -173,5 +174,5 @@ class Photos:
         while later:
             name = later.popleft()
             rows.append(source.stored([name], extract, keys[name], partial(take, name)))
-            (report or self.report)("features", len(rows), len(self))
+            (progress or self.progress)("features", len(rows), len(self))
         return torch.stack(rows)

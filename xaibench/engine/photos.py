@@ -27,7 +27,7 @@ class PhotoJobs:
     def __init__(self, setup: Setup, scheduler: Scheduler) -> None:
         self._setup, self._scheduler, self._items = setup, scheduler, setup.plan.items
         self.dataset = setup.plan.dataset
-        self.report: Progress = scheduler.progress
+        self.progress: Progress = scheduler.progress
         self._reader = PhotoReader(self.dataset)
         self._functions = FunctionKeys(scheduler)
         self._changes = {name: _last_changes(item) for name, item in self._items.items()}

@@ -48,7 +48,7 @@ def blind_tests(photos: Photos, independent: pd.DataFrame, seed: int) -> Iterato
     sample, views = in_turns(tested, "label", seed)[:_MOST_PHOTOS], []
     for name in sample["image"]:
         views.append(photos.cached(name, blind_views))
-        photos.report("Blind tests", len(views), len(sample))
+        photos.progress("Blind tests", len(views), len(sample))
     features = {view: torch.stack([one[view] for one in views]) for view in VIEWS}
     overall, by_class = blind_accuracy(features, sample, seed)
     facts = sample.assign(**{k: [one[k] for one in views] for k in ("contrast", "is_marked")})

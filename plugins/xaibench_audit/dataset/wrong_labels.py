@@ -57,7 +57,7 @@ def label_check(
     describe, features = functools.partial(_features, encoder, model), []
     for name in sample["image"]:
         features.append(photos.cached(name, describe))
-        photos.report("Checking labels", len(features), len(sample))
+        photos.progress("Checking labels", len(features), len(sample))
     yield from _report(photos, ranked_labels(torch.stack(features), sample), len(labelled), encoder)
 
 

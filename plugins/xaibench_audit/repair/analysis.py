@@ -206,7 +206,7 @@ class Repair(xaibench.Analysis):
             # Earlier layers would learn to tell a real camera from its imitation.
             if is_enough or data.is_varied or not self.deeper:
                 return shallow
-        progress = pool.evidence.photos.report
+        progress = pool.evidence.photos.progress
         deep = fitting.all_layers(
             model, shallow.network if shallow else None, data, is_validation, progress, own
         )

@@ -79,7 +79,7 @@ def variants(
     for position, shortcut in enumerate(shortcuts):
         ways = shortcut.ways if all_ways else shortcut.ways[:1]
         for row, index in enumerate(photos):
-            pool.evidence.photos.report(f"{pool.model_id}: editing photos", row + 1, len(photos))
+            pool.evidence.photos.progress(f"{pool.model_id}: editing photos", row + 1, len(photos))
             way = ways[row % len(ways)]
             change = way.removing if pool.owners[index] == shortcut.label else way.adding
             if change is None or index not in change.photos or not change.applies(index):

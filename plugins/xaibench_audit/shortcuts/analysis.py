@@ -223,11 +223,11 @@ class Shortcuts(xaibench.Analysis):
         step = f"{pool.model_id}: looking for shortcuts"
         entries = dict.fromkeys(self.irrelevant + self.also)
         for done, audit in enumerate(audits):
-            pool.evidence.photos.report(step, done, len(audits))
+            pool.evidence.photos.progress(step, done, len(audits))
             tested = (audit.stated(entry, entry in self.irrelevant) for entry in entries)
             stated = [result for result in tested if result]
             yield from audit.search(stated) if self.search else stated
-        pool.evidence.photos.report(step, len(audits), len(audits))
+        pool.evidence.photos.progress(step, len(audits), len(audits))
 
     def _undecided(self, model_id: str, outcomes: list[answers.Outcome]) -> Iterator[Output]:
         """What must not matter misses a limit until it is shown not to."""

@@ -100,7 +100,7 @@ class Kinds:
     def _raw(self, name: str, number: int | None = None) -> Tensor:
         photos, preprocessing = self.pool.evidence.photos, self.pool.model.preprocessing
         if number is not None:
-            photos.report("Finding kinds of region", number + 1, len(self._owners))
+            photos.progress("Finding kinds of region", number + 1, len(self._owners))
         patches: Tensor = photos.cached(name, self._encode, preprocessing=preprocessing)
         return patches.float()
 

@@ -99,7 +99,9 @@ class Pool:
             self.pixels[index] = (fitted.image * 255).round()
             self.masks.append(fitted.mask)
             self.blockiness[index] = blockiness(photo.image)
-            evidence.photos.report(f"{model_id}: reading for the audit", index + 1, len(self.names))
+            evidence.photos.progress(
+                f"{model_id}: reading for the audit", index + 1, len(self.names)
+            )
         self.logits = self.model.predict(len(self.names), self.image)
 
     def _chosen(self, selection: Selection) -> list[str]:

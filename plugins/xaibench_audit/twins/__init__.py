@@ -58,7 +58,7 @@ def _search(photos: Photos) -> dict[str, Any]:
 
     latest = itertools.islice(photos.earlier(_search), _EARLIER_SEARCHES)
     closest = min(latest, key=differences, default={"comparisons": {}})
-    matches, comparisons = match(thumbnails, closest["comparisons"], photos.report)
+    matches, comparisons = match(thumbnails, closest["comparisons"], photos.progress)
     return {"ids": ids, "matches": matches, "comparisons": comparisons}
 
 

@@ -75,5 +75,5 @@ def _each(
     values = []
     for name in photos:
         values.append(photos.cached(name, function, preprocessing=model.preprocessing))
-        photos.report(step, len(values), len(photos))
+        photos.progress(step, len(values), len(photos))
     return values

@@ -49,7 +49,7 @@ class Trial:
             for full_size, alike in by_size.items():
                 outcomes |= self._outcomes(photo["image"], alike, full_size) if alike else {}
             rows += [photo | {"condition": c, "level": n} | outcomes[c, n] for c, n in levels]
-            self._photos.report(f"{self._name}: stress", done, len(photos))
+            self._photos.progress(f"{self._name}: stress", done, len(photos))
         return pd.DataFrame(rows)
 
     def _needs_full_size(self, level: Level) -> bool:

@@ -74,7 +74,7 @@ class Descent(xaibench.Trainer):
         best: dict[str, Any] = {"epochs": epochs}
         best_state = None
         for epoch in range(1, epochs + 1):
-            data.report(step, epoch - 1, epochs)
+            data.progress(step, epoch - 1, epochs)
             module.train()
             for rows in torch.randperm(len(names)).tensor_split(batches):
                 chosen = [names[row] for row in rows.tolist()]
@@ -92,7 +92,7 @@ class Descent(xaibench.Trainer):
                     best_state = copy.deepcopy(module.state_dict())
                 elif epoch - best["epochs"] >= self.patience:
                     break
-        data.report(step, epoch, epoch)
+        data.progress(step, epoch, epoch)
         if best_state is not None:
             module.load_state_dict(best_state)
         module.eval()

@@ -47,7 +47,7 @@ class Head(Descent):
 
     def fit(self, data: TrainingData) -> tuple[nn.Module, dict[str, Any]]:
         layer = self._layer(data.model.network)
-        stored = data.photos.features(data.model.backbone(layer), data.report)
+        stored = data.photos.features(data.model.backbone(layer), data.progress)
         features = dict(zip(data.photos, stored, strict=True))
         network = copy.deepcopy(data.model.network.module).cpu()
         head = network.get_submodule(layer)

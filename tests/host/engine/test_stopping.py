@@ -42,7 +42,7 @@ class Slow(xaibench.Analysis):
     def analyse(self, evidence):
         for step in range(self.steps):
             log("analysis")
-            evidence.photos.report("thinking", step, self.steps)
+            evidence.photos.progress("thinking", step, self.steps)
         yield xaibench.Text("An early answer.", headline=True)
 
 class Later(xaibench.Analysis):
