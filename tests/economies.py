@@ -4,10 +4,24 @@ from pathlib import Path
 
 import pytest
 
+from xaibench_standard.report import page, thumbnails
+
 
 @pytest.fixture
-def drawn_figures():
-    """For a test that is to show that its figures can be drawn."""
+def report_page():
+    """For a test that reads report.html, or is to show that it can be written."""
+
+
+@pytest.fixture(autouse=True)
+def few_pages(request, monkeypatch):
+    if "report_page" not in request.fixturenames:
+        monkeypatch.setattr(page, "render", lambda *_: b"")
+        monkeypatch.setattr(thumbnails, "choose", lambda *_: {})
+
+
+@pytest.fixture
+def drawn_figures(report_page):
+    """For a test that is to show that its figures can be drawn, and put on the page."""
 
 
 @pytest.fixture(autouse=True)

@@ -107,7 +107,7 @@ class MultiLabel(Thresholded):
             yield bootstrap.share("precision", true & found, found, name)
             yield bootstrap.share("recall", true & found, true, name)
             yield bootstrap.measure("AP", by_class[-1], name, used=true)
-        yield bootstrap.measure("mean AP", class_mean(by_class), used=truth.any(1))
+        yield bootstrap.measure("mean AP", class_mean(by_class), used=truth.sum(1) > 0)
         yield Measure("threshold", self.least_probability)
 
 

@@ -53,7 +53,7 @@ def headline(run):
     return text
 
 
-@pytest.mark.usefixtures("all_bundles")
+@pytest.mark.usefixtures("all_bundles", "report_page")
 def test_the_study_runs_on_synthetic_parts():
     parts = "dataset.source={use: synthetic-rings, per_class: 3, size: 192}"
     run = xaibench.run("coating", "run", overrides=[*SMALL, parts])

@@ -92,6 +92,7 @@ def test_the_resolution_at_which_photos_are_changed(side, full_size, used, pixel
     assert (photo.image.shape[1], photo.oversampling) == (used, pytest.approx(pixel))
 
 
+@pytest.mark.usefixtures("report_page")
 def test_one_class_that_suffers_is_fragile_until_mild_or_the_threshold_changes(tmp_path):
     # 0.45 reaches 0.5 at +0.33 stops, and 0.8 falls to it at −1.5.
     shades = {"dark": 0.45, "light": 0.8}

@@ -1,6 +1,6 @@
 import pytest
 
-from economies import all_bundles, drawn_figures, few_bundles, few_figures  # noqa: F401
+from economies import *  # noqa: F403
 from squares import write_squares
 
 

@@ -13,6 +13,7 @@ from support import cli, model_entry
 
 
 @pytest.mark.parametrize("task", NETWORKS)
+@pytest.mark.usefixtures("report_page")
 def test_an_ordinary_spec_runs(folder, task):
     run = xaibench.run(
         spec(

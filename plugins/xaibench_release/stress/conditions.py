@@ -136,7 +136,7 @@ def _noise(photo: Original, grey_levels: float) -> Tensor:
 
 def _compression(photo: Original, quality: float) -> Tensor:
     photo.picture.save(stream := io.BytesIO(), "JPEG", quality=round(quality))
-    return torch.from_numpy(np.array(Image.open(stream))).permute(2, 0, 1) / 255
+    return torch.from_numpy(np.array(Image.open(stream))).permute(2, 0, 1).contiguous() / 255
 
 
 def _shift(photo: Original, percent: float) -> Tensor:

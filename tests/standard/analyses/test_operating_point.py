@@ -27,6 +27,7 @@ def chance(table):
 
 
 @pytest.mark.parametrize(("defect_first", "threshold"), [(False, 0.18), (True, 0.82)])
+@pytest.mark.usefixtures("report_page")
 def test_the_figures_are_the_same_in_either_class_order(tmp_path, defect_first, threshold):
     table = parts(["val"] * 40 + ["test"] * 50)
     spec = write_spec(
