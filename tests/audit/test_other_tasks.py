@@ -48,7 +48,7 @@ def _only_the_verdicts(monkeypatch):
     """Pictures, and the audit of the repaired model, would take most of the time."""
     blank = xaibench.overlay(torch.zeros(3, 2, 2))
     monkeypatch.setattr("xaibench_audit.shortcuts.reporting.picture_grid", lambda *_, **__: blank)
-    monkeypatch.setattr("xaibench_audit.repair.analysis._taken_over", lambda *_: ())
+    monkeypatch.setattr("xaibench_audit.repair.analysis.taken_over", lambda *_: ())
 
 
 def run(dataset, network, analyses, **model):

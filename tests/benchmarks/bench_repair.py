@@ -8,6 +8,7 @@ Run bench_scenes.py first. The peers refit the last layer with scikit-learn, and
 import copy
 import itertools
 import json
+import math
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -94,7 +95,11 @@ def measure(scene, runs, encoder):
     spec = scene.spec(folder) | {"analyses": [audit, "repair", judge], "plugins": [__file__]}
     run = xaibench.run(spec, folder / "run")
     assert not run.failures, run.failures
-    said = [(f["verdict"], round(f.get("effect", 0), 2)) for f in run.findings]
+    said = [
+        (finding["verdict"], round(finding.get("details", {}).get("flipped", math.nan), 2))
+        for finding in run.findings
+        if finding["kind"] == "repair"
+    ]
     return run.tables["judged"].iloc[0].to_dict() | {"said": said}
 
 

@@ -5,28 +5,29 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
-import torch
 from pydantic import Field, TypeAdapter
 
 import xaibench
 from xaibench.contracts import Gap, Output, Plan, Predictor
 from xaibench.keys import seed_from
-from xaibench_audit.repair import fitting, reporting
-from xaibench_audit.repair.proof import Proof, prove
-from xaibench_audit.repair.variants import Shortcut, Variants, rebuilt, variants
-from xaibench_audit.shortcuts import reporting as audit_reporting
+from xaibench_audit.repair import files, reporting, verdicts
+from xaibench_audit.repair.all_layers import is_trainable
+from xaibench_audit.repair.fitting import Fitted, fitted
+from xaibench_audit.repair.proof import prove
+from xaibench_audit.repair.shortcut import Shortcut, rebuilt
+from xaibench_audit.repair.taking_over import taken_over
+from xaibench_audit.repair.variants import Variants, for_proof, for_training
 from xaibench_audit.shortcuts.analysis import Shortcuts
 from xaibench_audit.shortcuts.cue import RAISED
 from xaibench_audit.shortcuts.entries import Entry
-from xaibench_audit.shortcuts.pipeline import ClassAudit, gravest_first
 from xaibench_audit.shortcuts.pool import LEAST_PHOTOS, Pool, Selection
-from xaibench_audit.shortcuts.questions import Answering, asked, true_answers, whole
+from xaibench_audit.shortcuts.questions import asked, true_answers, whole
+from xaibench_audit.shortcuts.reporting import REPAIRABLE, line_to_paste
+
+Found = dict[str, Any]
+"""A finding of `shortcuts`, as in findings.json."""
 
 _HELD_OUT, _VALIDATION = 0.4, 0.2
-# Under this accuracy in a group, the features that the last layer gets may lack the fault.
-_GOOD_ENOUGH = 0.75
-# A cue has taken over if its effect has grown by this much.
-_GROWTH = 0.1
 
 
 class Repair(xaibench.Analysis):
@@ -37,9 +38,9 @@ class Repair(xaibench.Analysis):
 
     name = "repair"
     title = "Repair"
-    tasks = audit_reporting.REPAIRABLE
+    tasks = REPAIRABLE
     findings = ("repair",)
-    counted_verdicts = ("failed",)
+    counted_verdicts = ("failed", "partial", "inconclusive")
     per_class: int = Field(120, ge=LEAST_PHOTOS)
     """The most photos of one class that are trained on, and the most that prove the result."""
     deeper: bool = True
@@ -80,81 +81,53 @@ class Repair(xaibench.Analysis):
             yield xaibench.Text(text, headline=True)
 
     def _repair(
-        self, evidence: xaibench.Evidence, model_id: str, found: list[dict[str, Any]]
+        self, evidence: xaibench.Evidence, model_id: str, found: list[Found]
     ) -> Iterator[Output]:
         audit = self._audit(evidence.plan)
-        confirmed = [
-            (finding["class"], TypeAdapter(Entry).validate_python(finding["entry"]))
-            for finding in found
-            if finding["verdict"] == "confirmed"
-        ]
+        unwanted = _unwanted(found, audit.irrelevant)
         model = original = evidence.models[model_id]
         # A multi-label model's labels in turn, each on the weights that the last has left.
-        for selection in audit.selections(evidence, model_id, [entry for _, entry in confirmed]):
+        for selection in audit.selections(evidence, model_id, [*map(_entry, unwanted)]):
             classes = selection.question.answers if selection.question else model.classes
-            if own := [(label, entry) for label, entry in confirmed if label in classes]:
+            own = [finding for finding in unwanted if finding["class"] in classes]
+            if any(finding["verdict"] == "confirmed" for finding in own):
                 selection, has_training = self._labelled(evidence, selection)
                 pool = Pool(evidence, model_id, selection)
                 pool = pool if model is original else pool.with_model(model)
                 earlier = [finding for finding in found if finding["class"] in classes]
-                model = yield from self._repair_pool(pool, audit, own, earlier, has_training)
+                model = yield from self._repair_pool(pool, audit, own, earlier)
+                if not has_training:
+                    yield _note_on_holding_out(pool)
         if model is not original:
-            yield reporting.weights_file(model_id, model.network.module)
+            yield files.weights_file(model_id, model.network.module)
 
     def _repair_pool(
-        self,
-        pool: Pool,
-        audit: Shortcuts,
-        confirmed: list[tuple[str, Entry]],
-        found: list[dict[str, Any]],
-        has_training: bool,
+        self, pool: Pool, audit: Shortcuts, unwanted: list[Found], found: list[Found]
     ) -> Generator[Output, None, Predictor]:
         """Returns the repaired model, or the old one if nothing was trained."""
-        evidence, model_id, model = pool.evidence, pool.model_id, whole(pool.model)
+        model, limit = whole(pool.model), audit.least_effect
         audited = sorted({finding["class"] for finding in found})
         audits = {one.context.label: one for one in audit.audits(pool, audited, for_training=True)}
         shortcuts = []
-        for label, entry in confirmed:
-            if shortcut := label in audits and rebuilt(audits[label], entry):
+        for finding in unwanted:
+            label, is_confirmed = finding["class"], finding["verdict"] == "confirmed"
+            if shortcut := label in audits and rebuilt(
+                audits[label], _entry(finding), is_confirmed
+            ):
                 shortcuts.append(shortcut)
-                continue
-            line = audit_reporting.line_to_paste(entry)
-            reason = f"too few training photos of “{label}” show `{line}`"
-            summary = f"The repair of {model_id} failed for one cue: {reason}."
-            step = reporting.MORE_PHOTOS
-            yield xaibench.Finding(
-                "repair", "failed", summary, model_id, label, next_step=step, alarm=True
-            )
-        if not shortcuts:
+            elif is_confirmed:
+                yield _not_in_training(finding)
+        if not any(shortcut.is_confirmed for shortcut in shortcuts):
             return model
-        held_out, items = pool.held_out or (), evidence.photos.items
-        labelled = [index for index, name in enumerate(pool.names) if items[name].label is not None]
-        training = [index for index in labelled if pool.names[index] not in held_out]
-        test = [index for index in labelled if pool.names[index] in held_out]
-        data = variants(pool, shortcuts, training, all_ways=True)
-        if self.photos or not fitting.is_trainable(model, pool.image(0)):
-            yield from self._for_own_training(pool, data)
-        else:
-            fitted = self._fit(pool, shortcuts, data, audit.least_effect)
-            model = model.with_network(replace(model.network, module=fitted.network))
-            repaired = asked(model, pool.question)
-            data = variants(pool, shortcuts, test, all_ways=False)
-            outputs = [data.outputs(one) for one in (pool.model, repaired)]
-            before, after = (prove(pool, shortcuts, data, logits) for logits in outputs)
-            verdicts = list(reporting.findings(pool, shortcuts, before, after, audit.least_effect))
-            verdicts = list(reporting.with_pictures(verdicts, pool, shortcuts, data, outputs))
-            yield from reporting.answer(verdicts, before, after, fitted.depth)
-            yield from verdicts
-            yield reporting.figures(pool, shortcuts, before, after)
-            yield from _taken_over(pool.with_model(model), list(audits.values()), found)
-        if not has_training:
-            yield xaibench.Text(
-                f"The dataset has no training photos, so the repair of {model_id} uses "
-                f"{len(training)} of the evaluated ones, and holds {len(test)} out. Judge the new "
-                "model on those or on new photos, and not on the whole dataset.",
-                headline=True,
-            )
-        return model
+        training, test = _training_and_test(pool)
+        data = for_training(pool, shortcuts, training)
+        if self.photos or not is_trainable(model, pool.image(0)):
+            yield from self._for_own_training(data)
+            return model
+        result = fitted(shortcuts, data, _for_validation(pool, training), limit, self.deeper)
+        yield from _proven(shortcuts, for_proof(pool, shortcuts, test), result, limit)
+        yield from taken_over(pool.with_model(result.model), list(audits.values()), found)
+        return result.model
 
     def _labelled(
         self, evidence: xaibench.Evidence, selection: Selection
@@ -177,42 +150,8 @@ class Repair(xaibench.Analysis):
         }
         return replace(selection, owners=owners, **changes), has_training  # type: ignore[arg-type]
 
-    def _fit(
-        self, pool: Pool, shortcuts: list[Shortcut], data: Variants, limit: float
-    ) -> fitting.Fitted:
-        """The depth is chosen on some of the training photos, and not on those that prove it."""
-        labels = {pool.names[row.photo]: str(row.label) for row in data.rows.itertuples()}
-        groups = dict(zip(pool.names, pool.groups, strict=True))
-        aside = _share_of(labels, groups, _VALIDATION, pool.evidence.seed)
-        is_validation = torch.tensor([pool.names[index] in aside for index in data.rows["photo"]])
-
-        model, own, offset = whole(pool.model), slice(None), torch.zeros(1)
-        if isinstance(pool.model, Answering):
-            own = slice(pool.model.question.index, pool.model.question.index + 1)
-            offset = pool.model.logits_for(torch.zeros(1, len(model.classes)))  # the threshold
-
-        def validated(fitted: fitting.Fitted) -> Proof:
-            return prove(pool, shortcuts, data, fitted.logits + offset, is_validation)
-
-        def merit(fitted: fitting.Fitted) -> float:
-            proof = validated(fitted)
-            accuracies = [one.value for one in proof.with_cue + proof.without_cue]
-            return sum(accuracies) / len(accuracies) - proof.most_flips / 2
-
-        shallow = fitting.last_layer(model, data, is_validation, own)
-        if shallow is not None:
-            proof = validated(shallow)
-            is_enough = proof.most_flips <= limit and proof.worst_group.high >= _GOOD_ENOUGH
-            # Earlier layers would learn to tell a real camera from its imitation.
-            if is_enough or data.is_varied or not self.deeper:
-                return shallow
-        progress = pool.evidence.photos.progress
-        deep = fitting.all_layers(
-            model, shallow.network if shallow else None, data, is_validation, progress, own
-        )
-        return max([shallow, deep], key=merit) if shallow else deep
-
-    def _for_own_training(self, pool: Pool, data: Variants) -> Iterator[Output]:
+    def _for_own_training(self, data: Variants) -> Iterator[Output]:
+        pool = data.pool
         why = "" if self.photos else f"{pool.model_id} can't be trained here. "
         count = (data.rows["kind"] != "original").sum()
         yield xaibench.Text(
@@ -222,7 +161,74 @@ class Repair(xaibench.Analysis):
             headline=True,
         )
         yield Gap("repair", "only photos were written", "Train on them", pool.model_id)
-        yield from reporting.edited_photos(pool, data)
+        yield from files.edited_photos(data)
+
+
+def _entry(finding: Found) -> Entry:
+    return TypeAdapter(Entry).validate_python(finding["entry"])
+
+
+def _unwanted(found: list[Found], irrelevant: list[Entry]) -> list[Found]:
+    """The confirmed findings, and one for each irrelevant cue that a stronger one may hide."""
+    unwanted = [finding for finding in found if finding["verdict"] == "confirmed"]
+    for finding in sorted(found, key=lambda one: -one["effect"]):
+        if (entry := _entry(finding)) in irrelevant and entry not in map(_entry, unwanted):
+            unwanted.append(finding)
+    return unwanted
+
+
+def _proven(
+    shortcuts: list[Shortcut], data: Variants, result: Fitted, limit: float
+) -> Iterator[Output]:
+    pool = data.pool
+    outputs = [data.outputs(model) for model in (pool.model, asked(result.model, pool.question))]
+    before, after = (prove(shortcuts, data, logits) for logits in outputs)
+    found = list(verdicts.findings(shortcuts, before, after, limit))
+    found = [
+        finding
+        for finding, shortcut in zip(
+            verdicts.with_pictures(found, data, outputs), shortcuts, strict=True
+        )
+        if shortcut.is_confirmed or finding.alarm
+    ]
+    yield from reporting.answer(found, before, after, result.depth)
+    yield from found
+    yield reporting.figures(shortcuts, before, after)
+
+
+def _not_in_training(finding: Found) -> xaibench.Finding:
+    model_id, label = finding["model"], finding["class"]
+    reason = f"too few training photos of “{label}” show `{line_to_paste(_entry(finding))}`"
+    summary = f"The repair of {model_id} failed for one cue: {reason}."
+    return xaibench.Finding(
+        "repair", "failed", summary, model_id, label, next_step=verdicts.MORE_PHOTOS, alarm=True
+    )
+
+
+def _note_on_holding_out(pool: Pool) -> xaibench.Text:
+    training, test = _training_and_test(pool)
+    return xaibench.Text(
+        f"The dataset has no training photos, so the repair of {pool.model_id} uses "
+        f"{len(training)} of the evaluated ones, and holds {len(test)} out. Judge the new "
+        "model on those or on new photos, and not on the whole dataset.",
+        headline=True,
+    )
+
+
+def _training_and_test(pool: Pool) -> tuple[list[int], list[int]]:
+    held_out, items = pool.held_out or (), pool.evidence.photos.items
+    labelled = {
+        index: name for index, name in enumerate(pool.names) if items[name].label is not None
+    }
+    test = [index for index, name in labelled.items() if name in held_out]
+    return [index for index in labelled if index not in test], test
+
+
+def _for_validation(pool: Pool, training: list[int]) -> list[int]:
+    labels = {pool.names[index]: str(pool.owners[index]) for index in training}
+    groups = dict(zip(pool.names, pool.groups, strict=True))
+    aside = _share_of(labels, groups, _VALIDATION, pool.evidence.seed)
+    return [index for index in training if pool.names[index] in aside]
 
 
 def _share_of(labels: dict[str, str], groups: dict[str, str], share: float, seed: int) -> set[str]:
@@ -236,30 +242,3 @@ def _share_of(labels: dict[str, str], groups: dict[str, str], share: float, seed
             sorted(own, key=lambda group: seed_from(seed, group))[: round(share * len(own))]
         )
     return {name for name in labels if groups.get(name, name) in chosen}
-
-
-def _taken_over(
-    pool: Pool, audits: list[ClassAudit], earlier: list[dict[str, Any]]
-) -> Iterator[Output]:
-    """The audit of the new model, without the maps and the search for moving marks."""
-    results, limit = [], audits[0].trial.limit
-    for audit in audits:
-        context = replace(audit.context, pool=pool, explainer=None, for_training=False)
-        results += replace(audit, context=context, trial=replace(audit.trial, pool=pool)).search([])
-    grown = []
-    for result in gravest_first(results):
-        alike = (pool.model.classes[result.label], result.way.name)
-        before = [f["effect"] for f in earlier if (f["class"], f["details"]["cue"]) == alike]
-        is_new = result.added.effect > max(before, default=0) + _GROWTH
-        if result.verdict == "confirmed" or (result.verdict in RAISED and is_new):
-            grown.append(result)
-            name = f"repair/{pool.name}-{len(grown)}"
-            yield reporting.remaining(audit_reporting.finding(pool, result, limit, name))
-    text = f"The repaired {pool.model_id} was audited too, and no other cue has taken over."
-    if grown:
-        text = "Review what the repaired model relies on."
-        if grown[0].verdict == "confirmed":
-            text = "A shortcut remains after the repair."
-    yield xaibench.Text(
-        text, headline=bool(grown), alarm=bool(grown) and grown[0].verdict == "confirmed"
-    )

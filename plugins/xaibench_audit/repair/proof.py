@@ -8,74 +8,91 @@ from torch import Tensor
 
 from xaibench.contracts import Measure
 from xaibench.stats import grouped_share_interval
-from xaibench_audit.repair.variants import Shortcut, Variants
+from xaibench_audit.repair.shortcut import Shortcut
+from xaibench_audit.repair.variants import Variants
 from xaibench_audit.shortcuts.flips import Flips
-from xaibench_audit.shortcuts.pool import Pool
 
 # A smaller group's accuracy is too noisy to be called the worst.
 _LEAST_GROUP = 5
 
 
 @dataclass(frozen=True)
-class Proof:
-    """For one model: figures for each shortcut, in their order, and over all."""
+class CueProof:
+    """One model's figures for one cue."""
 
-    effects: list[Measure]
-    with_cue: list[Measure]
-    without_cue: list[Measure]
+    flips: Measure
+    """The share of other classes' photos that the cue draws to its class."""
+    effect: Measure
+    """That share, less the control edit's."""
+    with_cue: Measure
+    without_cue: Measure
+
+
+@dataclass(frozen=True)
+class Proof:
+    """One model's figures for each shortcut, in their order, and over all."""
+
+    cues: list[CueProof]
     worst_group: Measure
     accuracy: Measure
-    most_flips: float
-    """The largest share of photos that one cue draws to its class, whatever its control does."""
+
+    @property
+    def most_flips(self) -> float:
+        return max(cue.flips.value for cue in self.cues)
 
 
-def prove(
-    pool: Pool,
-    shortcuts: Sequence[Shortcut],
-    data: Variants,
-    logits: Tensor,
-    only: Tensor | None = None,
-) -> Proof:
+def prove(shortcuts: Sequence[Shortcut], data: Variants, logits: Tensor) -> Proof:
     """A group is a class with a cue, or without it."""
-    predicted = [decision.classes[0] for decision in pool.model.decide(logits)]
-    rows = data.rows.assign(predicted=predicted, group=[pool.groups[i] for i in data.rows["photo"]])
+    predicted = [decision.classes[0] for decision in data.pool.model.decide(logits)]
+    relatives = [data.pool.groups[index] for index in data.rows["photo"]]
+    rows = data.rows.assign(predicted=predicted, relatives=relatives)
     rows["correct"] = rows["predicted"] == rows["label"]
-    rows = rows if only is None else rows[only.numpy()]
     originals = rows[rows["kind"] == "original"]
-    effects, with_cue, without_cue = [], [], []
-    groups: list[Measure] = []
-    most_flips = 0.0
+    cues, groups = [], list(_groups(originals))
     for position, shortcut in enumerate(shortcuts):
-        own = rows[rows["shortcut"] == position]
-        flips = _flips(own, originals, shortcut.label)
-        effects.append(Measure("effect", flips.effect, *flips.interval))
-        most_flips = max(most_flips, sum(flips.edited) / max(1, len(flips.photos)))
-        both = pd.concat([originals, own[own["kind"] == "edit"]])
+        edited = rows[rows["shortcut"] == position]
+        edits = edited[edited["kind"] == "edit"]
+        both = pd.concat([originals, edits])
         has_cue = (both["label"] == shortcut.label) == (both["kind"] == "original")
-        with_cue.append(_accuracy("accuracy with the cue", both[has_cue]))
-        without_cue.append(_accuracy("accuracy without it", both[~has_cue]))
-        groups += _groups(both)
-    worst = min(groups, key=lambda group: group.value, default=_accuracy("worst group", originals))
-    return Proof(
-        effects, with_cue, without_cue, worst, _accuracy("accuracy as it is", originals), most_flips
-    )
+        cues.append(
+            CueProof(
+                *_flips_and_effect(edited, originals, shortcut.label),
+                _share("accuracy with the cue", both[has_cue], "correct"),
+                _share("accuracy without it", both[~has_cue], "correct"),
+            )
+        )
+        groups += _groups(edits)
+    overall = _share("worst group", originals, "correct")
+    worst = min(groups, key=lambda group: group.value, default=overall)
+    return Proof(cues, worst, _share("accuracy as it is", originals, "correct"))
 
 
 def _groups(rows: pd.DataFrame) -> Iterator[Measure]:
-    for _, group in rows.groupby(["label", "kind"]):
-        if len(group) >= _LEAST_GROUP:
-            yield _accuracy("worst group", group)
+    for _, group in rows.groupby("label"):
+        if group["photo"].nunique() >= _LEAST_GROUP:
+            yield _share("worst group", group, "correct")
 
 
-def _accuracy(name: str, rows: pd.DataFrame) -> Measure:
-    interval = grouped_share_interval(rows["correct"], rows["group"])
-    return Measure(name, float(rows["correct"].mean()), *interval)
+def _share(name: str, rows: pd.DataFrame, column: str) -> Measure:
+    """With no rows, nothing is known."""
+    if rows.empty:
+        return Measure(name, 0, 0, 1)
+    return Measure(
+        name, float(rows[column].mean()), *grouped_share_interval(rows[column], rows["relatives"])
+    )
 
 
-def _flips(edited: pd.DataFrame, originals: pd.DataFrame, label: int) -> Flips:
+def _flips_and_effect(
+    edited: pd.DataFrame, originals: pd.DataFrame, label: int
+) -> tuple[Measure, Measure]:
     """As in the audit: on unrelated photos of other classes that weren't put in this one."""
     others = originals[(originals["label"] != label) & (originals["predicted"] != label)]
-    edited = edited[edited["photo"].isin(others.drop_duplicates("group")["photo"])]
+    edited = edited[edited["photo"].isin(others.drop_duplicates("relatives")["photo"])]
+    edited = edited.assign(flipped=edited["predicted"] == label)
     edits, controls = (edited[edited["kind"] == kind] for kind in ("edit", "control"))
-    edit, control = ((part["predicted"] == label).tolist() for part in (edits, controls))
-    return Flips(edits["photo"].tolist(), edit, control)
+    photos = edits["photo"].tolist()
+    paired = Flips(photos, edits["flipped"].tolist(), controls["flipped"].tolist(), donors=photos)
+    return (
+        _share("photos that the cue flips", edits, "flipped"),
+        Measure("effect beyond a control edit", paired.effect, *paired.interval),
+    )

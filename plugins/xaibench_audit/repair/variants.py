@@ -1,106 +1,126 @@
-"""Each photo with and without each cue, and with the control edits."""
+"""Photos with and without each cue: many to train on, and others to prove the result."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, partial
+from random import Random
+from typing import Literal
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from xaibench.contracts import Predictor
-from xaibench_audit.shortcuts.cue import Way
-from xaibench_audit.shortcuts.entries import Entry
-from xaibench_audit.shortcuts.pipeline import ClassAudit
+from xaibench.keys import seed_from
+from xaibench_audit.repair.shortcut import Shortcut
 from xaibench_audit.shortcuts.pool import Pool
 
-# A way to add a cue is trained on if it does at least this share of what the best one does.
-_NEARLY_AS_GOOD = 0.6
-_RANDOM_LOOKS = 2
+# Few photos are each drawn more often, up to these many images in all and pairs per photo.
+_TRAINING_IMAGES, _MOST_TRAINING_PAIRS = 1000, 4
+_PROVING_IMAGES, _MOST_PROVING_PAIRS = 200, 2
 
 
 @dataclass(frozen=True)
-class Shortcut:
-    """A confirmed cue of one class, with edits that were made from training photos alone."""
+class Variant:
+    """An image that is made when it is needed, and the same each time."""
 
-    label: int
-    entry: Entry
-    ways: list[Way]
-    """The one that does most comes first."""
-
-
-def rebuilt(audit: ClassAudit, entry: Entry) -> Shortcut | None:
-    """None if the training photos don't show it."""
-    cues = audit.built(entry)
-    # A looser reading of a mark's box may take in the fault too, and flip more for that reason.
-    cues = [cue for cue in cues if cue.if_large == "confirmed"] or cues
-    ways = [way for cue in cues for way in audit.unaccepted(cue).ways]
-    if not ways:
-        return None
-    ranked = audit.trial.ranked(ways)
-    # A cue with parts is the whole of which the others are a side, whatever it does itself.
-    good = [way for _, way in ranked[1:] if way.parts]
-    good += [way for promise, way in ranked[1:] if promise > _NEARLY_AS_GOOD * ranked[0][0] > 0]
-    return Shortcut(audit.trial.label, entry, [ranked[0][1], *good[:1]])
+    photo: int
+    """Its index in the pool."""
+    kind: Literal["original", "edit", "control"]
+    """An edit has a cue that its class lacks, or lacks one that it has. A control doesn't."""
+    make: Callable[[], Tensor]
+    shortcut: int = -1
+    """In a proof, the position of the one cue that it is about."""
 
 
 @dataclass(frozen=True)
 class Variants:
-    """Images, and a row for each.
+    """Some of a pool's photos, as they are and edited."""
 
-    The columns are `photo` (its index in the pool), `label`, `shortcut` (its position, or −1),
-    `kind` (original, edit, control or varied), `original` (the row of the unedited photo)
-    and `weight`.
-    """
+    pool: Pool
+    each: list[Variant]
 
-    pixels: Tensor
-    rows: pd.DataFrame
-    is_varied: bool = False
-    """Whether a cue is a whole look, so that there are rows with random looks too."""
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        rows = [(v.photo, self.pool.owners[v.photo], v.kind, v.shortcut) for v in self.each]
+        return pd.DataFrame(rows, columns=["photo", "label", "kind", "shortcut"])
 
-    def images(self, rows: slice | Tensor) -> Tensor:
-        return self.pixels[rows] / 255
+    def images(self, rows: slice) -> Tensor:
+        step = f"{self.pool.model_id}: editing photos"
+        self.pool.evidence.photos.progress(step, min(rows.stop, len(self.each)), len(self.each))
+        return torch.stack([variant.make() for variant in self.each[rows]]).clamp(0, 1)
 
     def outputs(self, model: Predictor) -> Tensor:
-        return model.predict(len(self.pixels), self.images)
-
-    def column(self, name: str) -> Tensor:
-        return torch.tensor(self.rows[name].tolist())
+        return model.predict(len(self.each), self.images)
 
 
-def variants(
-    pool: Pool, shortcuts: Sequence[Shortcut], photos: list[int], all_ways: bool
-) -> Variants:
-    """Weighted so that, within each class, as much has a cue as lacks it."""
-    images = [pool.pixels[index] for index in photos]
-    rows: list[tuple[Any, ...]] = [
-        (i, pool.owners[i], -1, "original", row, len(shortcuts)) for row, i in enumerate(photos)
-    ]
+def training_pair(shortcuts: Sequence[Shortcut], index: int, random: Random) -> list[Variant]:
+    """A photo with some of the cues, and with just the others."""
+    by_entry = defaultdict(list)
+    for shortcut in sorted(shortcuts, key=lambda one: one.reach):
+        by_entry[shortcut.cue.entry].append(shortcut)
+    # A photo has one background, however many classes rest on theirs.
+    chosen = [random.choice(alike) for alike in by_entry.values()]
+    states = [random.random() < 0.5 for _ in chosen]
+    pair = []
+    for is_opposite in (False, True):
+        cues = [(one, state != is_opposite) for one, state in zip(chosen, states, strict=True)]
+        is_usual = all(one.goes_with(index) == has_cue for one, has_cue in cues)
+        make = partial(_redrawn, cues, index, random.getrandbits(64))
+        pair.append(Variant(index, "control" if is_usual else "edit", make))
+    return pair
+
+
+def _redrawn(cues: list[tuple[Shortcut, bool]], index: int, seed: int) -> Tensor:
+    image, random = cues[0][0].pool.image(index), Random(seed)
+    for shortcut, has_cue in cues:
+        image = shortcut.redrawn(image, index, has_cue, random).clamp(0, 1)
+    return image
+
+
+def editable(shortcuts: Sequence[Shortcut], photos: list[int]) -> list[int]:
+    return [index for index in photos if any(one.can_redraw(index) for one in shortcuts)]
+
+
+def for_training(pool: Pool, shortcuts: Sequence[Shortcut], photos: list[int]) -> Variants:
+    """Within each class, as many have a cue as lack it."""
+    each = _originals(pool, photos)
+    pairs = max(1, min(_TRAINING_IMAGES // (2 * len(photos)), _MOST_TRAINING_PAIRS))
+    for index in editable(shortcuts, photos):
+        random = _random_for(pool, index)
+        each += [one for _ in range(pairs) for one in training_pair(shortcuts, index, random)]
+    return Variants(pool, each)
+
+
+def for_proof(pool: Pool, shortcuts: Sequence[Shortcut], photos: list[int]) -> Variants:
+    """One cue at a time: by the audit's edit, which no model trains on as it is, and redrawn."""
+    each = _originals(pool, photos)
+    pairs = min(_PROVING_IMAGES // max(1, len(photos)), _MOST_PROVING_PAIRS)
     for position, shortcut in enumerate(shortcuts):
-        ways = shortcut.ways if all_ways else shortcut.ways[:1]
-        for row, index in enumerate(photos):
-            pool.evidence.photos.progress(f"{pool.model_id}: editing photos", row + 1, len(photos))
-            way = ways[row % len(ways)]
-            change = way.removing if pool.owners[index] == shortcut.label else way.adding
-            if change is None or index not in change.photos or not change.applies(index):
+        way = shortcut.ways[0]
+        for index in photos:
+            if not (change := shortcut.change(way, index)):
                 continue
-            for kind, edit, weight in (
-                ("edit", change.edit, 1.5),
-                ("control", change.control, 0.5),
-            ):
-                images.append(_as_bytes(edit(index)))
-                rows.append((index, pool.owners[index], position, kind, row, weight))
-    vary = next((way.vary for one in shortcuts for way in one.ways if way.vary), None)
-    if vary and all_ways:
-        # Or else the model can tell a real camera from our imitation of it, and still go by that.
-        for row in [row for row, (_, _, _, kind, *_) in enumerate(rows) if kind != "control"]:
-            index, label, _, _, original, weight = rows[row]
-            for _ in range(_RANDOM_LOOKS):
-                images.append(_as_bytes(vary(images[row] / 255)))
-                rows.append((index, label, -1, "varied", original, weight))
-    columns = ["photo", "label", "shortcut", "kind", "original", "weight"]
-    return Variants(torch.stack(images), pd.DataFrame(rows, columns=columns), vary is not None)
+            random, is_own = _random_for(pool, index), shortcut.goes_with(index)
+            makers = [(partial(change.edit, index), partial(change.control, index))]
+            for _ in range(pairs if any(way.redraw for way in shortcut.ways) else 0):
+                seed = random.getrandbits(64)
+                edit, control = (
+                    partial(_redrawn, [(shortcut, has_cue)], index, seed)
+                    for has_cue in (not is_own, is_own)
+                )
+                makers.append((edit, control))
+            for edit, control in makers:
+                each.append(Variant(index, "edit", edit, position))
+                if not is_own:
+                    each.append(Variant(index, "control", control, position))
+    return Variants(pool, each)
 
 
-def _as_bytes(image: Tensor) -> Tensor:
-    return (image.clamp(0, 1) * 255).round().byte()
+def _originals(pool: Pool, photos: list[int]) -> list[Variant]:
+    return [Variant(index, "original", partial(pool.image, index)) for index in photos]
+
+
+def _random_for(pool: Pool, index: int) -> Random:
+    return Random(seed_from(pool.evidence.seed, pool.names[index]))

@@ -1,21 +1,19 @@
 """Cues that are everywhere in a photo: a class's whole look, and single looks."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from random import Random
 from typing import get_args
 
 import torch
 from torch import Tensor
 
-from xaibench.keys import seed_from
 from xaibench_audit.shortcuts.context import Context, Finder
 from xaibench_audit.shortcuts.cue import Change, Cue, Edit, Way
 from xaibench_audit.shortcuts.entries import Entry, LookName, LookOf
 from xaibench_audit.shortcuts.looks import Looks
+from xaibench_audit.shortcuts.partners import Partners
 from xaibench_audit.shortcuts.places import surest
 from xaibench_audit.shortcuts.source import PARTS, Transfer, random_transfer, transfer
-from xaibench_audit.shortcuts.transplants import picker
 
 _MEASURED, _LEAST_MEASURED = 40, 8
 # The looks that, if accepted, take a part out of the whole look.
@@ -62,56 +60,70 @@ def _looks(context: Context) -> Looks:
 
 def _whole(context: Context, parts: Sequence[str]) -> Way:
     """The control matches two halves of one class, and so has the same errors of measurement."""
-    pool, target = context.pool, context.target
-    side = target.proposing
+    target, look = context.target, _WholeLook(context, parts)
+    control = look.edit(int, parts)
+    return Way(
+        "whole look",
+        "the whole look of its photos",
+        Change(look.edit(look.donors, parts), control, target.others),
+        Change(look.edit(look.strangers, parts), control, target.own),
+        parts={part: look.edit(look.donors, [part]) for part in parts},
+        preference=_PREFERENCE,
+        redraw=look.redraw,
+        is_imitation=True,
+    )
 
-    def photos_of(owner: int) -> list[int]:
-        same = [index for index in side.own + side.others if pool.owners[index] == owner]
+
+class _WholeLook:
+    """Gives photos the look of the audited class, or of the others."""
+
+    def __init__(self, context: Context, parts: Sequence[str]) -> None:
+        self._context, self._pool, self._parts = context, context.pool, parts
+        self.donors = Partners(context, lambda side: side.own)
+        self.strangers = Partners(context, lambda side: side.others)
+
+    def _photos_of(self, owner: int) -> list[int]:
+        side = self._context.target.proposing
+        same = [index for index in side.own + side.others if self._pool.owners[index] == owner]
         # A class with few photos takes the look of all the others.
-        is_enough = len(same) >= _LEAST_MEASURED or owner == target.label
+        is_enough = len(same) >= _LEAST_MEASURED or owner == self._context.target.label
         return (same if is_enough else side.others)[:_MEASURED]
 
-    @functools.cache
-    def between(source: int, wanted: int, is_trained_on: bool) -> Transfer:
-        photos = [photos_of(source), photos_of(wanted)]
-        if source == wanted:
-            photos = [photos[0][::2], photos[0][1::2]]
-        key = (Transfer, is_trained_on, *map(tuple, photos))
-        own, other = photos
-        return context.shared(
-            key, lambda: transfer(pool.image(own), pool.image(other), is_trained_on)
+    def _between(self, source: int, wanted: int, keeps_contrast: bool = False) -> Transfer:
+        """From the look of one photo's class to that of another's."""
+        pool = self._pool
+        own, other = (self._photos_of(pool.owners[index]) for index in (source, wanted))
+        if pool.owners[source] == pool.owners[wanted]:
+            own, other = own[::2], own[1::2]
+        return self._context.shared(
+            (Transfer, keeps_contrast, tuple(own), tuple(other)),
+            lambda: transfer(pool.image(own), pool.image(other), keeps_contrast),
         )
 
-    donor_of, stranger_of = (
-        picker(context, pick) for pick in (lambda s: s.own, lambda s: s.others)
-    )
-    assert donor_of is not None
-    assert stranger_of is not None
-
-    def to_look_of(partner_of: Callable[[int], int], parts: Sequence[str]) -> Edit:
+    def edit(self, partner_of: Callable[[int], int], parts: Sequence[str]) -> Edit:
         def edit(index: int) -> Tensor:
-            partner = partner_of(index)
-            is_trained_on = context.for_training and target.side_of(index) is side
-            change = between(pool.owners[index], pool.owners[partner], is_trained_on).only(parts)
-            if is_trained_on:
-                random = torch.Generator().manual_seed(
-                    seed_from(pool.names[index], pool.names[partner])
-                )
-                change = change.scaled(_WEAKEST + torch.rand(3, generator=random))
-            return change(pool.image([index]), pool.image([partner]))[0]
+            change = self._between(index, partner := partner_of(index)).only(parts)
+            return change(self._pool.image([index]), self._pool.image([partner]))[0]
 
         return edit
 
-    control = to_look_of(int, parts)
-    way = Way(
-        "whole look",
-        "the whole look of its photos",
-        Change(to_look_of(donor_of, parts), control, target.others),
-        Change(to_look_of(stranger_of, parts), control, target.own),
-    )
-    singly = {part: to_look_of(donor_of, [part]) for part in parts}
+    def redraw(self, image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
+        """By way of the look that shows less, or its photos would be the only real ones in it."""
+        pool = self._pool
+        donor, stranger = (random.choice(p.all_of(index)) for p in (self.donors, self.strangers))
+        is_own = pool.owners[index] == self._context.target.label
+        stranger = stranger if is_own else index
+        cue_shows_less = self._between(stranger, donor, True).loses_detail
+        rich, poor = (stranger, donor) if cue_shows_less else (donor, stranger)
 
-    def vary(image: Tensor) -> Tensor:
-        return random_transfer(pool.size).only(parts)(image[None])[0]
+        def changed(image: Tensor, source: int, wanted: int, weakest: Tensor | float) -> Tensor:
+            strengths = weakest + torch.tensor([random.random() for _ in PARTS])
+            change = self._between(source, wanted, True).only(self._parts).scaled(strengths)
+            return change(image[None], pool.image([wanted]))[0]
 
-    return replace(way, parts=singly, preference=_PREFERENCE, vary=vary)
+        # A photo that shows less already is changed as much, in either direction.
+        image = changed(image, rich, poor, -0.5 if is_own == cue_shows_less else _WEAKEST)
+        if has_cue != cue_shows_less:
+            image = changed(image, poor, rich, _WEAKEST)
+        # Or else the model can tell a real camera from our imitation of it, and still go by that.
+        return random_transfer(pool.size, random).only(self._parts)(image[None])[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from random import Random
 from typing import Literal
 
 from torch import Tensor
@@ -12,6 +13,11 @@ Edit = Callable[[int], Tensor]
 """Gives a changed copy of one of the pool's photos."""
 Area = Callable[[int], Tensor]
 """Gives the H×W mask of where something is on one of the class's photos."""
+Redraw = Callable[[Tensor, int, bool, Random], Tensor]
+"""Takes an image, the pool's photo that it was made from, and whether it is to have the cue.
+
+It treats the photos of all classes alike, so that no trace of the edit gives the class away.
+"""
 Verdict = Literal["confirmed", "suspected", "unreviewed", "accepted", "inconclusive", "cleared"]
 RAISED: tuple[Verdict, ...] = ("confirmed", "suspected", "unreviewed")
 
@@ -42,8 +48,10 @@ class Way:
     """Edits that add only a part of it."""
     preference: float = 1
     """Below 1, it is chosen only if it does that much more than the other ways."""
-    vary: Callable[[Tensor], Tensor] | None = None
-    """For a repair: changes an image at random, by about the error in measuring the cue."""
+    redraw: Redraw | None = None
+    """For a repair. Without it, a repair trains on `adding` and `removing`."""
+    is_imitation: bool = False
+    """Whether the cue is modelled and not copied, so that a network can tell the two apart."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Outlining things and painting them over, so that an edit leaves as little trace as it can."""
 
 import itertools
+from random import Random
 
 import torch
 from torch import Tensor
@@ -59,6 +60,17 @@ def feathered(mask: Tensor) -> Tensor:
 def with_margin(mask: Tensor) -> Tensor:
     """Grown by what an outline may be off."""
     return grown(mask, max(1, round(0.03 * min(mask.shape))))
+
+
+def without_margin(mask: Tensor) -> Tensor:
+    """Shrunk by what an outline may be off."""
+    return ~with_margin(~mask)
+
+
+def mirrored(random: Random, *layers: Tensor) -> list[Tensor]:
+    """All in the same random way; most often not at all, as a cue may have its usual place."""
+    axes = random.choice([(), (), (-1,), (-2,), (-1, -2)])
+    return [layer.flip(axes) for layer in layers]
 
 
 def painted_over(image: Tensor, hole: Tensor) -> Tensor:

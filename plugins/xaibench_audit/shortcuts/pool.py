@@ -3,9 +3,9 @@
 import copy
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -96,7 +96,7 @@ class Pool:
         for index, name in enumerate(self.names):
             photo = evidence.photos.read(name)
             fitted = self.model.preprocessing.fit(xaibench.Photo(photo.image, photo.mask))
-            self.pixels[index] = (fitted.image * 255).round()
+            self.pixels[index] = as_bytes(fitted.image)
             self.masks.append(fitted.mask)
             self.blockiness[index] = blockiness(photo.image)
             evidence.photos.progress(
@@ -209,6 +209,16 @@ class Pool:
             Side([i for i in own if self.groups[i] not in held], others[cut:][:_MOST_OTHERS]),
             Side([i for i in own if self.groups[i] in held], others[:cut]),
         )
+
+
+def as_bytes(image: Tensor) -> Tensor:
+    return (image.clamp(0, 1) * 255).round().byte()
+
+
+def kept_as_bytes(edit: Callable[[int], Tensor]) -> Callable[[int], Tensor]:
+    """A costly edit that is made once per photo, and kept in a quarter of the memory."""
+    kept = cache(lambda index: as_bytes(edit(index)))
+    return lambda index: kept(index) / 255
 
 
 def owners_of(

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from random import Random
 
 import numpy as np
 import torch
@@ -43,6 +44,13 @@ class Transfer:
 
     def only(self, parts: Collection[str]) -> "Transfer":
         return replace(self, **{part: None for part in PARTS if part not in parts})
+
+    @property
+    def loses_detail(self) -> bool:
+        """Whether it narrows the view, or else softens it, so that it can't be undone."""
+        if self.framing is not None:
+            return bool(self.framing[0, 0] < 1)
+        return self.spectrum is None or bool(self.spectrum.mean() < 1)
 
     def scaled(self, strengths: Tensor) -> "Transfer":
         """With each of the parts that many times as strong."""
@@ -85,9 +93,10 @@ def transfer(source: Tensor, wanted: Tensor, keeps_contrast: bool = False) -> Tr
     return Transfer(framing, spectrum, tone)
 
 
-def random_transfer(size: tuple[int, int]) -> Transfer:
+def random_transfer(size: tuple[int, int], random: Random) -> Transfer:
     """To another camera than any that was measured."""
-    zoom, across, down, softness, gamma, gain, lift, *balance = 2 * torch.rand(10) - 1
+    draws = torch.tensor([random.uniform(-1, 1) for _ in range(10)])
+    zoom, across, down, softness, gamma, gain, lift, *balance = draws
     framing = torch.eye(2, 3) * (_ZOOM * zoom).exp()
     framing[:, 2] = _SHIFT * torch.stack([across, down])
     fineness = (_bands(*size) - (_BANDS - 1)).clamp(max=0).exp2()
@@ -95,7 +104,8 @@ def random_transfer(size: tuple[int, int]) -> Transfer:
     spectrum = (-_SOFTNESS * (softness + 0.5) * fineness).exp()
     gains = (_GAIN * gain + _BALANCE * torch.stack(balance)).exp() * (1 - 2 * _LIFT * lift)
     curve = (_LIFT * lift, gains, (_GAMMA * gamma).exp())
-    return Transfer(framing, spectrum, torch.stack([term.expand(3) for term in curve]))
+    camera = Transfer(framing, spectrum, torch.stack([term.expand(3) for term in curve]))
+    return camera.scaled(torch.full((3,), random.random()))
 
 
 def _warped(images: Tensor, warps: Tensor) -> tuple[Tensor, Tensor]:

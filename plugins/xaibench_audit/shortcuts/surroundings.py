@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from random import Random
 
 from torch import Tensor
 
@@ -9,19 +10,23 @@ from xaibench_audit.shortcuts.context import Context, Finder
 from xaibench_audit.shortcuts.cue import Area, Change, Cue, Edit, Way
 from xaibench_audit.shortcuts.entries import Entry
 from xaibench_audit.shortcuts.geometry import WHOLE, box_around, box_mask, centre_of
-from xaibench_audit.shortcuts.painting import feathered, painted_over, with_margin
-from xaibench_audit.shortcuts.places import surest
-from xaibench_audit.shortcuts.pool import Side
-from xaibench_audit.shortcuts.transplants import (
-    first,
-    less,
-    off_the_fault,
-    picker,
-    transplant,
+from xaibench_audit.shortcuts.painting import (
+    feathered,
+    mirrored,
+    painted_over,
+    with_margin,
+    without_margin,
 )
+from xaibench_audit.shortcuts.partners import Partners, first
+from xaibench_audit.shortcuts.places import surest
+from xaibench_audit.shortcuts.pool import Side, kept_as_bytes
+from xaibench_audit.shortcuts.transplants import less, off_the_fault, transplant
 
 _BORDER = 0.09
 _LEAST_DONORS = 3
+# The share of a repair's subjects that are cut inside their outline, as its rim shows the old
+# background. The others keep the subject's own edge.
+_CUT_INSIDE = 0.7
 
 
 class Surroundings(Finder):
@@ -95,18 +100,18 @@ def _swapping(
         return found if len(found) >= _LEAST_DONORS else []
 
     @functools.cache
-    def peers_of(owner: int) -> Callable[[int], int] | None:
+    def peers_of(owner: int) -> Partners:
         def peers(side: Side) -> list[int]:
             return usable([index for index in side.others if pool.owners[index] == owner])
 
-        return picker(context, peers)
+        return Partners(context, peers)
 
-    donor_of = picker(context, lambda side: usable(side.own))
-    stranger_of = picker(context, lambda side: usable(side.others))
-    if donor_of is None or stranger_of is None:
+    donor_of = Partners(context, lambda side: usable(side.own))
+    stranger_of = Partners(context, lambda side: usable(side.others))
+    if not (donor_of and stranger_of):
         return []
 
-    @functools.cache
+    @kept_as_bytes
     def background(donor: int) -> Tensor:
         hole = (
             subject(donor) | other(donor) if pool.owners[donor] == target.label else subject(donor)
@@ -119,6 +124,12 @@ def _swapping(
     def peer_of(index: int) -> int:
         return (peers_of(pool.owners[index]) or stranger_of)(index)
 
+    def redraw(image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
+        donor = random.choice((donor_of if has_cue else stranger_of).all_of(index))
+        kept = without_margin(subject(index)) if random.random() < _CUT_INSIDE else subject(index)
+        kept = ~off_the_fault(context, index, ~kept)
+        return mirrored(random, background(donor))[0].lerp(image, feathered(kept))
+
     adding = Change(before(donor_of), before(peer_of), target.others, has_subject, donor_of)
     removing = Change(before(stranger_of), before(donor_of), target.own, has_subject)
-    return [Way(name, description, adding, removing)]
+    return [Way(name, description, adding, removing, redraw=redraw)]

@@ -13,8 +13,9 @@ from xaibench_audit.shortcuts.entries import Entry, Example
 from xaibench_audit.shortcuts.geometry import agreement, bounds, box_mask, largest_part, place_of
 from xaibench_audit.shortcuts.kinds import Chances
 from xaibench_audit.shortcuts.painting import outlined
+from xaibench_audit.shortcuts.partners import first
 from xaibench_audit.shortcuts.pool import Side
-from xaibench_audit.shortcuts.transplants import against_masks, first, less, transplant
+from xaibench_audit.shortcuts.transplants import against_masks, less, transplant
 
 _MOST_THINGS = 3
 # Something in the surroundings that takes more of the photo than this is the background itself.

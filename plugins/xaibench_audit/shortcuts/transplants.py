@@ -1,53 +1,16 @@
 """Moving a part of a photo to another, which is how every cue with an area is tested."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from random import Random
 
 from torch import Tensor
 
 from xaibench_audit.shortcuts.context import Context
-from xaibench_audit.shortcuts.cue import Area, Change, Edit, Way
-from xaibench_audit.shortcuts.painting import feathered, painted_over, with_margin
-from xaibench_audit.shortcuts.pool import Side
-
-_LEAST_TEST_DONORS = 8
-_COMPARED = 5
-
-
-def first(count: int, indices: Iterable[int], keep: Callable[[int], object]) -> list[int]:
-    """Lazily, as looking at a photo may mean encoding it."""
-    return list(itertools.islice(filter(keep, indices), count))
-
-
-def picker(
-    context: Context,
-    candidates: Callable[[Side], list[int]],
-    misfit: Callable[[int, int], float] | None = None,
-) -> Callable[[int], int] | None:
-    """Gives each photo a partner from its own side; None if the proposing side has none.
-
-    With `misfit`, it is the best of a few. A proposing photo never gets one from the test side,
-    so a repair learns nothing from that.
-    """
-    target = context.target
-    if not (proposing := candidates(target.proposing)):
-        return None
-
-    @functools.cache
-    def testing() -> list[int]:
-        found = candidates(target.testing)
-        return found if len(found) >= _LEAST_TEST_DONORS else found + proposing
-
-    def partner(index: int) -> int:
-        side = target.side_of(index)
-        choice = testing() if side is target.testing else proposing
-        choice = [other for other in choice if other != index] or choice
-        start = (side.own + side.others).index(index)
-        nearby = [choice[(start + step) % len(choice)] for step in range(_COMPARED)]
-        return min(nearby, key=lambda other: misfit(index, other)) if misfit else nearby[0]
-
-    return partner
+from xaibench_audit.shortcuts.cue import Area, Change, Edit, Redraw, Way
+from xaibench_audit.shortcuts.painting import feathered, mirrored, painted_over, with_margin
+from xaibench_audit.shortcuts.partners import Candidates, Partners
+from xaibench_audit.shortcuts.pool import kept_as_bytes
 
 
 def off_the_fault(context: Context, index: int, mask: Tensor) -> Tensor:
@@ -64,7 +27,7 @@ def transplant(
     name: str,
     description: str,
     area: Area,
-    donors: Callable[[Side], list[int]],
+    donors: Candidates,
     is_place: bool = False,
 ) -> list[Way]:
     """A donor's area goes to the same place on another photo, but never over a marked fault.
@@ -82,9 +45,9 @@ def transplant(
         )
 
     misfit = functools.cache(seam) if is_place else None
-    donor_of = picker(context, donors, misfit)
-    stranger_of = picker(context, lambda side: side.others, misfit)
-    if donor_of is None or stranger_of is None:
+    donor_of = Partners(context, donors, misfit)
+    stranger_of = Partners(context, lambda side: side.others, misfit)
+    if not (donor_of and stranger_of):
         return []
 
     def pasting(source_of: Callable[[int], int], shape_of: Callable[[int], int]) -> Edit:
@@ -102,20 +65,61 @@ def transplant(
 
     def erased_elsewhere(index: int) -> Tensor:
         hole = with_margin(area(index))
-        mirrored = (hole.flip(axes) & ~hole for axes in ((0, 1), (0,), (1,)))
-        hole = max(mirrored, key=lambda one: int(one.sum()))
+        opposite = (hole.flip(axes) & ~hole for axes in ((0, 1), (0,), (1,)))
+        hole = max(opposite, key=lambda one: int(one.sum()))
         return painted_over(pool.image(index), off_the_fault(context, index, hole))
 
     adding = Change(
         pasting(donor_of, donor_of), pasting(stranger_of, donor_of), target.others, donor=donor_of
     )
-    edits = (
-        (pasting(stranger_of, int), pasting(donor_of, int))
-        if is_place
-        else (erased, erased_elsewhere)
-    )
+    if is_place:
+        edits = (pasting(stranger_of, int), pasting(donor_of, int))
+        redraw = _refilling(context, area, donor_of, stranger_of)
+    else:
+        edits, redraw = (erased, erased_elsewhere), _replacing(context, area, donor_of)
     removing = Change(*edits, target.own, lambda index: bool(area(index).any()))
-    return [Way(name, description, adding, removing)]
+    return [Way(name, description, adding, removing, redraw=redraw)]
+
+
+def _loosely_or_not(mask: Tensor, random: Random) -> Tensor:
+    """A tight cut leaves out a thing's own edge, and a loose one brings its surroundings."""
+    return with_margin(mask) if random.random() < 0.5 else mask
+
+
+def _replacing(context: Context, area: Area, donors: Partners) -> Redraw:
+    """Each photo is painted over, with or without a thing there, and may then get a donor's."""
+    pool = context.pool
+
+    def hole(index: int) -> Tensor:
+        has_it = pool.owners[index] == context.target.label and area(index).any()
+        shape = with_margin(area(index if has_it else donors(index)))
+        # On every other photo, wide enough for what the outline has missed.
+        return off_the_fault(context, index, with_margin(shape) if index % 2 else shape)
+
+    erased = kept_as_bytes(lambda index: painted_over(pool.image(index), hole(index)))
+
+    def redraw(image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
+        image = image + erased(index) - pool.image(index)
+        if not has_cue:
+            return image
+        donor = random.choice(donors.all_of(index))
+        thing, mask = mirrored(random, pool.image(donor), _loosely_or_not(area(donor), random))
+        return image.lerp(thing, feathered(off_the_fault(context, index, mask)))
+
+    return redraw
+
+
+def _refilling(context: Context, area: Area, donors: Partners, strangers: Partners) -> Redraw:
+    """Each photo's place is filled from another, of the class or not."""
+    pool = context.pool
+
+    def redraw(image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
+        source = random.choice((donors if has_cue else strangers).all_of(index))
+        mask = _loosely_or_not(area(index) | area(source), random)
+        mask = off_the_fault(context, source, off_the_fault(context, index, mask))
+        return image.lerp(pool.image(source), feathered(mask))
+
+    return redraw
 
 
 def against_masks(context: Context, area: Area, carriers: list[int]) -> str | None:

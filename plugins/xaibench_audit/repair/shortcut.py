@@ -1,0 +1,76 @@
+"""A cue that is to be trained away, with the edits that do it."""
+
+from dataclasses import dataclass
+from random import Random
+
+from torch import Tensor
+
+from xaibench_audit.shortcuts.cue import Change, Cue, Way
+from xaibench_audit.shortcuts.entries import Entry
+from xaibench_audit.shortcuts.pipeline import ClassAudit
+from xaibench_audit.shortcuts.pool import Pool
+
+# A way to add a cue is trained on if it does at least this share of what the best one does.
+_NEARLY_AS_GOOD = 0.6
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A cue of one class, with edits that were made from training photos alone."""
+
+    pool: Pool
+    label: int
+    cue: Cue
+    ways: list[Way]
+    """The one that does most comes first."""
+    is_confirmed: bool
+    """If not, the user calls it irrelevant, and it might take over from a confirmed one."""
+
+    @property
+    def reach(self) -> tuple[bool, bool]:
+        """Sorts things before backgrounds, and those before looks, as each covers the last."""
+        return self.cue.area is None, not self.cue.boxes
+
+    @property
+    def is_imitated(self) -> bool:
+        return any(way.is_imitation for way in self.ways)
+
+    def goes_with(self, index: int) -> bool:
+        """Whether a photo is of the class that has the cue."""
+        return self.pool.owners[index] == self.label
+
+    def change(self, way: Way, index: int) -> Change | None:
+        """The audit's edit that adds the cue to a photo, or removes it."""
+        change = way.removing if self.goes_with(index) else way.adding
+        return change if change and index in change.photos and change.applies(index) else None
+
+    def can_redraw(self, index: int) -> bool:
+        """A photo without a thing just lacks it. One without a subject has no other background."""
+        return bool(self.cue.boxes) or any(self.change(way, index) for way in self.ways)
+
+    def redrawn(self, image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
+        """An image that was made from a photo, with or without the cue."""
+        ways = [w for w in self.ways if self.change(w, index) or (w.redraw and self.cue.boxes)]
+        if not ways:
+            return image
+        if (way := random.choice(ways)).redraw:
+            return way.redraw(image, index, has_cue, random)
+        change = self.change(way, index)
+        assert change is not None
+        edit = change.control if has_cue == self.goes_with(index) else change.edit
+        return image + edit(index) - self.pool.image(index)
+
+
+def rebuilt(audit: ClassAudit, entry: Entry, is_confirmed: bool) -> Shortcut | None:
+    """None if the training photos don't show it."""
+    cues = audit.built(entry)
+    # A looser reading of a mark's box may take in the fault too, and flip more for that reason.
+    cues = [cue for cue in cues if cue.if_large == "confirmed"] or cues
+    ways = [way for cue in cues for way in audit.unaccepted(cue).ways]
+    if not ways:
+        return None
+    (most, best), *others = audit.trial.ranked(ways)
+    # A cue with parts is the whole of which the others are a side, whatever it does itself.
+    good = [way for _, way in others if way.parts]
+    good += [way for promise, way in others if promise > _NEARLY_AS_GOOD * most > 0]
+    return Shortcut(audit.context.pool, audit.trial.label, cues[0], [best, *good[:1]], is_confirmed)
