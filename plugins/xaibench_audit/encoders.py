@@ -42,20 +42,24 @@ class Dinov2(Encoder):
     def downloads(self) -> list[str]:
         return [f"timm/{self.arch}"]
 
-    @torch.no_grad()
     def patches(self, image: Tensor, model: Predictor | None = None) -> Tensor:
+        return self.batch_patches([image])[0]
+
+    @torch.no_grad()
+    def batch_patches(self, images: list[Tensor], model: Predictor | None = None) -> list[Tensor]:
         device = torch.device(self.device)
         network = _transformer(self.arch, self.size, device)
         mean, std = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
-        given = (resize(image, (self.size, self.size)) - mean.view(3, 1, 1)) / std.view(3, 1, 1)
+        resized = torch.stack([resize(image, (self.size, self.size)) for image in images])
+        given = (resized - mean.view(3, 1, 1)) / std.view(3, 1, 1)
         (tokens,) = network.forward_intermediates(
-            given[None].to(device),
+            given.to(device),
             [self.depth - 1],
             norm=True,
             stop_early=True,
             intermediates_only=True,
         )
-        return tokens[0].movedim(0, -1).cpu()
+        return list(tokens.movedim(1, -1).cpu())
 
 
 @functools.cache

@@ -107,6 +107,21 @@ def test_misfiled_photos_are_named_and_the_stand_in_is_said(tmp_path, monkeypatc
     assert audit_step.fingerprint() != offline
 
 
+def test_labels_are_checked_in_batches_of_the_photos_that_are_not_stored(tmp_path, monkeypatch):
+    batches, encode = [], encoders.ColourTexture.batch_patches
+
+    def counted(encoder, images, model):
+        batches.append(len(images))
+        return encode(encoder, images, model)
+
+    monkeypatch.setattr(encoders.ColourTexture, "batch_patches", counted)
+    monkeypatch.setattr("xaibench_audit.dataset.analysis.blind_tests", lambda *_: [])
+    draw = {"dark": lambda _: part(0.6), "light": lambda _: part(0.9)}
+    audit(tmp_path, draw, label_photos=20)
+    audit(tmp_path, draw, label_photos=30)
+    assert batches == [8, 8, 4, 8, 2]
+
+
 def test_unchecked_labels_miss_a_limit(tmp_path):
     draw = {"dark": lambda _: part(0.6), "light": lambda _: part(0.9)}
     run = audit(tmp_path, draw, require=["suspect-label"], label_photos=24, encoder="own-features")

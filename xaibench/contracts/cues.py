@@ -24,6 +24,10 @@ class Encoder(Component):
     def patches(self, image: Tensor, model: Predictor | None = None) -> Tensor:
         """h×w×D for a 3×H×W image in [0, 1], on the CPU."""
 
+    def batch_patches(self, images: list[Tensor], model: Predictor | None = None) -> list[Tensor]:
+        """The same for several images of any sizes, which may be faster together."""
+        return [self.patches(image, model) for image in images]
+
 
 class CueFinder(Component):
     """One kind of possible shortcut. `shortcuts` tests whatever the installed ones propose."""

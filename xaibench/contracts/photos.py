@@ -152,27 +152,39 @@ class Photos:
         """
         return self._source.versions(function, key)
 
-    def features(self, backbone: Predictor, progress: Progress | None = None) -> Tensor:
-        """A row per photo from `model.backbone()`, computed once for all trainers and analyses."""
+    def cached_in_batches(
+        self,
+        function: Callable[[list[Tensor]], Iterable[Any]],
+        batch: int,
+        preprocessing: Preprocessing | None = None,
+    ) -> Iterator[Any]:
+        """As `cached`, for each photo in turn. `function` gets up to `batch` images at once."""
 
-        def extract(names: list[str]) -> dict[str, Tensor]:
-            return dict(zip(names, backbone(self.batch(names, fitting)), strict=True))
-
-        def take(name: str) -> Tensor:
-            # Each photo is a job of its own, but its batch also computes the next that are missing.
+        def take(name: str) -> Any:
             if name not in ready:
-                lacking = (one for one in later if not source.has([one], extract, keys[one]))
-                ready.update(extract([name, *itertools.islice(lacking, batch - 1)]))
-            return ready.pop(name).clone()
+                lacking = (one for one in later if not source.has([one], function, keys[one]))
+                names = [name, *itertools.islice(lacking, batch - 1)]
+                values = function([self.read(one, preprocessing).image for one in names])
+                ready.update(zip(names, values, strict=True))
+            return ready.pop(name)
 
-        source, fitting, rows = self._source, backbone.preprocessing, []
-        keys = {name: self._key(name, (), fitting) for name in self}
-        ready: dict[str, Tensor] = {}
-        # A CPU gains little by batches, and a photo alone gives the same bits on resuming.
-        batch = 1 if backbone.device.type == "cpu" else next(backbone.batches(len(keys))).stop
+        source, keys = self._source, {name: self._key(name, (), preprocessing) for name in self}
+        ready: dict[str, Any] = {}
         later = deque(keys)
         while later:
             name = later.popleft()
-            rows.append(source.stored([name], extract, keys[name], partial(take, name)))
-            (progress or self.progress)("features", len(rows), len(self))
+            yield source.stored([name], function, keys[name], partial(take, name))
+
+    def features(self, backbone: Predictor, report: Progress | None = None) -> Tensor:
+        """A row per photo from `model.backbone()`, computed once for all trainers and analyses."""
+
+        def extract(images: list[Tensor]) -> Tensor:
+            return backbone(torch.stack(images))
+
+        # A CPU gains little by batches, and a photo alone gives the same bits on resuming.
+        batch = 1 if backbone.device.type == "cpu" else next(backbone.batches(len(self))).stop
+        rows = []
+        for row in self.cached_in_batches(extract, batch, backbone.preprocessing):
+            rows.append(row)
+            (report or self.report)("features", len(rows), len(self))
         return torch.stack(rows)

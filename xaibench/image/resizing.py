@@ -114,6 +114,10 @@ def _resized(planes: np.ndarray, size: tuple[int, int], interpolation: Interpola
         return result
     elif method == "BILINEAR" and planes.dtype != np.uint8:
         return resize(torch.from_numpy(planes), size)
+    elif planes.dtype == np.uint8 and len(planes) == 3:
+        # The same pixels as plane by plane, and for a large photo much sooner.
+        picture = Image.merge("RGB", [*map(Image.fromarray, planes)])
+        resized = list(picture.resize(size[::-1], Image.Resampling[method]).split())
     else:
         pictures = map(Image.fromarray, planes)
         resized = [picture.resize(size[::-1], Image.Resampling[method]) for picture in pictures]

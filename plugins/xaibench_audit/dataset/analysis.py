@@ -6,7 +6,7 @@ import pandas as pd
 from pydantic import Field, NonNegativeInt
 
 import xaibench
-from xaibench.contracts import Encoder, Gap, Output, Photos, Terms
+from xaibench.contracts import Encoder, Gap, Output, Photos, Plan, Terms
 from xaibench.errors import listing
 from xaibench.keys import digest
 from xaibench_audit.dataset.blind import blind_tests
@@ -64,6 +64,10 @@ class DatasetAudit(xaibench.Analysis):
     def fingerprint(self, folders: bool = True) -> str:
         in_use = self._wanted_encoder().available().fingerprint() if self.label_photos else None
         return digest(super().fingerprint(folders), in_use)
+
+    def passes(self, plan: Plan) -> float:
+        """The encoder's, which costs about as much as a common network."""
+        return min(self.label_photos, len(plan.items))
 
     def _wanted_encoder(self) -> Encoder:
         return self.encoder or _DEFAULT_ENCODER

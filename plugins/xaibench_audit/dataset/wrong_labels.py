@@ -28,6 +28,8 @@ _LEAST_AGREEMENT = 0.75
 """Features that agree with fewer labels than this, on average over the classes, miss wrong ones."""
 _MOST_AT_ONCE = 5000
 """Time grows with the cube of the photos that are compared, so more are divided into parts."""
+_BATCH, _BATCH_PIXELS = 8, 40_000_000
+"""A transformer takes a third longer for a photo alone. Large photos come in smaller batches."""
 _ROWS, _COLUMNS = 3, 6
 _ADVICE = "Look at it, and correct its label if it is wrong."
 
@@ -55,15 +57,19 @@ def label_check(
         remedy = f"Give `dataset-audit` `label_photos: {len(labelled)}`"
         yield Gap(KIND, f"only {most} of {len(labelled)} labels were checked", remedy)
     describe, features = functools.partial(_features, encoder, model), []
-    for name in sample["image"]:
-        features.append(photos.cached(name, describe))
-        photos.progress("Checking labels", len(features), len(sample))
+    checked = photos.only(sample["image"])
+    largest = max(one.width * one.height for one in checked.facts.values())
+    batch = max(1, min(_BATCH, _BATCH_PIXELS // largest))
+    for row in checked.cached_in_batches(describe, batch):
+        features.append(row)
+        photos.report("Checking labels", len(features), len(sample))
     yield from _report(photos, ranked_labels(torch.stack(features), sample), len(labelled), encoder)
 
 
-def _features(encoder: Encoder, model: Predictor | None, photo: xaibench.Photo) -> Tensor:
-    image = model.preprocessing.fit(xaibench.Photo(photo.image)).image if model else photo.image
-    return pooled(encoder.patches(image, model).float())
+def _features(encoder: Encoder, model: Predictor | None, images: list[Tensor]) -> list[Tensor]:
+    if model:
+        images = [model.preprocessing.fit(xaibench.Photo(image)).image for image in images]
+    return [pooled(patches.float()) for patches in encoder.batch_patches(images, model)]
 
 
 def ranked_labels(features: Tensor, photos: pd.DataFrame) -> pd.DataFrame:

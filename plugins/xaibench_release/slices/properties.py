@@ -62,8 +62,11 @@ def _own_features(photos: Photos, model: Predictor) -> Tensor | None:
 
 
 def _encoded(photos: Photos, model: Predictor, encoder: Encoder) -> Tensor:
+    # What doesn't depend on the model is stored once for all of them.
+    read_model = model if encoder.reads_model else None
+
     def embed(photo: xaibench.Photo) -> Tensor:
-        patches = encoder.patches(photo.image, model).flatten(0, 1)
+        patches = encoder.patches(photo.image, read_model).flatten(0, 1)
         return torch.cat([patches.mean(0), patches.std(0, correction=0)])
 
     return torch.stack(_each(photos, model, embed, "Embedding photos"))
