@@ -161,6 +161,7 @@ class Photos:
         """As `cached`, for each photo in turn. `function` gets up to `batch` images at once."""
 
         def take(name: str) -> Any:
+            # Each photo is a job of its own, but its batch also computes the next that are missing.
             if name not in ready:
                 lacking = (one for one in later if not source.has([one], function, keys[one]))
                 names = [name, *itertools.islice(lacking, batch - 1)]
@@ -175,7 +176,7 @@ class Photos:
             name = later.popleft()
             yield source.stored([name], function, keys[name], partial(take, name))
 
-    def features(self, backbone: Predictor, report: Progress | None = None) -> Tensor:
+    def features(self, backbone: Predictor, progress: Progress | None = None) -> Tensor:
         """A row per photo from `model.backbone()`, computed once for all trainers and analyses."""
 
         def extract(images: list[Tensor]) -> Tensor:
@@ -186,5 +187,5 @@ class Photos:
         rows = []
         for row in self.cached_in_batches(extract, batch, backbone.preprocessing):
             rows.append(row)
-            (report or self.report)("features", len(rows), len(self))
+            (progress or self.progress)("features", len(rows), len(self))
         return torch.stack(rows)

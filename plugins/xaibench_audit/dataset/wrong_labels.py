@@ -62,7 +62,7 @@ def label_check(
     batch = max(1, min(_BATCH, _BATCH_PIXELS // largest))
     for row in checked.cached_in_batches(describe, batch):
         features.append(row)
-        photos.report("Checking labels", len(features), len(sample))
+        photos.progress("Checking labels", len(features), len(sample))
     yield from _report(photos, ranked_labels(torch.stack(features), sample), len(labelled), encoder)
 
 

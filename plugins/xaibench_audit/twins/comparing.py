@@ -40,15 +40,15 @@ class Comparison:
 
 
 def compare(
-    views: Views, listed: int, least: float, earlier: dict[str, Any] | None, report: Progress
+    views: Views, listed: int, least: float, earlier: dict[str, Any] | None, progress: Progress
 ) -> Comparison:
     """List so many neighbours of each photo, and align the first that are nearer than `least`.
 
     `earlier` is a stored comparison of other photos, with the same views and settings.
     """
     known = Search(**earlier["search"]) if earlier else None
-    progress = partial(report, "Looking for near-duplicates")
-    search = nearest(views.thumbnails.ids, views.describe, listed, known, progress)
+    searching = partial(progress, "Looking for near-duplicates")
+    search = nearest(views.thumbnails.ids, views.describe, listed, known, searching)
     wanted = _near_pairs(search, least, views.first_worth_aligning)
     tables = []
     if earlier:
@@ -56,7 +56,7 @@ def compare(
         wanted = wanted[~wanted["order"].isin(tables[0]["order"])]
     for rows in slices(len(wanted), _CHUNK):
         tables.append(_measured(views, wanted[rows]))
-        report("Aligning similar photos", rows.stop, len(wanted))
+        progress("Aligning similar photos", rows.stop, len(wanted))
     pairs = pd.concat(tables) if tables else wanted.assign(**dict.fromkeys(MEASURES, 0.0))
     return Comparison(search, pairs.sort_values("order", kind="stable", ignore_index=True))
 

@@ -43,7 +43,7 @@ Match = tuple[int, int, float, bool]
 def match(
     thumbnails: Thumbnails,
     earlier: dict[str, Any] | None = None,
-    report: Progress = lambda step, done, total: None,
+    progress: Progress = lambda step, done, total: None,
 ) -> tuple[list[Match], dict[str, Any]]:
     """The matches, and the comparisons behind them, which a later call can take as `earlier`."""
     count, comparisons = len(thumbnails), {}
@@ -51,7 +51,7 @@ def match(
         return [], {}
 
     def compared(name: str, views: Views, listed: int, least: float) -> Comparison:
-        comparison = compare(views, listed, least, (earlier or {}).get(name), report)
+        comparison = compare(views, listed, least, (earlier or {}).get(name), progress)
         comparisons[name] = comparison.stored()
         return comparison
 

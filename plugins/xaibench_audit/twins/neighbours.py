@@ -57,7 +57,7 @@ def nearest(
     describe: Describe,
     count: int,
     earlier: Search | None = None,
-    report: Callable[[int, int], None] = lambda done, total: None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Search:
     """`count` neighbours for each photo. `ids` are distinct hashes."""
     earlier = earlier or _empty(_rounded(describe(torch.tensor([0]), 1)).shape[2], count)
@@ -91,7 +91,7 @@ def nearest(
         _extend(search, rows[~afresh], views[~afresh], _indices(has_moved))
         listed = points[search.others[rows].clamp(0)]
         search.views[rows] = (listed @ views.mT).argmax(2).byte().where(search.others[rows] >= 0, 0)
-        report(start + len(rows), len(due))
+        progress(start + len(rows), len(due))
     return search
 
 
