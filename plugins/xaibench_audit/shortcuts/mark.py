@@ -139,9 +139,9 @@ def _reach(outline: Tensor) -> Tensor:
 
 def _crossings(layer: Tensor) -> float:
     """How many strokes a line through the mark meets, along its busier axis: 1 for a blob."""
-    height = layer.norm(dim=0)
+    height = strength(layer)
     counts = [
-        (layer.diff(dim=axis + 1).norm(dim=0).sum() / (2 * height.amax(axis).sum() + 1e-6))
+        (strength(layer.diff(dim=axis + 1)).sum() / (2 * height.amax(axis).sum() + 1e-6))
         for axis in (0, 1)
     ]
     return float(max(counts))

@@ -1,6 +1,5 @@
 """Outlining things and painting them over, so that an edit leaves as little trace as it can."""
 
-import itertools
 from random import Random
 
 import torch
@@ -18,6 +17,11 @@ _OUTLINING_SIDE = 112
 _COLOUR_WEIGHT, _PATCH_WEIGHT = 5.0, 0.4
 _SHIFTS = (-0.5, -0.25, 0, 0.25, 0.5)
 _COPIES = 3
+# Choosing a copy and evening out its light take no fine detail, and so work at about these sizes.
+_MOVING_SIDE, _FILLING_SIDE = 24, 48
+# What a copy's difference from the rim costs, against the share of the hole that it leaves open;
+# and the difference that is assumed where it shares no rim.
+_MISFIT_WEIGHT, _USUAL_MISFIT = 4, 0.2
 
 
 def outlined(image: Tensor, chances: Tensor, largest_hole: float = 0.01) -> Tensor:
@@ -86,37 +90,47 @@ def painted_over(image: Tensor, hole: Tensor) -> Tensor:
     return _smoothly_filled(image, hole).clamp(0, 1) if hole.any() else image.clamp(0, 1)
 
 
+def _places(length: int, share: float) -> Tensor:
+    """Where each place along a side comes from, if it is shifted and mirrored at its ends."""
+    places = (torch.arange(length) + round(share * length)) % (2 * length)
+    return places.minimum(2 * length - 1 - places)
+
+
 def _moved(layer: Tensor, down: float, across: float) -> Tensor:
-    """Shifted by these shares of its sides, and mirrored at its edges."""
-    for axis, share in ((-2, down), (-1, across)):
-        length = layer.shape[axis]
-        places = (torch.arange(length) + round(share * length)) % (2 * length)
-        layer = layer.index_select(axis, places.minimum(2 * length - 1 - places))
-    return layer
+    """Shifted by these shares of its sides."""
+    height, width = layer.shape[-2:]
+    return layer.index_select(-2, _places(height, down)).index_select(-1, _places(width, across))
 
 
 def _best_move(image: Tensor, hole: Tensor) -> tuple[float, float]:
     """The shift that covers most of the hole, and agrees best with its rim."""
-    small = functional.adaptive_avg_pool2d(image, 24)
-    gap = functional.adaptive_max_pool2d(hole[None].float(), 24)[0] > 0
-    rim = grown(gap, 2) & ~gap
+    small = functional.adaptive_avg_pool2d(image, _MOVING_SIDE)
+    gap = functional.adaptive_max_pool2d(hole[None].float(), _MOVING_SIDE)[0] > 0
+    places = torch.stack([_places(_MOVING_SIDE, share) for share in _SHIFTS])
+    # All moves at once: down × across × height × width.
+    rows, columns = places[:, None, :, None], places[None, :, None, :]
+    lacking = gap[rows, columns]
+    compared = (grown(gap, 2) & ~gap & ~lacking).float()
 
-    def cost(move: tuple[float, float]) -> float:
-        lacking = _moved(gap, *move)
-        misfit = (_moved(small, *move) - small)[:, rim & ~lacking]
-        misfit = (misfit - misfit.mean(1, keepdim=True) / 2).abs().mean().nan_to_num(0.2)
-        return float(4 * misfit + lacking[gap].float().mean())
+    def mean(values: Tensor, weights: Tensor) -> Tensor:
+        return (values * weights).sum((-2, -1), keepdim=True) / weights.sum((-2, -1), keepdim=True)
 
-    return min(itertools.product(_SHIFTS, _SHIFTS), key=cost)
+    difference = small[:, rows, columns] - small[:, None, None]
+    # A difference in light is evened out later, so it counts half.
+    misfit = mean((difference - mean(difference, compared) / 2).abs(), compared).mean(0)
+    cost = _MISFIT_WEIGHT * misfit.nan_to_num(_USUAL_MISFIT) + mean(lacking, gap.float())
+    down, across = divmod(int(cost.argmin()), len(_SHIFTS))
+    return _SHIFTS[down], _SHIFTS[across]
 
 
 def _smoothly_filled(image: Tensor, hole: Tensor) -> Tensor:
-    known = (~hole).float()
-    fill = (image * known).sum((1, 2), keepdim=True) / known.sum().clamp(min=1)
-    for share in (0.1, 0.02):
-        sigma = share * min(hole.shape)
-        fill = (blur(image * known, sigma) + 0.01 * fill) / (blur(known, sigma) + 0.01)
-    fill = image.where(~hole, fill)
+    shrinking = max(1, min(hole.shape) // _FILLING_SIDE)
+    layers = torch.cat([image * ~hole, ~hole[None]])
+    shown, known = functional.avg_pool2d(layers, shrinking, ceil_mode=True).split(len(image))
+    side = min(known.shape[1:])
+    fill = shown.sum((1, 2), keepdim=True) / known.sum().clamp(min=1e-3)
+    for sigma in (0.1 * side, 0.02 * side):
+        fill = (blur(shown, sigma) + 0.01 * fill) / (blur(known, sigma) + 0.01)
     for _ in range(3):  # Diffusion evens out the step between the fills from opposite sides.
-        fill = image.where(~hole, blur(fill, 0.06 * min(hole.shape)))
-    return fill
+        fill = blur(shown + (1 - known) * fill, 0.06 * side)
+    return image.where(~hole, resize(fill, (hole.shape[0], hole.shape[1])))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from xaibench_audit.shortcuts.context import Context, Finder
 from xaibench_audit.shortcuts.cue import Change, Cue, Verdict, Way
+from xaibench_audit.shortcuts.edges import strength
 from xaibench_audit.shortcuts.entries import Entry, Example
 from xaibench_audit.shortcuts.geometry import (
     WHOLE,
@@ -174,8 +175,7 @@ def _roundness(template: Tensor) -> float:
 
 def _is_closed(template: Tensor) -> bool:
     """Whether its edges cancel, as those around a shape do and a part's outline does not."""
-    field = template.flatten(1)
-    return bool(field.sum(1).norm() < 0.3 * field.norm(dim=0).sum())
+    return bool(template.sum((1, 2)).norm() < 0.3 * strength(template).sum())
 
 
 def _has_one_size(sighting: Sighting) -> bool:

@@ -111,12 +111,15 @@ def _swapping(
     if not (donor_of and stranger_of):
         return []
 
-    @kept_as_bytes
+    def without(hole: Area) -> Edit:
+        return kept_as_bytes(lambda i: painted_over(pool.image(i), with_margin(hole(i))))
+
+    plain = context.shared((_swapping, description), lambda: without(subject))
+    without_other = without(lambda index: subject(index) | other(index))
+
     def background(donor: int) -> Tensor:
-        hole = (
-            subject(donor) | other(donor) if pool.owners[donor] == target.label else subject(donor)
-        )
-        return painted_over(pool.image(donor), with_margin(hole))
+        has_other = pool.owners[donor] == target.label and other(donor).any()
+        return without_other(donor) if has_other else plain(donor)
 
     def before(source_of: Callable[[int], int]) -> Edit:
         return lambda i: background(source_of(i)).lerp(pool.image(i), feathered(subject(i)))
