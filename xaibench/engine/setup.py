@@ -127,6 +127,9 @@ def _open(source: SpecSource) -> tuple[Document, str, Path]:
 
 def _build_models(setup: Setup) -> None:
     plan = setup.plan
+    for explainer in plan.explainers.values():
+        with Inside(*explainer.where):
+            explainer.component.check(list(plan.models))
     for name, entry in plan.models.items():
         with Inside(*entry.where):
             model = build_predictor(name, plan, setup.settings, setup.resolver, setup.device)

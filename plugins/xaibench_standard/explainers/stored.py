@@ -1,6 +1,7 @@
 """Maps that were made elsewhere."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Literal, Self
 
@@ -37,6 +38,13 @@ class MapFolder(xaibench.Explainer):
         if not any(file.suffix.lower() in _SUFFIXES for file in self.root.rglob("*")):
             raise ValueError(f"{self.root} is no folder with maps ({listing(_SUFFIXES)})")
         return self
+
+    def check(self, models: Sequence[str]) -> None:
+        if len(models) > 1:
+            raise xaibench.InputError(
+                f"The maps in {self.root.name} were made for one model, and this spec has "
+                f"{listing(models)}. Give each model a spec of its own."
+            )
 
     def explain(self, case: xaibench.Case) -> Tensor:
         values = _read(self._file(PurePosixPath(case.name)))

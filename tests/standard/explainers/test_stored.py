@@ -90,3 +90,11 @@ def test_stored_maps_are_not_explained_again():
         torch.nn.Sequential(torch.nn.Flatten()), torch.rand(3, 24, 24), given, Again
     )
     assert score.status == "not-applicable"
+
+
+def test_one_folder_is_not_credited_to_several_models():
+    save("a/0.npy", MAP)
+    spec = {"dataset": {"use": "folder", "root": photo_folder(Path("photos"))}}
+    spec |= {"models": [model_entry(id=name) for name in ("old", "new")]}
+    with pytest.raises(xaibench.InputError, match="made for one model"):
+        xaibench.run(spec | {"explainers": [{"use": "map-folder", "root": "maps"}]})

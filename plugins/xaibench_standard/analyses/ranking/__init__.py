@@ -7,7 +7,7 @@ from pydantic import Field
 
 import xaibench
 from xaibench.contracts import Output, Plan
-from xaibench.errors import listing, nearest
+from xaibench.errors import nearest
 from xaibench_standard.analyses.ranking import charts, experiments, stopping, tables, wording
 from xaibench_standard.analyses.ranking.decision import FAITHFULNESS, Decision, MetricRule, Rules
 from xaibench_standard.metrics.blindness import ModelBlindness
@@ -35,12 +35,6 @@ class Ranking(xaibench.Analysis):
     def check(self, plan: Plan) -> None:
         if not plan.metrics:
             raise xaibench.NotApplicable("the spec has no metrics")
-        stored = [name for name, entry in plan.explainers.items() if not entry.component.live]
-        if stored and len(plan.models) > 1:
-            raise xaibench.InputError(
-                f"The maps of {listing(stored)} were made for one model, and this spec has "
-                f"{len(plan.models)}. Give each model a spec of its own."
-            )
         known = {name for entry in plan.metrics.values() for name in _names(plan, entry.id)}
         for name in self.by:
             if name not in known:
