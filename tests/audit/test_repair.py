@@ -10,8 +10,11 @@ import xaibench
 from audit import rules
 from audit.rules import CORNER, SIDE, Leaning, tag, write_photos
 from support import photo_folder
+from xaibench.contracts import Measure
+from xaibench_audit.repair.proof import CueProof
+from xaibench_audit.repair.verdicts import VERDICTS, outcome
 
-PLACE = {"box": [0.65, 0.05, 0.95, 0.3]}
+PLACE, EMPTY_PLACE = {"box": [0.65, 0.05, 0.95, 0.3]}, {"box": [0, 0, 0.1, 0.1]}
 
 
 def repair(folder, irrelevant=(PLACE,), split=True, **args):
@@ -32,8 +35,10 @@ def report(run):
 
 
 def test_the_users_own_code_loads_weights_that_ignore_the_cue(tmp_path):
-    run = repair(tmp_path)
+    run = repair(tmp_path, irrelevant=[PLACE, EMPTY_PLACE])
     assert not run.failures
+    # What is irrelevant is trained against, lest it take over, but only named if it does.
+    assert run.tables["repair/net"]["cue"].str.contains("top left").any()
     (found,) = [one for one in run.findings if one["verdict"] == "repaired"]
     assert (found["details"]["effect_before"] > 0.9, found["effect"]) == (True, 0)
     network = Leaning()
@@ -71,8 +76,24 @@ def test_it_goes_deeper_where_the_last_layer_is_not_enough(tmp_path):
     assert green < darkness
 
 
+@pytest.mark.parametrize(
+    ("flips", "most", "effect", "has_lost_fault", "verdict"),
+    [
+        (0.03, 0.12, 0.02, False, "repaired"),
+        (0.0, 0.28, 0.0, False, "inconclusive"),
+        (0.37, 0.5, -0.03, False, "partial"),
+        (0.37, 0.5, 0.3, False, "failed"),
+        (0.0, 0.1, 0.0, True, "failed"),
+    ],
+)
+def test_only_few_flips_count_as_repaired(flips, most, effect, has_lost_fault, verdict):
+    accuracy = Measure("accuracy", 0.9)
+    proof = CueProof(Measure("", flips, 0, most), Measure("", effect), accuracy, accuracy)
+    assert VERDICTS[outcome(proof, has_lost_fault, limit=0.1)] == verdict
+
+
 def test_with_nothing_confirmed_it_changes_nothing(tmp_path):
-    run = repair(tmp_path, irrelevant=[{"box": [0, 0, 0.1, 0.1]}])
+    run = repair(tmp_path, irrelevant=[EMPTY_PLACE])
     assert not (tmp_path / "out/models").exists()
     assert "nothing was changed" in report(run)
 

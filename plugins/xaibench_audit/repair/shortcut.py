@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from random import Random
 
-from torch import Tensor
-
-from xaibench_audit.shortcuts.cue import Change, Cue, Way
+from xaibench_audit.shortcuts.cue import Change, Cue, Redraw, Way
 from xaibench_audit.shortcuts.entries import Entry
 from xaibench_audit.shortcuts.pipeline import ClassAudit
 from xaibench_audit.shortcuts.pool import Pool
@@ -27,9 +25,9 @@ class Shortcut:
     """If not, the user calls it irrelevant, and it might take over from a confirmed one."""
 
     @property
-    def reach(self) -> tuple[bool, bool]:
-        """Sorts things before backgrounds, and those before looks, as each covers the last."""
-        return self.cue.area is None, not self.cue.boxes
+    def drawing_order(self) -> tuple[bool, bool]:
+        """The order of drawing: backgrounds, then things on them, then the camera's look."""
+        return self.cue.area is None, bool(self.cue.boxes)
 
     @property
     def is_imitated(self) -> bool:
@@ -48,17 +46,20 @@ class Shortcut:
         """A photo without a thing just lacks it. One without a subject has no other background."""
         return bool(self.cue.boxes) or any(self.change(way, index) for way in self.ways)
 
-    def redrawn(self, image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
-        """An image that was made from a photo, with or without the cue."""
+    def redraw(self, index: int, has_cue: bool, random: Random, is_alone: bool) -> Redraw | None:
+        """One of the ways to give a photo the cue, or not; None if there is none."""
         ways = [w for w in self.ways if self.change(w, index) or (w.redraw and self.cue.boxes)]
+        if not is_alone:  # The audit's edits start from the photo, with the other cues on it.
+            ways = [way for way in ways if way.redraw] or ways
         if not ways:
-            return image
+            return None
         if (way := random.choice(ways)).redraw:
-            return way.redraw(image, index, has_cue, random)
+            return way.redraw
         change = self.change(way, index)
         assert change is not None
         edit = change.control if has_cue == self.goes_with(index) else change.edit
-        return image + edit(index) - self.pool.image(index)
+        difference = edit(index) - self.pool.image(index)
+        return Redraw(lambda image, *_: image + difference, lambda image, *_: image)
 
 
 def rebuilt(audit: ClassAudit, entry: Entry, is_confirmed: bool) -> Shortcut | None:

@@ -58,7 +58,7 @@ class Variants:
 def training_pair(shortcuts: Sequence[Shortcut], index: int, random: Random) -> list[Variant]:
     """A photo with some of the cues, and with just the others."""
     by_entry = defaultdict(list)
-    for shortcut in sorted(shortcuts, key=lambda one: one.reach):
+    for shortcut in sorted(shortcuts, key=lambda one: one.drawing_order):
         by_entry[shortcut.cue.entry].append(shortcut)
     # A photo has one background, however many classes rest on theirs.
     chosen = [random.choice(alike) for alike in by_entry.values()]
@@ -74,8 +74,12 @@ def training_pair(shortcuts: Sequence[Shortcut], index: int, random: Random) -> 
 
 def _redrawn(cues: list[tuple[Shortcut, bool]], index: int, seed: int) -> Tensor:
     image, random = cues[0][0].pool.image(index), Random(seed)
-    for shortcut, has_cue in cues:
-        image = shortcut.redrawn(image, index, has_cue, random).clamp(0, 1)
+    chosen = [(one.redraw(index, has, random, len(cues) == 1), has) for one, has in cues]
+    steps = [(redraw, has_cue) for redraw, has_cue in chosen if redraw]
+    for redraw, _ in steps:
+        image = redraw.levelled(image, index, random).clamp(0, 1)
+    for redraw, has_cue in steps:
+        image = redraw.drawn(image, index, has_cue, random).clamp(0, 1)
     return image
 
 

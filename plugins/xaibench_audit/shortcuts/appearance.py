@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from xaibench_audit.shortcuts.context import Context, Finder
-from xaibench_audit.shortcuts.cue import Change, Cue, Edit, Way
+from xaibench_audit.shortcuts.cue import Change, Cue, Edit, Redraw, Way
 from xaibench_audit.shortcuts.entries import Entry, LookName, LookOf
 from xaibench_audit.shortcuts.looks import Looks
 from xaibench_audit.shortcuts.partners import Partners
@@ -69,7 +69,7 @@ def _whole(context: Context, parts: Sequence[str]) -> Way:
         Change(look.edit(look.strangers, parts), control, target.own),
         parts={part: look.edit(look.donors, [part]) for part in parts},
         preference=_PREFERENCE,
-        redraw=look.redraw,
+        redraw=Redraw(look.levelled, look.drawn),
         is_imitation=True,
     )
 
@@ -107,23 +107,33 @@ class _WholeLook:
 
         return edit
 
-    def redraw(self, image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
-        """By way of the look that shows less, or its photos would be the only real ones in it."""
-        pool = self._pool
-        donor, stranger = (random.choice(p.all_of(index)) for p in (self.donors, self.strangers))
-        is_own = pool.owners[index] == self._context.target.label
-        stranger = stranger if is_own else index
-        cue_shows_less = self._between(stranger, donor, True).loses_detail
-        rich, poor = (stranger, donor) if cue_shows_less else (donor, stranger)
+    def _by_detail(self, donor: int, stranger: int) -> tuple[int, int]:
+        """First the photo whose look shows more."""
+        loses_detail = self._between(stranger, donor, True).loses_detail
+        return (stranger, donor) if loses_detail else (donor, stranger)
 
-        def changed(image: Tensor, source: int, wanted: int, weakest: Tensor | float) -> Tensor:
-            strengths = weakest + torch.tensor([random.random() for _ in PARTS])
-            change = self._between(source, wanted, True).only(self._parts).scaled(strengths)
-            return change(image[None], pool.image([wanted]))[0]
+    def _changed(
+        self, image: Tensor, source: int, wanted: int, weakest: Tensor | float, random: Random
+    ) -> Tensor:
+        strengths = weakest + torch.tensor([random.random() for _ in PARTS])
+        change = self._between(source, wanted, True).only(self._parts).scaled(strengths)
+        return change(image[None], self._pool.image([wanted]))[0]
 
-        # A photo that shows less already is changed as much, in either direction.
-        image = changed(image, rich, poor, -0.5 if is_own == cue_shows_less else _WEAKEST)
-        if has_cue != cue_shows_less:
-            image = changed(image, poor, rich, _WEAKEST)
+    def _partners(self, index: int, random: Random) -> list[int]:
+        return [random.choice(each.all_of(index)) for each in (self.donors, self.strangers)]
+
+    def levelled(self, image: Tensor, index: int, random: Random) -> Tensor:
+        """In the look that shows less, which is the one that can be imitated well."""
+        donor, stranger = self._partners(index, random)
+        is_own = self._pool.owners[index] == self._context.target.label
+        rich, poor = self._by_detail(*((index, stranger) if is_own else (donor, index)))
+        # A photo that has that look already is changed as much, in either direction.
+        return self._changed(image, rich, poor, -0.5 if poor == index else _WEAKEST, random)
+
+    def drawn(self, image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
+        donor, stranger = self._partners(index, random)
+        rich, poor = self._by_detail(donor, stranger)
+        if has_cue == (rich == donor):
+            image = self._changed(image, poor, rich, _WEAKEST, random)
         # Or else the model can tell a real camera from our imitation of it, and still go by that.
-        return random_transfer(pool.size, random).only(self._parts)(image[None])[0]
+        return random_transfer(self._pool.size, random).only(self._parts)(image[None])[0]

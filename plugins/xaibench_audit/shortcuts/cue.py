@@ -13,11 +13,6 @@ Edit = Callable[[int], Tensor]
 """Gives a changed copy of one of the pool's photos."""
 Area = Callable[[int], Tensor]
 """Gives the H×W mask of where something is on one of the class's photos."""
-Redraw = Callable[[Tensor, int, bool, Random], Tensor]
-"""Takes an image, the pool's photo that it was made from, and whether it is to have the cue.
-
-It treats the photos of all classes alike, so that no trace of the edit gives the class away.
-"""
 Verdict = Literal["confirmed", "suspected", "unreviewed", "accepted", "inconclusive", "cleared"]
 RAISED: tuple[Verdict, ...] = ("confirmed", "suspected", "unreviewed")
 
@@ -34,6 +29,25 @@ class Change:
     """Narrows them down, where that is costly to know."""
     donor: Callable[[int], int] | None = None
     """The photo that it copies from, if that differs in more than the cue from one to the next."""
+
+
+@dataclass(frozen=True)
+class Redraw:
+    """Gives a photo of any class a cue, or not, so that no trace of the edit tells its class.
+
+    Both steps take the image so far, and the pool's photo that it was made from. With several cues,
+    all first steps come before any second, or what was drawn would be levelled by class too.
+    """
+
+    levelled: Callable[[Tensor, int, Random], Tensor]
+    """Takes away what the cue shows of the photo's class."""
+    drawn: Callable[[Tensor, int, bool, Random], Tensor]
+    """Draws it with the cue or without, in the same way for all classes."""
+
+
+def unchanged(image: Tensor, index: int, random: Random) -> Tensor:
+    """The first step of a `Redraw` whose second covers the old cue."""
+    return image
 
 
 @dataclass(frozen=True)

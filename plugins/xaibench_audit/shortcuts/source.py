@@ -55,11 +55,10 @@ class Transfer:
     def scaled(self, strengths: Tensor) -> "Transfer":
         """With each of the parts that many times as strong."""
         framing, spectrum, tone = strengths.tolist()
-        no_curve = torch.tensor([[0.0], [1], [1]]).expand(3, 3)
         return Transfer(
             None if self.framing is None else torch.eye(2, 3).lerp(self.framing, framing),
             None if self.spectrum is None else self.spectrum**spectrum,
-            None if self.tone is None else no_curve.lerp(self.tone, tone),
+            None if self.tone is None else torch.cat([tone * self.tone[:1], self.tone[1:] ** tone]),
         )
 
     def __call__(self, images: Tensor, frame: Tensor | None = None) -> Tensor:

@@ -7,7 +7,7 @@ from random import Random
 from torch import Tensor
 
 from xaibench_audit.shortcuts.context import Context, Finder
-from xaibench_audit.shortcuts.cue import Area, Change, Cue, Edit, Way
+from xaibench_audit.shortcuts.cue import Area, Change, Cue, Edit, Redraw, Way, unchanged
 from xaibench_audit.shortcuts.entries import Entry
 from xaibench_audit.shortcuts.geometry import WHOLE, box_around, box_mask, centre_of
 from xaibench_audit.shortcuts.painting import (
@@ -127,7 +127,7 @@ def _swapping(
     def peer_of(index: int) -> int:
         return (peers_of(pool.owners[index]) or stranger_of)(index)
 
-    def redraw(image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
+    def drawn(image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
         donor = random.choice((donor_of if has_cue else stranger_of).all_of(index))
         kept = without_margin(subject(index)) if random.random() < _CUT_INSIDE else subject(index)
         kept = ~off_the_fault(context, index, ~kept)
@@ -135,4 +135,4 @@ def _swapping(
 
     adding = Change(before(donor_of), before(peer_of), target.others, has_subject, donor_of)
     removing = Change(before(stranger_of), before(donor_of), target.own, has_subject)
-    return [Way(name, description, adding, removing, redraw=redraw)]
+    return [Way(name, description, adding, removing, redraw=Redraw(unchanged, drawn))]

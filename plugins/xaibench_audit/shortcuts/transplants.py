@@ -7,7 +7,7 @@ from random import Random
 from torch import Tensor
 
 from xaibench_audit.shortcuts.context import Context
-from xaibench_audit.shortcuts.cue import Area, Change, Edit, Redraw, Way
+from xaibench_audit.shortcuts.cue import Area, Change, Edit, Redraw, Way, unchanged
 from xaibench_audit.shortcuts.painting import feathered, mirrored, painted_over, with_margin
 from xaibench_audit.shortcuts.partners import Candidates, Partners
 from xaibench_audit.shortcuts.pool import kept_as_bytes
@@ -98,28 +98,30 @@ def _replacing(context: Context, area: Area, donors: Partners) -> Redraw:
 
     erased = kept_as_bytes(lambda index: painted_over(pool.image(index), hole(index)))
 
-    def redraw(image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
-        image = image + erased(index) - pool.image(index)
+    def levelled(image: Tensor, index: int, random: Random) -> Tensor:
+        return image + erased(index) - pool.image(index)
+
+    def drawn(image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
         if not has_cue:
             return image
         donor = random.choice(donors.all_of(index))
         thing, mask = mirrored(random, pool.image(donor), _loosely_or_not(area(donor), random))
         return image.lerp(thing, feathered(off_the_fault(context, index, mask)))
 
-    return redraw
+    return Redraw(levelled, drawn)
 
 
 def _refilling(context: Context, area: Area, donors: Partners, strangers: Partners) -> Redraw:
     """Each photo's place is filled from another, of the class or not."""
     pool = context.pool
 
-    def redraw(image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
+    def drawn(image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
         source = random.choice((donors if has_cue else strangers).all_of(index))
         mask = _loosely_or_not(area(index) | area(source), random)
         mask = off_the_fault(context, source, off_the_fault(context, index, mask))
         return image.lerp(pool.image(source), feathered(mask))
 
-    return redraw
+    return Redraw(unchanged, drawn)
 
 
 def against_masks(context: Context, area: Area, carriers: list[int]) -> str | None:
