@@ -9,7 +9,6 @@ import xaibench
 from audit import rules
 from audit.rules import SIDE, write_photos
 from xaibench_audit.repair.shortcut import rebuilt
-from xaibench_audit.shortcuts.analysis import Shortcuts
 from xaibench_audit.shortcuts.entries import Example, LookOf
 from xaibench_audit.shortcuts.pool import Pool
 
@@ -21,7 +20,7 @@ class Redrawn(xaibench.Analysis):
     cue: Example | LookOf
 
     def analyse(self, evidence):
-        audit = Shortcuts(encoder="colour-texture", classes=["bad"])
+        audit = xaibench.resolve("analysis", {"use": "shortcuts", "encoder": "colour-texture"})
         pool = Pool(evidence, "rule", *audit.selections(evidence, "rule", [self.cue]))
         shortcut = rebuilt(*audit.audits(pool, ["bad"], for_training=True), self.cue, True)
         way, random, rows = next(way for way in shortcut.ways if way.redraw), Random(0), []

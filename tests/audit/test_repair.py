@@ -9,12 +9,20 @@ from safetensors.torch import load_file
 import xaibench
 from audit import rules
 from audit.rules import CORNER, SIDE, Leaning, tag, write_photos
+from economies import few_figures  # noqa: F401
 from support import photo_folder
 from xaibench.contracts import Measure
 from xaibench_audit.repair.proof import CueProof
 from xaibench_audit.repair.verdicts import VERDICTS, outcome
 
 PLACE, EMPTY_PLACE = {"box": [0.65, 0.05, 0.95, 0.3]}, {"box": [0, 0, 0.1, 0.1]}
+
+
+@pytest.fixture(autouse=True)
+def _one_audit(request, monkeypatch):
+    """The audit of the repaired model takes longer than the repair."""
+    if "own_code" not in request.node.name:
+        monkeypatch.setattr("xaibench_audit.repair.analysis.taken_over", lambda *_: ())
 
 
 def repair(folder, irrelevant=(PLACE,), split=True, **args):

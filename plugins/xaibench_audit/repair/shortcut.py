@@ -1,12 +1,14 @@
 """A cue that is to be trained away, with the edits that do it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, cached_property
 from random import Random
 
-from xaibench_audit.shortcuts.cue import Change, Cue, Redraw, Way
+from xaibench_audit.shortcuts.cue import Change, Cue, Edit, Redraw, Way
 from xaibench_audit.shortcuts.entries import Entry
 from xaibench_audit.shortcuts.pipeline import ClassAudit
-from xaibench_audit.shortcuts.pool import Pool
+from xaibench_audit.shortcuts.pool import Pool, kept_as_bytes
 
 # A way to add a cue is trained on if it does at least this share of what the best one does.
 _NEARLY_AS_GOOD = 0.6
@@ -33,6 +35,15 @@ class Shortcut:
     def is_imitated(self) -> bool:
         return any(way.is_imitation for way in self.ways)
 
+    @property
+    def varies(self) -> bool:
+        """Whether a photo looks different each time that it is redrawn."""
+        return any(way.redraw for way in self.ways)
+
+    @cached_property
+    def _kept(self) -> Callable[[Edit], Edit]:
+        return cache(kept_as_bytes)
+
     def goes_with(self, index: int) -> bool:
         """Whether a photo is of the class that has the cue."""
         return self.pool.owners[index] == self.label
@@ -58,7 +69,7 @@ class Shortcut:
         change = self.change(way, index)
         assert change is not None
         edit = change.control if has_cue == self.goes_with(index) else change.edit
-        difference = edit(index) - self.pool.image(index)
+        difference = self._kept(edit)(index) - self.pool.image(index)
         return Redraw(lambda image, *_: image + difference, lambda image, *_: image)
 
 

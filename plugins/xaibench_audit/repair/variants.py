@@ -90,7 +90,8 @@ def editable(shortcuts: Sequence[Shortcut], photos: list[int]) -> list[int]:
 def for_training(pool: Pool, shortcuts: Sequence[Shortcut], photos: list[int]) -> Variants:
     """Within each class, as many have a cue as lack it."""
     each = _originals(pool, photos)
-    pairs = max(1, min(_TRAINING_IMAGES // (2 * len(photos)), _MOST_TRAINING_PAIRS))
+    most = _MOST_TRAINING_PAIRS if any(one.varies for one in shortcuts) else len(shortcuts)
+    pairs = max(1, min(_TRAINING_IMAGES // (2 * len(photos)), most))
     for index in editable(shortcuts, photos):
         random = _random_for(pool, index)
         each += [one for _ in range(pairs) for one in training_pair(shortcuts, index, random)]
@@ -108,7 +109,7 @@ def for_proof(pool: Pool, shortcuts: Sequence[Shortcut], photos: list[int]) -> V
                 continue
             random, is_own = _random_for(pool, index), shortcut.goes_with(index)
             makers = [(partial(change.edit, index), partial(change.control, index))]
-            for _ in range(pairs if any(way.redraw for way in shortcut.ways) else 0):
+            for _ in range(pairs if shortcut.varies else 0):
                 seed = random.getrandbits(64)
                 edit, control = (
                     partial(_redrawn, [(shortcut, has_cue)], index, seed)
