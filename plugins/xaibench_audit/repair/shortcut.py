@@ -59,7 +59,9 @@ class Shortcut:
 
     def redraw(self, index: int, has_cue: bool, random: Random, is_alone: bool) -> Redraw | None:
         """One of the ways to give a photo the cue, or not; None if there is none."""
-        ways = [w for w in self.ways if self.change(w, index) or (w.redraw and self.cue.boxes)]
+        ways = [way for way in self.ways if self.change(way, index)]
+        if not ways and self.cue.boxes:
+            ways = [way for way in self.ways if way.redraw]
         if not is_alone:  # The audit's edits start from the photo, with the other cues on it.
             ways = [way for way in ways if way.redraw] or ways
         if not ways:
