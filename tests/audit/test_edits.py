@@ -63,6 +63,15 @@ def test_a_second_cameras_framing_focus_and_tone_are_recovered_from_other_photos
     assert transfer(photos[:40], photos[40:]).framing is None
 
 
+def test_light_from_one_side_is_recovered_and_not_imagined():
+    photos = 0.3 + 0.2 * smooth_images(80, (64, 64))
+    slopes = torch.tensor([0.35, 0.28, 0.18])
+    lit = photos[40:] * (slopes.view(3, 1, 1) * (1 - X / 31.5)).exp()
+    across, down = transfer(photos[:40], lit).light.T
+    assert (across.tolist(), down.any()) == (pytest.approx((-slopes).tolist(), abs=0.04), False)
+    assert transfer(photos[:40], photos[40:]).light is None
+
+
 def test_a_mark_on_one_class_is_no_other_framing():
     plain, marked = 0.5 + torch.randn(2, 30, 3, 64, 64) / 50
     marked[..., 4:14, 50:60] = 1

@@ -35,6 +35,8 @@ class Proof:
     cues: list[CueProof]
     worst_group: Measure
     accuracy: Measure
+    recalls: dict[str, float]
+    """Each class's, on the photos as they are."""
 
     @property
     def most_flips(self) -> float:
@@ -64,7 +66,9 @@ def prove(shortcuts: Sequence[Shortcut], data: Variants, logits: Tensor) -> Proo
         groups += _groups(edits)
     overall = _share("worst group", originals, "correct")
     worst = min(groups, key=lambda group: group.value, default=overall)
-    return Proof(cues, worst, _share("accuracy as it is", originals, "correct"))
+    recalls = originals.groupby("label")["correct"].mean().items()
+    named = {data.pool.model.classes[label]: float(recall) for label, recall in recalls}
+    return Proof(cues, worst, _share("accuracy as it is", originals, "correct"), named)
 
 
 def _groups(rows: pd.DataFrame) -> Iterator[Measure]:

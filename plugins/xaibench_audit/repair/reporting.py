@@ -19,6 +19,8 @@ _ANSWERS = {
 """By the worst verdict, which comes first."""
 # A smaller fall in accuracy wouldn't show in whole percents.
 _VISIBLE = 0.005
+# Under this accuracy in a group, a model is of little use however unbiased it is.
+_LOW = 0.6
 
 
 def answer(
@@ -31,16 +33,21 @@ def answer(
         f"The worst group's accuracy went from {before.worst_group.value:.0%} to "
         f"{after.worst_group.value:.0%}.",
     ]
+    if after.worst_group.value < _LOW:
+        sentences.append("That is low: the model needs more photos to learn the fault.")
     if after.accuracy.value < before.accuracy.value - _VISIBLE:
+        label = max(before.recalls, key=lambda name: before.recalls[name] - after.recalls[name])
         sentences.append(
             f"Accuracy on the photos as they are fell from {before.accuracy.value:.0%} to "
-            f"{after.accuracy.value:.0%}, as in them the cue gives the answer away."
+            f"{after.accuracy.value:.0%}, most for “{label}” ({before.recalls[label]:.0%} to "
+            f"{after.recalls[label]:.0%}). Some fall is expected, as the cue gave the answer away."
         )
+    sentences.append(f"The new weights are in {weights_name(model)}.")
     is_alarm = worst != "repaired"
     yield xaibench.Text(" ".join(sentences), headline=True, alarm=is_alarm)
     yield xaibench.Text(
-        f"The weights, with {depth} trained, are in {weights_name(model)}. Outside this section, "
-        "the report describes the model as it was before the repair."
+        f"The new {model} is the old one with {depth} trained. Outside this section, the report "
+        "describes the old one."
     )
     note = "of other classes' photos are still flipped by the cue."
     yield KeyFigure("After the repair", f"{after.most_flips:.0%}", note, model, is_alarm)

@@ -14,6 +14,8 @@ from xaibench_audit.shortcuts.reporting import finding
 
 # A cue has taken over if its effect has grown by this much.
 _GROWTH = 0.1
+# An undecided cue is reported too if its effect is this many times the limit.
+_LIKELY = 2
 
 
 def taken_over(
@@ -29,13 +31,15 @@ def taken_over(
         alike = (pool.model.classes[result.label], result.way.name)
         before = [f["effect"] for f in earlier if (f["class"], f["details"]["cue"]) == alike]
         is_new = result.added.effect > max(before, default=0) + _GROWTH
-        if result.verdict == "confirmed" or (result.verdict in RAISED and is_new):
+        # Only the held-out photos test it, so a cue is often undecided that may well be large.
+        is_likely = result.verdict == "inconclusive" and result.added.effect > _LIKELY * limit
+        if result.verdict == "confirmed" or (is_new and (result.verdict in RAISED or is_likely)):
             grown.append(result)
             yield remaining(finding(pool, result, limit, f"repair/{pool.name}-{len(grown)}"))
     if not grown:
         name = pool.model_id
         yield xaibench.Text(
-            f"The repaired {name} was audited too, and no other cue has taken over."
+            f"The repaired {name} was audited too, and no other cue was seen to take over."
         )
     elif grown[0].verdict == "confirmed":
         yield xaibench.Text("A shortcut remains after the repair.", headline=True, alarm=True)

@@ -63,7 +63,7 @@ def _advice(result: Result, limit: float) -> str:
     high = max(flips.interval[1] for flips in (result.added, result.removed) if flips)
     match result.verdict:
         case "confirmed":
-            return f"{result.cue.reason} To take it out of the model, add the analysis `repair`."
+            return f"{result.cue.reason} The analysis `repair` takes it out of the model."
         case "suspected" | "unreviewed":
             return (
                 f"{result.cue.reason} If it is the fault, add `{line}` to `accepted`; "

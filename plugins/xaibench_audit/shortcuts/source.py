@@ -1,4 +1,4 @@
-"""Giving one class's photos the look of another's: framing, spectrum and tone curve."""
+"""Giving one class's photos the look of another's: framing, spectrum, light and tone curve."""
 
 import functools
 import itertools
@@ -26,6 +26,10 @@ _LINED_UP = 0.3
 _COARSEST, _BANDS = 4, 7
 _GAINS = (0.03, 3.0)
 _QUANTILES, _GAMMAS = torch.linspace(0.1, 0.9, 17), 1.08 ** torch.arange(-12, 13)
+# Light from one side counts if it changes the edge by this share, and by this many standard errors.
+_LEAST_SLOPE, _STANDARD_ERRORS = 0.04, 4
+# Added before a logarithm, so that the noise of black pixels doesn't decide.
+_DARK = 0.02
 # The most that a random camera differs: shift and lift as they are, and the others as logarithms.
 _ZOOM, _SHIFT, _SOFTNESS = 0.16, 0.04, 2.0
 _GAMMA, _GAIN, _LIFT, _BALANCE = 0.25, 0.12, 0.05, 0.06
@@ -41,9 +45,12 @@ class Transfer:
     """The gain of each of an image's cosine frequencies."""
     tone: Tensor | None = None
     """Per channel: the offset, the gain and the gamma."""
+    light: Tensor | None = None
+    """3×2: how much each channel's log gain rises to the right and the bottom. Part of the tone."""
 
     def only(self, parts: Collection[str]) -> "Transfer":
-        return replace(self, **{part: None for part in PARTS if part not in parts})
+        kept = replace(self, **{part: None for part in PARTS if part not in parts})
+        return kept if "tone" in parts else replace(kept, light=None)
 
     @property
     def loses_detail(self) -> bool:
@@ -59,6 +66,7 @@ class Transfer:
             None if self.framing is None else torch.eye(2, 3).lerp(self.framing, framing),
             None if self.spectrum is None else self.spectrum**spectrum,
             None if self.tone is None else torch.cat([tone * self.tone[:1], self.tone[1:] ** tone]),
+            None if self.light is None else tone * self.light,
         )
 
     def __call__(self, images: Tensor, frame: Tensor | None = None) -> Tensor:
@@ -72,6 +80,9 @@ class Transfer:
         if self.spectrum is not None:
             spectra = dctn(images.numpy(), axes=(2, 3)) * self.spectrum.numpy()
             images = torch.from_numpy(idctn(spectra, axes=(2, 3))).clamp(0, 1)
+        if self.light is not None:
+            gains = torch.tensordot(self.light, _ramps(*images.shape[2:]), 1).exp()
+            images = (images * gains).clamp(0, 1)
         if self.tone is not None:
             offset, gain, gamma = self.tone[..., None, None]
             images = (offset + gain * images**gamma).clamp(0, 1)
@@ -87,9 +98,11 @@ def transfer(source: Tensor, wanted: Tensor, keeps_contrast: bool = False) -> Tr
     """
     framing = _framing(source, wanted)
     source = Transfer(framing)(source)
+    light = _light(source, wanted)
+    source = Transfer(light=light)(source)
     spectrum = _spectrum(source, wanted)
     tone = _tone(Transfer(spectrum=spectrum)(source), wanted, keeps_contrast)
-    return Transfer(framing, spectrum, tone)
+    return Transfer(framing, spectrum, tone, light)
 
 
 def random_transfer(size: tuple[int, int], random: Random) -> Transfer:
@@ -149,6 +162,26 @@ def _framing(source: Tensor, wanted: Tensor) -> Tensor | None:
     agreement = torch.cosine_similarity((moved * inside).flatten(), (other * inside).flatten(), 0)
     is_closer = misfit - noise < _CLOSER * (unchanged - noise)
     return warp if is_closer and agreement > _LINED_UP else None
+
+
+def _ramps(height: int, width: int) -> Tensor:
+    """2×H×W: from −1 to 1, across and down."""
+    across, down = torch.linspace(-1, 1, width), torch.linspace(-1, 1, height)
+    return torch.stack(torch.meshgrid(across, down, indexing="xy"))
+
+
+def _light(source: Tensor, wanted: Tensor) -> Tensor | None:
+    """Light from one side, where the sets differ in it by more than their scenes explain."""
+    ramps = _ramps(*source.shape[2:]).flatten(1)
+    own, other = (
+        (images + _DARK).log().flatten(2) @ ramps.T / ramps.square().sum(1)
+        for images in (source, wanted)
+    )
+    difference = other.mean(0) - own.mean(0)
+    noise = sum(slopes.mean(1).var(0, correction=0) / len(slopes) for slopes in (own, other))
+    slope = difference.mean(0).abs()
+    is_clear = (slope > _LEAST_SLOPE) & (slope.square() > _STANDARD_ERRORS**2 * noise)
+    return difference * is_clear if is_clear.any() else None
 
 
 @functools.cache
