@@ -17,8 +17,7 @@ _POINTS = 225
 _PANELS_IN_A_ROW = 2
 _LINES = ("-", "--", "-.")
 _CONTROL_LINES = (":", (0, (4, 2)), (0, (5, 2, 1, 2)), (0, (1, 3)), (0, (8, 3)))
-_REMOVED = ("share of pixels removed", "probability of the target")
-_RESTORED = ("share of pixels restored", "probability of the target")
+_REMOVED, _RESTORED = "share of pixels removed", "share of pixels restored"
 _AXES = {
     **dict.fromkeys(["deletion", "deletion-lerf", "road"], _REMOVED),
     **dict.fromkeys(["insertion", "insertion-lerf", "monotonicity"], _RESTORED),
@@ -28,7 +27,7 @@ _AXES = {
 def mean_curves(evidence: xaibench.Evidence) -> pd.DataFrame:
     """A photo's repeats are averaged first, so that the photo is the unit of each interval."""
     lines = []
-    scores, metrics = evidence.grouped(evidence.repeats), evidence.plan.metrics
+    scores = evidence.grouped(evidence.repeats)
     for place, rows in scores.groupby(["model", "explainer", "metric"], sort=False):
         curves = _stored_curves(evidence, place, rows)
         if not curves:
@@ -39,12 +38,16 @@ def mean_curves(evidence: xaibench.Evidence) -> pd.DataFrame:
             fractions = np.linspace(every.min(), every.max(), _POINTS)
         values = pd.DataFrame([np.interp(fractions, *curve) for curve in curves], rows.index)
         per_photo = values.groupby([rows["group"], rows["image"], rows["target"]]).mean()
-        bounds = (0, 1) if metrics[place[2]].component.name in _AXES else (None, None)
+        bounds = (0, 1) if _is_probability(evidence.plan, place[0], place[2]) else (None, None)
         for position, fraction in enumerate(fractions):
             known = per_photo[position].dropna()
             interval = mean_interval(known, known.index.get_level_values("group"), bounds)
             lines.append([*place, fraction, len(known), known.mean(), *interval])
     return pd.DataFrame(lines, columns=COLUMNS)
+
+
+def _is_probability(plan: Plan, model: str, metric: str) -> bool:
+    return plan.metrics[metric].component.name in _AXES and plan.tasks[model].has_probabilities
 
 
 def _stored_curves(
@@ -77,7 +80,9 @@ def draw_curves(curves: pd.DataFrame, plan: Plan) -> Any:
                 band = {"color": styles[name]["color"], "alpha": 0.12, "linewidth": 0}
                 panel.fill_between(line["fraction"], line["low"], line["high"], **band)
         component = plan.metrics[metric].component
-        across, up = _AXES.get(component.name, ("fraction", "mean"))
+        across, up = _AXES.get(component.name, "fraction"), "mean"
+        if _is_probability(plan, rows["model"].iloc[0], metric):
+            up = "probability of the target"
         panel.set(title=f"{metric} ({component.better} is better)", xlabel=across, ylabel=up)
         panel.margins(x=0)
     for panel in axes.flat[len(by_metric) :]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from xaibench import InputError, Network
 from xaibench.contracts import (
     FirstPass,
+    LastSquash,
     Place,
     Reader,
     chosen_place,
@@ -20,7 +20,6 @@ from xaibench.contracts import (
 
 # How far float rounding can take a probability past 0 or 1, or a sum of them from 1.
 ROUNDING = 1e-4
-_SIGMOIDS_AND_SOFTMAXES = {"softmax", "sigmoid", "special_expit", "special_softmax"}
 
 
 def only_place(
@@ -95,22 +94,6 @@ def logits_of(probabilities: Tensor) -> Tensor:
     return logits.masked_fill((probabilities - 0.5).abs() > 0.5 + ROUNDING, torch.nan)
 
 
-class _LastActivation(TorchFunctionMode):
-    """Remembers what the last sigmoid or softmax took and gave."""
-
-    before: Tensor | None = None
-    after: Tensor | None = None
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **kwargs or {})
-        if getattr(func, "__name__", "") in _SIGMOIDS_AND_SOFTMAXES:
-            self.before = args[0] if args else kwargs["input"]
-            self.after = result.detach().clone()
-        return result
-
-
 @dataclass(frozen=True)
 class ScoreReader(Reader):
     """One output as N×values, and as logits if it holds probabilities."""
@@ -124,13 +107,12 @@ class ScoreReader(Reader):
     def __call__(self, run_network: Callable[[], Any], count: int) -> Tensor:
         if not self.are_probabilities:
             return self.read(named_outputs(run_network()), count)
-        with _LastActivation() as activation:
+        with LastSquash() as squash:
             values = named_outputs(run_network())[self.place]
-        # The step's own input is exact where probabilities saturate.
-        if activation.before is None or activation.after is None:
+        if squash.before is None or squash.after is None:
             return self.shaped(self.as_logits(values), count)
-        is_last = activation.after.flatten().equal(values.flatten())
-        logits = activation.before.reshape(values.shape) if is_last else self.as_logits(values)
+        is_last = squash.after.flatten().equal(values.flatten())
+        logits = squash.before.reshape(values.shape) if is_last else self.as_logits(values)
         return self.shaped(logits, count)
 
     def read(self, tensors: dict[Place, Tensor], count: int) -> Tensor:

@@ -15,6 +15,7 @@ from xaibench.contracts.module import ACTIVATIONS, LogitModule, outline
 from xaibench.contracts.network import Ending
 from xaibench.contracts.outputs import (
     FirstPass,
+    LastSquash,
     Place,
     Reader,
     chosen_place,

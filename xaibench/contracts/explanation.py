@@ -31,7 +31,7 @@ class Explainer(Component):
     predicts: ClassVar[bool] = False
     """Whether it asks `targets_of(cases)` for its targets, so that its own pass predicts them."""
 
-    def check(self, models: Sequence[str]) -> None:
+    def check_models(self, models: Sequence[str]) -> None:
         """Raise `InputError` if it can't serve the spec's models, which these ids name."""
 
     def explain(self, case: Case) -> Map:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from xaibench.contracts.network import Ending
 from xaibench.errors import InputError, listing
@@ -12,6 +13,7 @@ from xaibench.errors import InputError, listing
 Place = str | int | None
 """A key or position; `a.0` inside another; None for a bare tensor."""
 _DEEPEST = 3
+_SQUASHES = {"softmax", "log_softmax", "sigmoid", "sigmoid_", "special_expit", "special_softmax"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,30 @@ class Reader:
         # In train mode, a network with an auxiliary head returns more, with the main output first.
         chosen = tensors.get(self.place, next(iter(tensors.values())))
         return chosen if chosen.ndim > 1 else chosen.reshape(count, -1)
+
+
+class LastSquash(TorchFunctionMode):
+    """Run a network inside it to learn what its last softmax or sigmoid took and gave.
+
+    That input is exact where probabilities saturate. A module, a function and a method all count.
+    """
+
+    name = ""
+    before: Tensor | None = None
+    after: Tensor | None = None
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") not in _SQUASHES:
+            return func(*args, **kwargs)
+        given = args[0] if args else kwargs["input"]
+        self.name = func.__name__
+        self.before = given.clone() if self.name.endswith("_") else given
+        result = func(*args, **kwargs)
+        self.after = result.detach().clone()  # A rule may overwrite the result.
+        return result
 
 
 def named_outputs(returned: Any, depth: int = _DEEPEST) -> dict[Place, Tensor]:

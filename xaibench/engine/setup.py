@@ -129,7 +129,7 @@ def _build_models(setup: Setup) -> None:
     plan = setup.plan
     for explainer in plan.explainers.values():
         with Inside(*explainer.where):
-            explainer.component.check(list(plan.models))
+            explainer.component.check_models(list(plan.models))
     for name, entry in plan.models.items():
         with Inside(*entry.where):
             model = build_predictor(name, plan, setup.settings, setup.resolver, setup.device)

@@ -176,6 +176,9 @@ def _check_contract(kind: Kind, cls: object) -> None:
         raise TypeError(f"xaibench_{kind.plural} must list subclasses of {kind.base.__name__}")
     if not isinstance(getattr(cls, "name", None), str):
         raise TypeError(f'{cls.__name__} needs a name, as in: name = "my-{kind.name}"')
+    for field in cls.model_fields:
+        if inspect.isroutine(getattr(kind.base, field, None)):
+            raise TypeError(f"{cls.__name__}'s parameter '{field}' hides a method. Rename it")
     if inspect.isabstract(cls):
         raise TypeError(f"{cls.__name__} must implement {', '.join(cls.__abstractmethods__)}")
     for base, method in ((Explainer, "explain"), (Metric, "score")):

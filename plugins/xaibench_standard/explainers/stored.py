@@ -39,7 +39,7 @@ class MapFolder(xaibench.Explainer):
             raise ValueError(f"{self.root} is no folder with maps ({listing(_SUFFIXES)})")
         return self
 
-    def check(self, models: Sequence[str]) -> None:
+    def check_models(self, models: Sequence[str]) -> None:
         if len(models) > 1:
             raise xaibench.InputError(
                 f"The maps in {self.root.name} were made for one model, and this spec has "

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from xaibench import InputError, Network
 from xaibench.contracts import (
     Ending,
     FirstPass,
+    LastSquash,
     Place,
     Reader,
     chosen_place,
@@ -21,7 +21,6 @@ from xaibench.contracts import (
 )
 from xaibench.errors import listing
 
-_SQUASHES = {"softmax", "log_softmax", "sigmoid", "sigmoid_", "special_expit", "special_softmax"}
 # How far from 1 probabilities may sum: by float rounding, and after being rounded to 8 bits.
 _FLOAT_SLACK, _QUANTISED_SLACK = 1e-4, 0.05
 # What probabilities are scaled to: shares, per cent, and the levels of a byte.
@@ -32,37 +31,16 @@ _CHOOSE = "Set `returns: probabilities` or `returns: logits` on the model."
 _ONE_VALUE = "For a measurement, set `task: regression`; for an anomaly score, `task: anomaly`."
 
 
-class _LastSquash(TorchFunctionMode):
-    """Remembers the last softmax or sigmoid, whether a module, a function or a method made it."""
-
-    name = ""
-    before: Tensor | None = None
-    after: Tensor | None = None
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "__name__", "") not in _SQUASHES:
-            return func(*args, **kwargs)
-        given = args[0] if args else kwargs["input"]
-        self.name = func.__name__
-        self.before = given.clone() if self.name.endswith("_") else given
-        result = func(*args, **kwargs)
-        # A copy, as a rule may overwrite the result. Larger ones are attention, and never read.
-        self.after = result.clone() if result.squeeze().ndim <= 2 else None
-        return result
-
-    def undone(self, rows: Tensor, otherwise: Tensor) -> Tensor:
-        """Its own input, which is exact where probabilities saturate, for the rows that it made."""
-        if self.before is None or self.after is None or self.after.numel() != rows.numel():
-            return otherwise
-        if ("softmax" in self.name) != (rows.shape[1] > 1):
-            return otherwise
-        unchanged = (self.after.reshape(rows.shape).to(rows) == rows).all(1, keepdim=True)
-        before = self.before.reshape(rows.shape).to(rows)
-        # Relevance rules can't pass a `where`, so it is used only if a rule did change some rows.
-        return before if unchanged.all() else torch.where(unchanged, before, otherwise)
+def _undone(squash: LastSquash, rows: Tensor, otherwise: Tensor) -> Tensor:
+    """The input of a last softmax or sigmoid, for the rows that it made."""
+    if squash.before is None or squash.after is None or squash.after.numel() != rows.numel():
+        return otherwise
+    if ("softmax" in squash.name) != (rows.shape[1] > 1):
+        return otherwise
+    unchanged = (squash.after.reshape(rows.shape).to(rows) == rows).all(1, keepdim=True)
+    before = squash.before.reshape(rows.shape).to(rows)
+    # Relevance rules can't pass a `where`, so it is used only if a rule did change some rows.
+    return before if unchanged.all() else torch.where(unchanged, before, otherwise)
 
 
 @dataclass(frozen=True)
@@ -78,18 +56,18 @@ class LogitReader(Reader):
 
     def __call__(self, run_network: Callable[[], Any], count: int) -> Tensor:
         """N×classes logits, from one pass of the network over `count` images."""
-        squash = _LastSquash()
+        squash = LastSquash()
         with squash if self.watches_network else nullcontext():
             returned = run_network()
         return self.read(named_outputs(returned), count, squash)
 
     def read(
-        self, tensors: dict[Place, Tensor], count: int, squash: _LastSquash | None = None
+        self, tensors: dict[Place, Tensor], count: int, squash: LastSquash | None = None
     ) -> Tensor:
         rows = super().read(tensors, count).reshape(count, -1)
         rows = rows if rows.dtype == torch.float64 else rows.float()
         logits = _logarithm(rows) if self.scale == "probabilities" else rows
-        logits = squash.undone(rows, logits) if squash else logits
+        logits = _undone(squash, rows, logits) if squash else logits
         # One output gives half to each side, so that both classes have a gradient.
         return logits if logits.shape[1] > 1 else torch.cat([-logits, logits], dim=1) / 2
 

@@ -70,6 +70,12 @@ def test_the_example_plugin_works_as_a_file(tmp_path):
             "@xaibench.hookimpl\ndef xaibench_metrics(): return [M]",
             "must declare better",
         ),
+        pytest.param(
+            "class M(xaibench.Metric):\n name = 'm'\n entry: int = 1\n"
+            "@xaibench.hookimpl\ndef xaibench_metrics(): return [M]",
+            "parameter 'entry' hides a method",
+            marks=pytest.mark.filterwarnings("ignore:Field name"),
+        ),
     ],
 )
 def test_a_broken_plugin_is_reported_and_the_others_load(tmp_path, source, cause):
