@@ -75,17 +75,17 @@ def serves_gradients(tuned: LogitModule, plain: LogitModule, image: Tensor) -> b
         ours, theirs = _Pass(tuned, image), _Pass(plain, image)
         if ours.custom_steps() != theirs.custom_steps():
             return False
-        # With many classes, one sum within a share of the tolerance says as much as several.
         count = len(theirs.scores)
-        sums = 1 if count > _GRADIENT_CHECKS else count
-        (found, our_time), (expected, their_time) = (
-            timed(partial(one.gradients, sums)) for one in (ours, theirs)
-        )
-        if not _same_gradients(found, expected, sums / min(count, _GRADIENT_CHECKS)):
-            if sums == count:
-                return False
-            if not _same_gradients(*(one.gradients(_GRADIENT_CHECKS) for one in (ours, theirs))):
-                return False
+        checks = min(count, _GRADIENT_CHECKS)
+        # With many classes, one sum within a share of the tolerance says as much as several.
+        sums = checks if count == checks else 1
+        found, our_time = timed(partial(ours.gradients, sums))
+        expected, their_time = timed(partial(theirs.gradients, sums))
+        agrees = _same_gradients(found, expected, sums / checks)
+        if not agrees and sums < checks:
+            agrees = _same_gradients(ours.gradients(checks), theirs.gradients(checks))
+        if not agrees:
+            return False
         return plain.mean.device.type != "cpu" or not is_slower(
             ours.gradients, theirs.gradients, our_time / sums, their_time / sums
         )

@@ -57,7 +57,7 @@ def _search(photos: Photos) -> dict[str, Any]:
         return len(set(ids.tolist()) ^ set(earlier["ids"].tolist()))
 
     latest = itertools.islice(photos.earlier(_search), _EARLIER_SEARCHES)
-    closest = min(latest, key=differences, default={"comparisons": {}})
+    closest: dict[str, Any] = min(latest, key=differences, default={"comparisons": {}})
     matches, comparisons = match(thumbnails, closest["comparisons"], photos.progress)
     return {"ids": ids, "matches": matches, "comparisons": comparisons}
 
