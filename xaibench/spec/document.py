@@ -140,4 +140,6 @@ def _syntax_error(error: yaml.MarkedYAMLError, name: str) -> InputError:
     # The cause may be invisible, and on the line before the one that fails.
     near = (mark.buffer or "").split("\n")[max(0, line - 2) : line] if mark else []
     hints = [hint for cause, hint in _HINTS.items() if cause in "".join(near)]
+    if "flow" in problem and "'-'" in problem:
+        hints.append("Lines with a dash can't go inside [ ]. Give every entry a line with a dash.")
     return InputError(" ".join([f"{name}, line {line}: not valid YAML: {problem}.", *hints]))

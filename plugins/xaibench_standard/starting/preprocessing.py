@@ -108,6 +108,17 @@ class Search:
         fits = [{"resize": "crop"}, {"resize": "letterbox"}]
         return self._improve(best, [*fits, {"resize": "crop", "short_side": short_side}])
 
+    def sizes_as_good_as(self, best: Trial) -> list[tuple[int, int]]:
+        """Of those that were tried. A network that pools does well on a range of sizes."""
+        settings = dict(best.preprocessing)
+        return [
+            one.size
+            for one in self.trials
+            if one != best.preprocessing
+            and dict(one) == settings | {"size": one.size}
+            and not best.clearly_beats(self._try(dict(one)))
+        ]
+
     def _try(self, settings: dict[str, Any]) -> Trial:
         fixed = {key: value for key, value in self.network.preprocessing if key in self.known}
         chosen = xaibench.Preprocessing(**settings | fixed)

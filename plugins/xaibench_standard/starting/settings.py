@@ -1,6 +1,6 @@
 """Choosing the preprocessing and class order that `init` writes, and how far they are proved."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import xaibench
@@ -24,6 +24,8 @@ class Guess:
     accuracy: float | None = None
     """The balanced accuracy, if it beats chance."""
     photos: int = 0
+    other_sizes: Sequence[tuple[int, int]] = ()
+    """Those that do about as well."""
 
 
 def guess_settings(
@@ -45,6 +47,9 @@ def guess_settings(
         if confusion.chance() <= level:
             order = confusion.better_order() if order_is_open else list(range(logits.shape[1]))
             accuracy = confusion.balanced_accuracy(order)
-            return Guess(best.preprocessing, best.fits_batch_norm, order, accuracy, len(photos))
+            sizes = search.sizes_as_good_as(best)
+            return Guess(
+                best.preprocessing, best.fits_batch_norm, order, accuracy, len(photos), sizes
+            )
     blind = search.without_labels().best()
     return Guess(blind.preprocessing, blind.fits_batch_norm)

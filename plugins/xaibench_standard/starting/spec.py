@@ -26,6 +26,7 @@ _SETTINGS = (*xaibench.Preprocessing.model_fields, *_MODEL_SETTINGS, "postproces
 _ALWAYS_SHOWN = {"size", "resize", "channels", "mean", "std"}
 # Larger photos are shrunk to this, so that a hundred fit in memory.
 _MOST_PIXELS = 2_000_000
+_MOST_OTHER_SIZES = 4
 
 Facts = dict[str, Any]
 """What the template is filled with."""
@@ -58,6 +59,8 @@ def starting_spec(request: SpecRequest) -> StartingSpec:
         facts |= _for_classifier(network, dataset, items, classes, known)
         unsure = ", ".join(facts["guessed"])
     advice = f"Check its {unsure} against your training script." if unsure else ""
+    if facts.get("other_sizes"):
+        advice += " Above all the size, as others do about as well."
     return StartingSpec(template.render(facts), advice)
 
 
@@ -70,7 +73,7 @@ def _template() -> jinja2.Template:
 
 
 def _given_facts(request: SpecRequest) -> Facts:
-    folder, weights, known = request.folder, request.weights, dict(request.known)
+    folder, weights, known = request.folder, request.weights, _with_args_joined(request.known)
     for key, value in known.items():
         if key not in _SETTINGS or not value:
             choices = listing(_SETTINGS, len(_SETTINGS))
@@ -89,6 +92,15 @@ def _given_facts(request: SpecRequest) -> Facts:
     }
 
 
+def _with_args_joined(known: dict[str, str]) -> dict[str, str]:
+    """`args.a=1` and `args.b=2` become `args={a: 1, b: 2}`."""
+    rest = {key: value for key, value in known.items() if not key.startswith("args.")}
+    args = [f"{key.removeprefix('args.')}: {known[key]}" for key in known if key not in rest]
+    if args and "args" in rest:
+        raise xaibench.InputError("--set takes either args={...} or args.NAME=VALUE, not both.")
+    return {**rest, "args": f"{{{', '.join(args)}}}"} if args else rest
+
+
 def _for_classifier(
     network: xaibench.Network,
     dataset: xaibench.Dataset,
@@ -103,6 +115,8 @@ def _for_classifier(
     guess = guess_settings(network, photos, labels, known, order_is_open)
     guessed = _guessed_settings(guess, known)
     facts = {"guessed": guessed, "evidence": _evidence(guess), "outputs": outputs}
+    if guess.other_sizes:
+        facts["other_sizes"] = listing(map(list, sorted(guess.other_sizes)), _MOST_OTHER_SIZES)
     if order_is_open and guess.order:
         facts["outputs"] = guessed["classes"] = [outputs[position] for position in guess.order]
     elif order_is_open:

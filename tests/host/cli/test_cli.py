@@ -87,6 +87,7 @@ def test_a_run_writes_the_output_folder():
         ("small_net", "smal_net", ["line 4", "Did you mean 'small_net'"]),
         ("support:", "net.py:", ["line 4", "net.py does not exist"]),
         ("  - gradient", "\t- gradient", ["line 9", "not valid YAML", "not tabs"]),
+        ("  - gradient", "  [edges,\n  - gradient]", ["line 10", "can't go inside [ ]"]),
         ("dataset: ", "dataset:\xa0", ["line 1", "no-break space"]),
         ("sample:", "plugins: [mine.py]\nsample:", ["line 13", "mine.py does not exist"]),
     ],

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import jsonschema
@@ -51,6 +52,11 @@ def test_init_measures_an_own_models_preprocessing_and_its_spec_runs(tmp_path):
     assert run.accuracy()["accuracy"].item() == 1
 
     text = Path("spec.yaml").read_text()
+    assert "can't be told from" not in text
+    review = "  - use: shortcuts\n    irrelevant:\n      - background\n"
+    reviewed = re.sub(r"  - shortcuts.*\n", review, text).replace("# - repair", "- repair")
+    pasted = [{"use": "shortcuts", "irrelevant": ["background"]}, "repair"]
+    assert yaml.safe_load(reviewed)["analyses"][3:5] == pasted
     assert cli("init", "data").exit_code == 2
     assert Path("spec.yaml").read_text() == text
 
@@ -132,7 +138,7 @@ def init_a_detector(gain):
         save_image(Path(f"cells/all/{number}.png"), green + 0.05 * torch.rand(3, 16, 16))
         rows.append(f"all/{number}.png,{label}")
     Path("cells/labels.csv").write_text("\n".join(rows))
-    result = cli("init", "cells", "--model", "net.py:Detector", "--set", f"args={{gain: {gain}}}")
+    result = cli("init", "cells", "--model", "net.py:Detector", "--set", f"args.gain={gain}")
     assert result.exit_code == 0, result.output
     return yaml.safe_load(Path("spec.yaml").read_text())
 
@@ -145,6 +151,15 @@ def test_init_finds_the_label_table_and_a_detectors_class_order():
     (line,) = (line for line in Path("spec.yaml").read_text().splitlines() if "threshold" in line)
     assert line.startswith("    # threshold: 0.5")
     assert 'probability of "flawed"' in line
+    # It takes the mean of all pixels, so every size does as well.
+    assert "size: [16, 16]  # can't be told from [28, 28], " in Path("spec.yaml").read_text()
+
+
+def test_init_says_how_to_give_the_factory_its_argument(tmp_path):
+    Path("net.py").write_text(DETECTOR)
+    result = cli("init", photo_folder(tmp_path / "photos"), "--model", "net.py:Detector")
+    assert result.exit_code == 2
+    assert "--set args.gain=VALUE" in result.output
 
 
 def test_init_marks_what_it_could_not_verify():
