@@ -45,7 +45,9 @@ def estimate(setup: Setup, folder: Path, sizes_only: bool = False) -> pd.DataFra
             trial = Trial(setup, name, photo, sizes_only)
             costs += _model_costs(name, jobs, trial, seconds_per_read)
             model.release()
-    for step, count in Counter(job.step for job in jobs if not job.step.model).items():
+    # An analysis that runs the models is listed with each of them.
+    shared = (job.step for job in jobs if not job.step.model and not job.step.passes)
+    for step, count in Counter(shared).items():
         seconds = count * step.photos * seconds_per_read if step.photos else _PER_ANALYSIS
         size = count * (step.photos * ROW_BYTES + step.size)
         costs.append(Cost("", step.name, count, seconds, size))
