@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from xaibench.spec.registry import Registry
 
 app = typer.Typer(
-    help="Is your image classifier right for the right reasons, and which explainer can you trust?",
+    help="Is your vision model right for the right reasons, and which explainer can you trust?",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -199,7 +199,7 @@ def init(
         typer.Option(
             "--set",
             metavar="KEY=VALUE",
-            help="What you know of it, such as task, size, mean, std, classes or args.",
+            help="What you know of it, such as task, size, mean, std, classes or args.NAME.",
         ),
     ] = None,
 ) -> None:
@@ -209,7 +209,8 @@ def init(
 
         draft = write_starting_spec(folder, model, weights, known or [])
         terminal.say(SPEC.read_text("utf-8"))
-        terminal.say(f"Wrote {SPEC}. {draft.advice}\nNext: xaibench run {SPEC}", "bold")
+        terminal.say(f"Wrote {SPEC}. {draft.advice}", "bold")
+        terminal.say(f"Next: `xaibench check {SPEC}` estimates the time of `xaibench run {SPEC}`.")
 
 
 @app.command()
@@ -242,6 +243,7 @@ def compare(
             print(comparison_json(comparison).decode(), end="")
         else:
             writer = active_resolver().registry.call("xaibench_report_writer", "show a comparison")
+            terminal.say(f"A is {first}, and B is {second}.")
             terminal.show_results(comparison, writer, alarm="red")
             if len(comparison.changed):
                 terminal.say(f"All changed predictions are in {out}.")

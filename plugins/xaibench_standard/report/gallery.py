@@ -156,6 +156,7 @@ def _tile(run: Run, row: ResultRow, scores: list[ResultRow], names_target: bool)
     except xaibench.InputError:
         return tile | {"note": "the stored map is damaged; run the spec again to restore it"}
     size = tile_size(attribution.heat.shape, _MAP_SIDE)
+    tile["is_blank"] = bool(attribution.heat.max() == attribution.heat.min())
     tile["heat"] = _drawn(stretched(resize(attribution.heat, size)), HEAT_COLOURS)
     signed = stretched(resize(attribution.values.sum(0), size))
     if signed.min() < 0:

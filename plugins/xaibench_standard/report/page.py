@@ -91,6 +91,7 @@ def render(run: Run, sections: list[dict[str, Any]], files: Mapping[str, bytes])
         "downloads": embedding.downloads(files, blocks),
         "spec": spec,
         "tables": tables,
+        "section_that_takes": summary.section_that_takes,
     }
 
     def with_cards(cards: list[dict[str, Any]]) -> bytes:
@@ -112,11 +113,10 @@ def _arranged(run: Run, section: dict[str, Any], place: int) -> dict[str, Any]:
     findings = []
     for position, finding in enumerate(section["findings"]):
         own, step = by_finding[position], finding.get("next_step") or {}
-        claim = finding["summary"].removesuffix(step.get("text", "")).strip()
         images = [name for name in finding.get("images", ()) if name in evaluated]
         extras = {
             "anchor": f"{anchor}-{position + 1}",
-            "claim": finding.get("title") or claim,
+            "claim": wording.claim(finding),
             "is_said": finding["summary"] in said and not own and (not step or step in steps),
             "blocks": [block for block in own if block["type"] != "preview"],
             "preview": [cell for block in own for cell in block.get("pictures", ())],

@@ -115,3 +115,9 @@ def answers(sections: list[dict[str, Any]]) -> list[dict[str, Any]]:
             rest = counted(more, "more finding") if more else ""
             made.append(section | {"texts": texts, "shown": shown, "rest": rest, "alarm": alarm})
     return sorted(made, key=lambda s: (not any(f["preview"] for f in s["shown"]), not s["alarm"]))
+
+
+def section_that_takes(run: Run, step: dict[str, str]) -> Any:
+    """That of the analysis which carries a next step out, if the run has it."""
+    ids = {one["id"] for one in run.manifest["spec"]["analyses"] if one["use"] == step["done_by"]}
+    return next((s for s in run.index["sections"] if s["id"] in ids and s["status"] == "ok"), None)

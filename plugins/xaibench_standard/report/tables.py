@@ -55,7 +55,13 @@ def columns(
             texts = map(_share, numbers) if numbers and name in shares else map(_text, values)
             own = {cell["row"]: cell for cell in cells if cell["column"] == name}
             made.append(Column(name, list(texts), numbers, cells=own))
-    return [column for column in made if column.name == "interval" or set(column.texts) - {"", "–"}]
+    return [column for column in made if _says_something(column)]
+
+
+def _says_something(column: Column) -> bool:
+    if column.name == "left_out":
+        return set(column.texts) != {"0"}
+    return column.name == "interval" or bool(set(column.texts) - {"", "–"})
 
 
 def _intervals(lows: list[float], highs: list[float], shares: list[float] | None) -> Column:

@@ -32,6 +32,14 @@ def interval(low: float, high: float, shown: Callable[[float], str] = number) ->
     return f"{shown(low)} to {shown(high)}" if high - low > 1e-9 * abs(high) else "–"
 
 
+def claim(finding: dict[str, Any]) -> str:
+    """Its title, or else its summary without the next step."""
+    step = finding.get("next_step") or {}
+    return str(
+        finding.get("title") or finding["summary"].removesuffix(step.get("text", "")).strip()
+    )
+
+
 def foremost(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The first few of each kind, with bad news first and the models in turn."""
     turns: dict[object, Any] = {one.get("model"): itertools.count() for one in findings}

@@ -102,6 +102,8 @@ def test_a_wrong_photo_opens_large_with_its_maps_by_mouse_and_keyboard(page):
     assert len({box["y"] for box in boxes}) == 1
     assert boxes[0]["width"] > 2 * card.locator(".tile").first.bounding_box()["width"]
     assert "hoyer" in viewer.inner_text()
+    assert "edges (control)" in viewer.inner_text()
+    assert "gradient (control)" not in viewer.inner_text()
     tile = viewer.locator(".has-signed").first
     viewer.locator("[name=opacity]").fill("20")
     assert tile.locator(".heat").evaluate("node => getComputedStyle(node).opacity") == "0.2"

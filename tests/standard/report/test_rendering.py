@@ -12,7 +12,7 @@ from support import photo_folder, small_net, smooth_images, write_spec
 from xaibench.contracts import Run
 from xaibench.engine.folder import output_files
 from xaibench.errors import yaml_line
-from xaibench_standard.report import embedding, summary, tables, thumbnails
+from xaibench_standard.report import embedding, printed, summary, tables, thumbnails
 from xaibench_standard.report.writer import StandardWriter
 
 MET, MISSED = ({"met": met, "summary": "a limit"} for met in (True, False))
@@ -51,6 +51,23 @@ def test_only_a_whole_run_that_meets_its_requirements_is_a_pass(
     verdict = summary.verdict(changed(run, requirements=requirements, **parts))
     assert verdict.state == state
     assert verdict.line.endswith(line)
+    if requirements:
+        *_, last = printed.of_run(changed(run, requirements=requirements, **parts))
+        assert (last.text, last.alarm) == (verdict.line, state != "met")
+
+
+def test_the_terminal_gives_a_shared_step_once_and_none_that_the_run_has_taken(run):
+    def lines(done_by):
+        step = {"text": "Do so.", "where": "", "line": "- line", "done_by": done_by}
+        finding = {"kind": "cue", "verdict": "confirmed", "summary": "Long.", "next_step": step}
+        found = [finding | {"title": title} for title in ("One.", "Two.")]
+        first, *rest = run.index["sections"]
+        parts = printed.of_run(changed(run, sections=[first | {"findings": found}, *rest]))
+        texts = [part.text.strip() for part in parts if isinstance(part, xaibench.Text)]
+        return texts[texts.index("Confirmed: One.") + 1 :][:3]
+
+    assert lines("repair") == ["Confirmed: Two.", "Next: Do so.", "- line"]
+    assert lines("slices") == ["Confirmed: Two.", "Next: See Slices, which this run includes.", ""]
 
 
 def test_an_unfinished_run_says_so_before_any_figure(run):
@@ -86,8 +103,8 @@ def test_a_line_to_paste_is_one_line_and_means_its_entry(entry):
 
 
 def test_a_table_joins_its_intervals_and_drops_empty_columns():
-    rows = [["a", 0.25, 0.5, None, 3], [None, 1.0, 1.0, None, None]]
-    made = tables.columns(["name", "low", "high", "empty", "n"], rows)
+    rows = [["a", 0.25, 0.5, None, 3, 0], [None, 1.0, 1.0, None, None, 0]]
+    made = tables.columns(["name", "low", "high", "empty", "n", "left_out"], rows)
     assert {column.name: column.texts for column in made} == {
         "name": ["a", "–"],
         "interval": ["0.250 to 0.500", "–"],
