@@ -84,7 +84,7 @@ def test_a_finding_is_said_to_be_gone_new_or_still_there(tmp_path):
     assert xaibench.compare(finding_in("a", "b"), finding_in("b", "c")).statements[-3:] == [
         "Suspected only in A: a",
         "Suspected only in B: c",
-        "Suspected in A, and now in B: b",
+        "Suspected in B (A had it too): b",
     ]
 
 

@@ -49,7 +49,7 @@ def answer(
         f"The new {model} is the old one with {depth} trained. Outside this section, the report "
         "describes the old one."
     )
-    note = "of other classes' photos are still flipped by the cue."
+    note = "of other classes' photos are still flipped by the strongest cue that is left."
     yield KeyFigure("After the repair", f"{after.most_flips:.0%}", note, model, is_alarm)
     meaning = "Of each class with a cue and each class without it, the one with the most mistakes."
     yield Terms({"worst group": meaning})

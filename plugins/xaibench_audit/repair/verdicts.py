@@ -105,8 +105,8 @@ def _next_step(result: Outcome, model_id: str) -> NextStep:
         return MORE_PHOTOS
     photos = " on more photos" if result == "too few" else ""
     return NextStep(
-        f"Copy `{weights_name(model_id)}` from the run's folder to beside the spec. Give the model "
-        f"this setting and no `train`, and audit it afresh{photos}.",
+        f"Audit the new weights afresh{photos}. Copy `{weights_name(model_id)}` from the run's "
+        "folder to the spec's, and put this in place of the model's `weights` or `train`.",
         f"weights: {yaml_line(f'{model_id}.safetensors')}",
     )
 

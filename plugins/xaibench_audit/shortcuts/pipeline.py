@@ -177,7 +177,7 @@ def _with_one_suspect(results: list[Result]) -> list[Result]:
     if len(suspects) < 2:
         return results
     first = max(suspects, key=plausibility)
-    reason = f"It may be no more than a side of {first.way.description}."
+    reason = f"It may be just a side effect of {first.way.description}."
 
     def demoted(result: Result) -> Result:
         return replace(result, verdict="unreviewed", cue=replace(result.cue, reason=reason))

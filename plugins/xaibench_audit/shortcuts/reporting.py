@@ -89,8 +89,8 @@ def _next_step(result: Result, can_repair: bool) -> NextStep | None:
             )
             return NextStep(text, line)
         case "suspected" | "unreviewed":
-            text = "If it is the fault, add this to `accepted`; if it must not matter, to"
-            return NextStep(f"{text} `irrelevant`.", line)
+            text = "If it is the fault, add this to the list `accepted` of `shortcuts`; if it must"
+            return NextStep(f"{text} not matter, to `irrelevant`.", line)
         case "inconclusive":
             return NextStep("Add photos, or have it tested in full: add this to `also`.", line)
     return None
@@ -170,12 +170,19 @@ def finding(pool: Pool, result: Result, limit: float, figure: str = "") -> xaibe
     made = replace(made, evidence=[*key_figures(pool, result, limit), picture])
     if not result.is_large:
         return made
+    caption = _where_seen(result).lower()
     return replace(
         made,
         title=f"{_title(pool, result)}.",
-        preview=[*((picture, "where it is seen") for picture, _ in seen[:2]), *edited[:2]],
+        preview=[*((picture, caption) for picture, _ in seen[:2]), *edited[:2]],
         choices=_CHOICES if made.alarm else None,
     )
+
+
+def _where_seen(result: Result) -> str:
+    """A line around the subject would else seem to point at the subject."""
+    is_outside = result.way.name == "background"
+    return "Where it is seen: outside the line" if is_outside else "Where it is seen"
 
 
 def _counts(flips: Flips) -> dict[str, int]:
@@ -186,7 +193,7 @@ def _counts(flips: Flips) -> dict[str, int]:
 def _picture_rows(pool: Pool, result: Result) -> dict[str, list[tuple[Image.Image, str]]]:
     """Photos that show the cue; then photos before and after each edit, flipped ones first."""
     examples = pool.unrelated(result.cue.examples)[:6]
-    rows = {"Where it is seen": [_example(pool, result, index) for index in examples]}
+    rows = {_where_seen(result): [_example(pool, result, index) for index in examples]}
     trials = [("added", result.added, result.way.adding)]
     # What is left when the fault is taken out is of no interest.
     if result.removed and result.way.removing and result.verdict in RAISED[:2]:

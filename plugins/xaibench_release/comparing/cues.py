@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 from xaibench.contracts import Run
+from xaibench.errors import yaml_line
 from xaibench_release.comparing.pair import Pair, Statement, clearly_exceeds, entries_of
 from xaibench_release.comparing.rebuilding import CannotRebuild, further_findings
 
@@ -144,7 +145,7 @@ def statements(table: pd.DataFrame) -> Iterator[Statement]:
     for row in table.to_dict("records"):
         cue = row["description"].rstrip(".")
         if isinstance(row["entry"], str | dict):
-            cue += f", for {row['class']} (`{json.dumps(row['entry'], ensure_ascii=False)}`)"
+            cue += f", for {row['class']} (`{yaml_line(row['entry'])}`)"
         sides = ". ".join(_described(row, side) for side in "ab")
         stronger = ", and clearly stronger in B" if row["worse"] else ""
         yield Statement(f"Cue {row['change']}{stronger}: {cue}. {sides}.", row["worse"])

@@ -17,7 +17,7 @@ def statements(pair: Pair) -> Iterator[Statement]:
     kept = {
         "only in A": [f for key, f in before.items() if key not in after],
         "only in B": [f for key, f in after.items() if key not in before],
-        "in A, and now in B": [f for key, f in after.items() if key in before and "model" in f],
+        "in B (A had it too)": [f for key, f in after.items() if key in before and "model" in f],
     }
     for where, found in kept.items():
         for finding in found[:_MOST_FINDINGS]:

@@ -67,7 +67,10 @@ def tables_and_figures(
         columns=["model", "column", "value", "class", "n", "accuracy", "low", "high", "weak"],
     )
     for model, rows in table.groupby("model", sort=False):
-        caption = f"{model} by slice, with 95% intervals. A share leads to its photos."
+        caption = (
+            f"{model} by slice, with 95% intervals. A share leads to its photos. A low recall may "
+            "rest on very few, so the worst slice is the one whose interval ends lowest."
+        )
         if (outcomes := searches[model].outcomes).criterion:
             yield wording.mistakes(model, outcomes)
         yield _overview(model, searches[model], caption)

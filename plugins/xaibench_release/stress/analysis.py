@@ -122,9 +122,9 @@ class Stress(xaibench.Analysis):
         meaning = "A mild change, such as a line sees every day, makes many more decisions wrong."
         yield Terms({"fragile": meaning})
         caption = (
-            f"{model} on {levels['n'].min()} photos, and on more for mild levels in doubt. They "
-            "are changed before its own preprocessing. In the shaded range no class's errors rise "
-            f"by {100 * self.max_loss:g} points. Dotted lines mark what is mild, which `mild` sets."
+            f"The errors of {model} on at least {levels['n'].min()} photos, changed before its own "
+            "preprocessing. In the shaded range, no class's errors rise by "
+            f"{100 * self.max_loss:g} points. Changes up to the dotted lines count as `mild`."
         )
         if not decisions["is_labelled"].all():
             caption += " Where a photo is neither right nor wrong, an error is a changed decision."
@@ -153,4 +153,5 @@ def _gaps(
     if few := sorted(set(photos["class"]) - set(counts.index[counts >= LEAST_PHOTOS])):
         yield Gap(KIND, f"under {LEAST_PHOTOS} photos were tried", remedy, model, few)
     if undecided := reporting.conditions_with(found, "inconclusive"):
-        yield Gap(KIND, f"the photos are too few to judge {listing(undecided)}", remedy, model)
+        reason = f"the photos are too few to judge the effect of {listing(undecided)}"
+        yield Gap(KIND, reason, remedy, model)

@@ -90,7 +90,7 @@ def headline(model: str, levels: pd.DataFrame, found: list[xaibench.Finding]) ->
     if fragile := conditions_with(found, "confirmed", "suspected"):
         text = f"No. {model} is fragile to {listing(fragile)}."
     if undecided := conditions_with(found, "inconclusive"):
-        text += f" The photos are too few to judge {listing(undecided)}."
+        text += f" The photos are too few to judge the effect of {listing(undecided)}."
     return text
 
 
