@@ -24,10 +24,11 @@ def times(evidence: xaibench.Evidence, speeds: pd.DataFrame) -> Iterator[Output]
     seconds = timed.groupby(["model", "explainer", "network"], sort=False)["seconds"]
     table = seconds.agg(n="size", median_seconds="median", shortest="min", longest="max")
     hardware = next(iter(evidence.models.values())).hardware
-    caption = (
-        f"Seconds for one map on {hardware}, to hold against the line's cycle time. The plain "
-        "network is the same for all explainers; the tuned one speeds up only those without hooks."
-    )
+    caption = f"Seconds for one map on {hardware}, to hold against the line's cycle time."
+    if timed["plain"].all():
+        caption += " All were timed on the plain network, without xaibench's speed-ups."
+    else:
+        caption += " The tuned network speeds up only the explainers that leave its layers alone."
     yield xaibench.Table("verdict-seconds", table.reset_index(), caption)
 
 
@@ -35,7 +36,9 @@ def overlaps(evidence: xaibench.Evidence, scores: pd.DataFrame) -> Iterator[Outp
     if scores["value"].isna().all():
         return
     rows = _with_details(evidence, scores).assign(metric=scores["id"])
-    table = class_balanced(rows).rename(columns={"mean": "iou"})
+    table = class_balanced(rows, bounds=dict.fromkeys(rows["metric"], (0, 1))).rename(
+        columns={"mean": "iou"}
+    )
     table["best possible"] = class_balanced(rows, "best")["mean"]
     table["share of best"] = table["iou"] / table["best possible"]
     caption = (

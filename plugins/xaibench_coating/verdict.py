@@ -78,8 +78,8 @@ class Verdict(xaibench.Analysis):
             means = means.loc[rows["explainer"].unique(), rows["metric"].unique()]
             beaten = self._beaten(means[list(_CRITERIA)])
             count = judged.loc[judged["model"] == model, "image"].nunique()
-            answer = f"For {model}, on {count} {subject}: {self._answer(means, beaten)}"
-            yield xaibench.Text(answer, headline=True)
+            for paragraph in self._answer(f"For {model}, on {count} {subject}:", means, beaten):
+                yield xaibench.Text(paragraph, headline=True)
             tables.append(self._side_by_side(evidence, means, beaten).assign(model=model))
             for explainer, better in beaten.items():
                 if better:
@@ -114,31 +114,31 @@ class Verdict(xaibench.Analysis):
         signs = [-1 if metric == RANDOMISATION else 1 for metric in means]
         return dominated_by(means * signs, self.margins.by_metric())
 
-    def _answer(self, means: pd.DataFrame, beaten: dict[str, list[str]]) -> str:
-        leads = []
-        for metric, praise in _CRITERIA.items():
-            column = means[metric].dropna().sort_values(ascending=False)
-            best = column[column >= column.max() - self.margins.by_metric()[metric]]
-            named = _joined([f"{name} ({value:.2f})" for name, value in best.items()])
-            if named:
-                leads.append(f"{named} {'is' if len(best) == 1 else 'tie as'} {praise}")
-        sentences = ["; ".join(leads) + "."]
+    def _answer(self, lead: str, means: pd.DataFrame, beaten: dict[str, list[str]]) -> list[str]:
+        """Which to use, which is best at what, and which ignore the model."""
+        choice, leaders, warning = [], [], ""
         out = [f"{name} (beaten by {_joined(by)})" for name, by in beaten.items() if by]
         left = [name for name, by in beaten.items() if not by]
         if len(beaten) > 1:
-            sentences.append(f"Rule out {_joined(out)}." if out else "None is dominated.")
-            sentences.append(f"Use {left[0]}." if len(left) == 1 else "")
-            sentences.append(f"Between {_joined(left)} it is a trade-off." if left[1:] else "")
+            choice.append(f"Rule out {_joined(out)}." if out else "None can be ruled out.")
+            choice.append(f"Between {_joined(left)} it is a trade-off." if left[1:] else "")
+            choice.append("" if left[1:] else f"Use {left[0]}.")
         if apart := [name for name in means.index if name not in beaten]:
-            sentences.append(f"Not compared, for want of a score: {_joined(apart)}.")
+            choice.append(f"Not compared, for want of a score: {_joined(apart)}.")
+        for metric, praise in _CRITERIA.items():
+            column = means[metric].dropna().sort_values(ascending=False)
+            best = column[column >= column.max() - self.margins.by_metric()[metric]]
+            if named := _joined(list(best.index)):
+                leaders.append(f"{named} {'is' if len(best) == 1 else 'tie as'} {praise}")
         if RANDOMISATION in means:
-            blind = means[RANDOMISATION][means[RANDOMISATION] >= self.model_blind]
-            if named := _joined([f"{name} ({value:.2f})" for name, value in blind.items()]):
-                sentences.append(
+            blind = means.index[means[RANDOMISATION] >= self.model_blind]
+            if named := _joined(list(blind)):
+                warning = (
                     f"The maps of {named} stay similar when the network's weights are randomised, "
                     "so much of what they show doesn't come from what the model has learned."
                 )
-        return " ".join(filter(None, sentences))
+        paragraphs = [f"{lead} {'; '.join(leaders)}.", " ".join(filter(None, choice)), warning]
+        return list(filter(None, paragraphs))
 
     def _side_by_side(
         self, evidence: xaibench.Evidence, means: pd.DataFrame, beaten: dict[str, list[str]]
@@ -160,8 +160,9 @@ class Verdict(xaibench.Analysis):
     def _key(self) -> str:
         ties = ", ".join(f"{metric} {margin:g}" for metric, margin in self.margins)
         return (
-            "Higher is better, except for model-randomisation. An explainer is dominated if "
-            f"another is better on one of the three and worse on none (ties: {ties}). Published "
+            f"A higher {SENSITIVITY} is more correct, and a higher {NOISE} is cleaner. A lower "
+            f"{RANDOMISATION} is better. An explainer is dominated if another is better in "
+            f"sensitivity, noise or speed, and worse in none of them (ties: {ties}). Published "
             "results are for the paper's own photos and model."
         )
 

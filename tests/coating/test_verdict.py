@@ -49,8 +49,7 @@ def test_dominance_needs_a_clear_win_and_no_clear_loss():
 def headline(run):
     (section,) = [one for one in run.index["sections"] if one["id"] == "inspection-verdict"]
     blocks = run.blocks(section)
-    (text,) = [block["text"] for block in blocks if block.get("headline")]
-    return text
+    return " ".join(block["text"] for block in blocks if block.get("headline"))
 
 
 @pytest.mark.usefixtures("all_bundles", "report_page")
@@ -66,8 +65,9 @@ def test_the_study_runs_on_synthetic_parts():
     assert table[shown].to_numpy(float) == pytest.approx(means[shown].to_numpy())
     assert table.loc["gradient", "feature-sensitivity"] == pytest.approx(1, abs=1e-3)
     assert list(table["published feature-sensitivity"]) == ["1.000", "-0.050", "0.000"]
-    assert "4 synthetic photos: gradient (1.00)" in headline(run)
+    assert "4 synthetic photos: gradient is most correct" in headline(run)
 
+    assert (run.tables["verdict-iou"]["low"] >= 0).all()
     overlaps = run.tables["verdict-iou-by-photo"]
     assert (overlaps["value"] <= overlaps["best"]).all()
     best = run.tables["verdict-iou"]["best possible"]
@@ -136,7 +136,7 @@ def test_the_verdict_names_the_dominated_the_uncompared_and_the_model_blind(tmp_
     for claim in (
         "Rule out spoiled (beaten by gradient). Use gradient.",
         "for want of a score: edges.",
-        "spoiled (1.00) and edges (1.00) stay similar",
+        "spoiled and edges stay similar",
     ):
         assert claim in headline(run)
 

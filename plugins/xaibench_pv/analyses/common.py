@@ -9,6 +9,7 @@ import pandas as pd
 
 import xaibench
 from xaibench.contracts import Output, Plan
+from xaibench.errors import counted, listing
 from xaibench.plot import draw_bars, draw_matrix, subplots
 from xaibench.stats import summarise
 from xaibench_pv.published import published_column
@@ -96,6 +97,9 @@ def metric_outputs(
         if values.notna().any():
             by_model[f"published_{column}"] = values
     meaning = f"{label}. {component.summary()} {component.better.capitalize()} is better."
+    if not own.all():
+        controls = listing(by_model["explainer"][~own].unique())
+        meaning += f" Beside {explainer} stands what a control gets: {controls}."
     yield xaibench.Table(stem, by_model, f"{meaning} Intervals are at 95%.")
 
     by_class = summarise(
@@ -106,7 +110,8 @@ def metric_outputs(
     yield xaibench.Table(f"{stem}-by-class", by_class, in_report=False)
     if rows["value"].notna().any():
         figure = _bars_and_matrix(by_model, by_class[by_class["explainer"] == explainer], metric)
-        caption = f"The same per model, and per class (n ≤ {by_class['n'].max()} each)."
+        most = counted(int(by_class["n"].max()), "photo")
+        caption = f"The same by model, and by class with at most {most} each."
         yield xaibench.Figure(stem, figure, caption)
 
 

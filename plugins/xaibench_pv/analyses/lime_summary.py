@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 import xaibench
-from xaibench.contracts import Output
+from xaibench.contracts import Output, Terms
 from xaibench.image import overlay
 from xaibench.plot import draw_matrix, picture_grid, subplots
 from xaibench_pv.analyses import lime_tables
@@ -41,9 +41,19 @@ class LimeSummary(ExplainerSummary):
         pairs = zip(summary["model"], summary["figure"], strict=True)
         summary["published"] = [published(evidence.plan, *pair) for pair in pairs]
         yield xaibench.Text(_headline(summary[summary["figure"] == "r2"]), headline=True)
+        samples = evidence.plan.explainers[explainer].component.model_dump()["samples"]
+        if samples <= (superpixels := int(fits["superpixels"].max())):
+            yield xaibench.Text(
+                f"Don't rely on this R²: a fit to {samples} samples with up to {superpixels} "
+                "superpixels is almost perfect for any model. Give `lime` more `samples`.",
+                headline=True,
+                alarm=True,
+            )
+        yield Terms({"superpixel": "A small patch of like colour, which LIME hides as a whole."})
         caption = (
-            "Means with 95% intervals. r2_p10 is the 10th percentile of R²; the shares lie below "
-            f"the bottom decile of R² and above the top decile of superpixels, of all rows. {NOTE}"
+            "Means with 95% intervals. `r2_p10` is the 10th percentile of R². `low_r2_share` is "
+            "the share of photos whose R² is in the lowest tenth over all models, and "
+            f"`high_k_share` of those whose number of superpixels is in the highest tenth. {NOTE}"
         )
         yield xaibench.Table("lime-summary", summary, caption)
 
@@ -118,7 +128,7 @@ def _thumbnails(evidence: xaibench.Evidence, explainer: str, exemplars: pd.DataF
                     overlay(image),
                     f"{row.exemplar}: R² {row.r2:.2f}\n{short_name(row.image)}",
                 ),
-                (overlay(image, heat), f"{row.predicted}\n{row.confidence:.0%}"),
+                (overlay(image, heat), f"called {row.predicted}\n({row.confidence:.0%})"),
             ]
         )
     return picture_grid(list(grid.values()), list(grid))

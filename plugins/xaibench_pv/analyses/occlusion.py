@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import xaibench
-from xaibench.contracts import Output
+from xaibench.contracts import Output, Terms
 from xaibench.image import overlay
 from xaibench.plot import picture_grid
 from xaibench_pv.analyses.common import (
@@ -16,6 +16,8 @@ from xaibench_pv.analyses.common import (
     short_name,
 )
 from xaibench_pv.published import NOTE
+
+_PROXY = "What stands out in colour from its surroundings: a poor stand-in for the fault's mask."
 
 
 class OcclusionSummary(ExplainerSummary):
@@ -41,8 +43,10 @@ class OcclusionSummary(ExplainerSummary):
             source = is_real.map({True: "real" if against == "proxy" else against, False: against})
             for mask, part in rows.groupby(source):
                 names = f"{label} against the {mask} mask", f"{stem}-{mask}"
+                if mask == "proxy":
+                    yield Terms({"proxy mask": _PROXY})
                 yield from metric_outputs(evidence, part, explainer, metric, *names)
-        caption = "One photo per class under each model, titled with the prediction."
+        caption = "One photo per class, and each model's map of it with the class that it predicts."
         grid = _overlay_grid(evidence, explainer)
         yield xaibench.Figure("occlusion-overlays", grid, caption, photographic=True)
 
