@@ -1,6 +1,6 @@
-"""CPU seconds of each analysis, on few and many photos.
+"""CPU seconds of the two studies' analyses, on few and many photos. bench_scale.py has the others.
 
-python tests/benchmarks/bench_analyses.py FOLDER [audit|pv|coating|standard ...] [--cli]
+python tests/benchmarks/bench_analyses.py FOLDER [pv|coating ...] [--cli]
 
 The photos are synthetic plates and the network is a small CNN, so the analyses' own work shows.
 Each time is that of a run with the analysis, less that of the same run again.
@@ -29,11 +29,6 @@ def plates(photos):
     return {"use": "synthetic", "per_class": photos // 4, "size": 128}
 
 
-def audit(photos):
-    dataset = {"use": "planted", "source": plates(photos), "cue": "logo", "class": "dent"}
-    return {"dataset": dataset, "analyses": ["dataset-audit", "shortcuts", "planted-effect"]}
-
-
 def pv(photos):
     explainers = [{"use": "lime", "samples": 20}, {"use": "integrated-gradients", "steps": 2}]
     curves = [{"use": name, "steps": 4} for name in ("deletion", "insertion")]
@@ -55,15 +50,6 @@ def coating(photos):
     }
 
 
-def standard(photos):
-    return {
-        "dataset": plates(photos),
-        "explainers": ["gradient", "input-x-gradient", "controls"],
-        "metrics": ["pointing-game", "relevance-mass"],
-        "analyses": ["classification", "ranking"],
-    }
-
-
 def seconds(spec, folder):
     start = sum(os.times()[:4])
     if "--cli" in sys.argv:
@@ -78,12 +64,10 @@ def seconds(spec, folder):
 
 
 if __name__ == "__main__":
-    cases = {"audit": (audit, 200, 10_000), "pv": (pv, 12, 400), "coating": (coating, 12, 400)}
-    cases["standard"] = (standard, 12, 1000)
-    for bundle in [name for name in sys.argv[2:] if name != "--cli"] or cases:
-        make, *counts = cases[bundle]
-        for photos in counts:
-            spec = make(photos) | {"models": [NETWORK], "split": {"keep_groups": False}}
+    studies = {"pv": pv, "coating": coating}
+    for bundle in [name for name in sys.argv[2:] if name != "--cli"] or studies:
+        for photos in (12, 400):
+            spec = studies[bundle](photos) | {"models": [NETWORK], "split": {"keep_groups": False}}
             folder, analyses = Path(sys.argv[1]) / f"{bundle}-{photos}", spec.pop("analyses")
             print(f"{photos} photos: {seconds(spec, folder):.1f} s without analyses", flush=True)
             for name in analyses:
