@@ -25,7 +25,7 @@ VERDICTS: dict[Outcome, str] = {
     "too few": "inconclusive",
     "repaired": "repaired",
 }
-"""From the worst to the best."""
+_PROMISING = ("repaired", "too few")
 _TITLES: dict[Outcome, str] = {
     "still acts": "Photos are still drawn to “{label}” by {cue}.",
     "fault lost": "“{label}” no longer rests on {cue}, but the fault wasn't learned in its place.",
@@ -67,7 +67,7 @@ def findings(
         label, cue = pool.model.classes[shortcut.label], shortcut.ways[0].description
         result = outcome(new, has_lost_fault, limit)
         title = _TITLES[result].format(label=label, cue=cue)
-        caveat = _IMITATED if shortcut.is_imitated and result == "repaired" else ""
+        caveat = _IMITATED if shortcut.is_imitated and result in _PROMISING else ""
         flips = KeyFigure(
             "Photos flipped",
             f"{old.flips.value:.0%} → {new.flips.value:.0%}",
@@ -101,7 +101,7 @@ def _range(measure: Measure) -> str:
 
 
 def _next_step(result: Outcome, model_id: str) -> NextStep:
-    if result not in ("repaired", "too few"):
+    if result not in _PROMISING:
         return MORE_PHOTOS
     photos = " on more photos" if result == "too few" else ""
     return NextStep(
