@@ -221,4 +221,5 @@ class Scene:
         others = [one for one in self.samples if one.split == "test" and one.label != label]
         before = self.predictions(model, others, self.cues_of)
         after = self.predictions(model, others, lambda one: self.cues_of(one) | {cue})
-        return float((after == label)[before != label].float().mean())
+        # A model that puts all photos in the class has none left to flip, and is as bad as can be.
+        return float((after == label)[before != label].float().mean().nan_to_num(1))

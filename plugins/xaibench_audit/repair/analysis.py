@@ -193,7 +193,7 @@ def _proven(
     ]
     yield from reporting.answer(found, before, after, result.depth)
     yield from found
-    yield reporting.figures(shortcuts, before, after)
+    yield from reporting.figures(shortcuts, before, after)
 
 
 def _not_in_training(finding: Found) -> xaibench.Finding:

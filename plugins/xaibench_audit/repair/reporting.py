@@ -55,22 +55,35 @@ def answer(
     yield Terms({"worst group": meaning})
 
 
-def figures(shortcuts: Sequence[Shortcut], before: Proof, after: Proof) -> xaibench.Table:
-    pool, rows = shortcuts[0].pool, []
-
-    def add(label: str, cue: str, old: Measure, new: Measure) -> None:
-        for weights, one in (("before", old), ("after", new)):
-            rows.append([label, cue, one.name, weights, one.value, one.low, one.high])
-
-    for shortcut, old, new in zip(shortcuts, before.cues, after.cues, strict=True):
-        for measures in zip(vars(old).values(), vars(new).values(), strict=True):
-            add(pool.model.classes[shortcut.label], shortcut.ways[0].description, *measures)
-    add("all", "", before.worst_group, after.worst_group)
-    add("all", "", before.accuracy, after.accuracy)
-    columns = ["class", "cue", "measure", "weights", "value", "low", "high"]
+def figures(shortcuts: Sequence[Shortcut], before: Proof, after: Proof) -> Iterator[Output]:
+    """As numbers for a file, and side by side for the report."""
+    pool = shortcuts[0].pool
+    pairs = [
+        (pool.model.classes[shortcut.label], shortcut.ways[0].description, *measures)
+        for shortcut, old, new in zip(shortcuts, before.cues, after.cues, strict=True)
+        for measures in zip(vars(old).values(), vars(new).values(), strict=True)
+    ]
+    pairs.append(("all", "", before.worst_group, after.worst_group))
+    pairs.append(("all", "", before.accuracy, after.accuracy))
     caption = (
         f"{pool.model_id} on photos that the repair didn't train on, with 95% intervals. "
         "A group is one class with a cue, or without it. The audit's edits add and remove the cues."
     )
+    shown = [
+        (old.name, _with_interval(old), _with_interval(new), label, cue)
+        for label, cue, old, new in pairs
+    ]
+    table = pd.DataFrame(shown, columns=["measure", "before", "after", "class", "cue"])
+    yield xaibench.Table(f"repair/{pool.name}-side-by-side", table, caption)
+    rows = [
+        (label, cue, one.name, weights, one.value, one.low, one.high)
+        for label, cue, old, new in pairs
+        for weights, one in (("before", old), ("after", new))
+    ]
+    columns = ["class", "cue", "measure", "weights", "value", "low", "high"]
     table = pd.DataFrame(rows, columns=columns)
-    return xaibench.Table(f"repair/{pool.name}", table, caption, shares=["value"])
+    yield xaibench.Table(f"repair/{pool.name}", table, caption, in_report=False)
+
+
+def _with_interval(measure: Measure) -> str:
+    return f"{measure.value:.0%} ({measure.low:.0%} to {measure.high:.0%})"
