@@ -7,7 +7,7 @@ from torch import nn
 
 from xaibench.contracts import Predictor
 from xaibench_audit.repair import all_layers
-from xaibench_audit.repair.last_layer import LastLayer
+from xaibench_audit.repair.last_layer import RIDGES, LastLayer
 from xaibench_audit.repair.proof import Proof, prove
 from xaibench_audit.repair.shortcut import Shortcut
 from xaibench_audit.repair.variants import Variants, for_proof
@@ -17,6 +17,8 @@ from xaibench_audit.shortcuts.questions import asked, whole
 _GOOD_ENOUGH = 0.75
 # The photos that judge the last layer are few, so it must stay under this share of the limit.
 _MARGIN = 0.5
+# A weaker ridge is taken only if it gains this much accuracy on those photos.
+_CLEAR_GAIN = 0.02
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,23 @@ def fitted(
 
     if (layer := LastLayer.of(model, data, own)) is None:
         return deep(model.network.module)
-    # A pretrained network's earlier layers would learn to tell a real camera from its imitation.
+    if not aside:
+        return Fitted(serving(layer.refitted(photos, RIDGES[0])), "its last layer")
+    # With a weaker ridge, or a pretrained network's earlier layers, a fit would learn to tell a
+    # real camera from its imitation.
     is_imitated = any(one.is_imitated for one in shortcuts)
-    if aside and deeper and (all_layers.is_small(model) or not is_imitated):
-        proof = judged(serving(start := layer.refitted(rest)))
-        if proof.most_flips > _MARGIN * limit or proof.worst_group.high < _GOOD_ENOUGH:
-            candidate = deep(start)
-            if _merit(judged(candidate.model)) > _merit(proof):
-                return candidate
-    return Fitted(serving(layer.refitted(photos)), "its last layer")
+    ridges = RIDGES[:1] if is_imitated else RIDGES
+    proofs = {ridge: judged(serving(layer.refitted(rest, ridge))) for ridge in ridges}
+    ridge = max(ridges, key=lambda one: _merit(proofs[one]))
+    if _merit(proofs[ridge]) < _merit(proofs[RIDGES[0]]) + _CLEAR_GAIN:
+        ridge = RIDGES[0]
+    proof = proofs[ridge]
+    is_enough = proof.most_flips <= _MARGIN * limit and proof.worst_group.high >= _GOOD_ENOUGH
+    if deeper and not is_enough and (all_layers.is_small(model) or not is_imitated):
+        candidate = deep(layer.refitted(rest, ridge))
+        if _merit(judged(candidate.model)) > _merit(proof):
+            return candidate
+    return Fitted(serving(layer.refitted(photos, ridge)), "its last layer")
 
 
 def _merit(proof: Proof) -> float:

@@ -13,8 +13,8 @@ from xaibench_audit.repair.variants import Variants
 
 # The penalty on how much the logits vary between the variants of one photo.
 _PAIRING = 4.0
-# Per feature. A weaker ridge lets the fit find what little the edits leave of a cue.
-_RIDGE = 0.001
+RIDGES = (1e-3, 1e-4, 1e-5)
+"""Per feature. A weak one fits a subtle fault, but also what little the edits leave of a cue."""
 # The old weights know of photos that aren't here, so along them the ridge is this share of itself.
 _RIDGE_ALONG_OLD = 0.01
 # In an unedited photo the cue gives the label away, so it counts for little.
@@ -57,7 +57,7 @@ class LastLayer:
             return None
         return cls(model, name, own, data, data.outputs(backbone))
 
-    def refitted(self, photos: list[int]) -> nn.Module:
+    def refitted(self, photos: list[int], ridge: float) -> nn.Module:
         """A copy of the network, with this layer fitted to the variants of these photos."""
         network = copy.deepcopy(self.model.network.module).cpu()
         head = network.get_submodule(self.name).requires_grad_(False)
@@ -71,7 +71,7 @@ class LastLayer:
         # Standardised, so that one ridge suits every backbone.
         spread = features.std(0) + 0.1 * features.std(0).mean() + 1e-9
         inputs, old = (features - centre) / spread, head.weight[self.own] * spread
-        whitening = _whitening(inputs, torch.tensor(rows["photo"].factorize()[0]), old)
+        whitening = _whitening(inputs, torch.tensor(rows["photo"].factorize()[0]), old, ridge)
         weight, bias = _logistic_regression(
             inputs @ whitening, labels, weights / weights.sum(), len(old), head.bias is not None
         )
@@ -81,7 +81,7 @@ class LastLayer:
         return network
 
 
-def _whitening(inputs: Tensor, photos: Tensor, old: Tensor) -> Tensor:
+def _whitening(inputs: Tensor, photos: Tensor, old: Tensor, ridge: float) -> Tensor:
     """A map of the inputs after which the pairing and the ridge are one plain sum of squares.
 
     The fit then takes few steps, however much the cue dominates the features.
@@ -91,8 +91,8 @@ def _whitening(inputs: Tensor, photos: Tensor, old: Tensor) -> Tensor:
     deviations = inputs - (sums / photos.bincount()[:, None])[photos]
     # Only the differences between several outputs matter.
     along_old = torch.linalg.qr((old[1:] - old[0] if len(old) > 1 else old).T.double()).Q
-    ridge = torch.eye(width) - (1 - _RIDGE_ALONG_OLD) * along_old @ along_old.T
-    penalty = _PAIRING * (deviations.T @ deviations).double() / count + _RIDGE * width * ridge
+    shape = torch.eye(width) - (1 - _RIDGE_ALONG_OLD) * along_old @ along_old.T
+    penalty = _PAIRING * (deviations.T @ deviations).double() / count + ridge * width * shape
     factor = torch.linalg.cholesky(penalty, upper=True)
     return torch.linalg.solve_triangular(factor, torch.eye(width).double(), upper=True).float()
 
