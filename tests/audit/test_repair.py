@@ -12,6 +12,7 @@ from audit.rules import CORNER, SIDE, Leaning, tag, write_photos
 from economies import few_figures  # noqa: F401
 from support import photo_folder
 from xaibench.contracts import Measure
+from xaibench_audit.repair.last_layer import whitening_for
 from xaibench_audit.repair.proof import CueProof
 from xaibench_audit.repair.verdicts import VERDICTS, outcome
 
@@ -100,6 +101,17 @@ def test_only_few_flips_count_as_repaired(flips, most, effect, has_lost_fault, v
     assert VERDICTS[outcome(proof, has_lost_fault, limit=0.1)] == verdict
 
 
+@pytest.mark.parametrize("width", [5, 40])
+def test_the_whitening_turns_pairing_and_ridge_into_a_sum_of_squares(width):
+    inputs, old = torch.randn(12, width), torch.randn(1, width)
+    whitening = whitening_for(inputs, torch.arange(12) // 2, old, ridge=0.5)
+    assert whitening.shape == (width, min(width, 13))
+    weights = whitening @ (whitened := torch.randn(whitening.shape[1]))
+    pairing = 4 * (inputs @ weights).view(6, 2).var(1, correction=0).mean()
+    ridge = 0.5 * (weights @ weights - 0.99 * (old[0] @ weights / old.norm()) ** 2)
+    assert float(pairing + ridge) == pytest.approx(float(whitened @ whitened), rel=1e-3)
+
+
 def test_with_nothing_confirmed_it_changes_nothing(tmp_path):
     run = repair(tmp_path, irrelevant=[EMPTY_PLACE])
     assert not (tmp_path / "out/models").exists()
@@ -107,9 +119,7 @@ def test_with_nothing_confirmed_it_changes_nothing(tmp_path):
 
 
 def test_without_training_photos_it_holds_some_out_and_says_so(tmp_path):
-    assert "uses 108 of the evaluated ones, and holds 72 out" in report(
-        repair(tmp_path, split=False)
-    )
+    assert "trains on 108 of its photos, and holds 72 out" in report(repair(tmp_path, split=False))
 
 
 def test_a_model_that_cannot_be_trained_gets_edited_photos(tmp_path):

@@ -91,12 +91,12 @@ class Repair(xaibench.Analysis):
             classes = selection.question.answers if selection.question else model.classes
             own = [finding for finding in unwanted if finding["class"] in classes]
             if any(finding["verdict"] == "confirmed" for finding in own):
-                selection, has_training = self._labelled(evidence, selection)
+                selection, has_split = self._labelled(evidence, selection)
                 pool = Pool(evidence, model_id, selection)
                 pool = pool if model is original else pool.with_model(model)
                 earlier = [finding for finding in found if finding["class"] in classes]
                 model = yield from self._repair_pool(pool, audit, own, earlier)
-                if not has_training:
+                if not has_split:
                     yield _note_on_holding_out(pool)
         if model is not original:
             yield files.weights_file(model_id, model.network.module)
@@ -132,12 +132,12 @@ class Repair(xaibench.Analysis):
     def _labelled(
         self, evidence: xaibench.Evidence, selection: Selection
     ) -> tuple[Selection, bool]:
-        """By their labels alone, with the evaluation set held out; and whether that left any."""
+        """By labels alone, with the evaluation set held out; and whether that could be done."""
         items, evaluated = evidence.photos.items, set(evidence.split.evaluation)
         owners = {name: item.label for name, item in items.items() if item.label}
         if selection.question:
             (owners,) = true_answers(evidence, [selection.question])
-        if not (has_training := bool(owners.keys() - evaluated)):
+        if not (has_split := bool(owners.keys() - evaluated and owners.keys() & evaluated)):
             evaluated = _share_of(owners, selection.groups, _HELD_OUT, evidence.seed)
         classes = sorted(set(owners.values()))
         owners |= {
@@ -148,7 +148,7 @@ class Repair(xaibench.Analysis):
             "per_class": self.per_class,
             "held_out": frozenset(evaluated),
         }
-        return replace(selection, owners=owners, **changes), has_training  # type: ignore[arg-type]
+        return replace(selection, owners=owners, **changes), has_split  # type: ignore[arg-type]
 
     def _for_own_training(self, data: Variants) -> Iterator[Output]:
         pool = data.pool
@@ -208,8 +208,8 @@ def _not_in_training(finding: Found) -> xaibench.Finding:
 def _note_on_holding_out(pool: Pool) -> xaibench.Text:
     training, test = _training_and_test(pool)
     return xaibench.Text(
-        f"The dataset has no training photos, so the repair of {pool.model_id} uses "
-        f"{len(training)} of the evaluated ones, and holds {len(test)} out. Judge the new "
+        f"The dataset lacks labelled training or test photos, so the repair of {pool.model_id} "
+        f"trains on {len(training)} of its photos, and holds {len(test)} out. Judge the new "
         "model on those or on new photos, and not on the whole dataset.",
         headline=True,
     )

@@ -71,7 +71,8 @@ class LastLayer:
         # Standardised, so that one ridge suits every backbone.
         spread = features.std(0) + 0.1 * features.std(0).mean() + 1e-9
         inputs, old = (features - centre) / spread, head.weight[self.own] * spread
-        whitening = _whitening(inputs, torch.tensor(rows["photo"].factorize()[0]), old, ridge)
+        families = torch.tensor(rows["photo"].factorize()[0])
+        whitening = whitening_for(inputs, families, old, ridge * inputs.shape[1])
         weight, bias = _logistic_regression(
             inputs @ whitening, labels, weights / weights.sum(), len(old), head.bias is not None
         )
@@ -81,18 +82,22 @@ class LastLayer:
         return network
 
 
-def _whitening(inputs: Tensor, photos: Tensor, old: Tensor, ridge: float) -> Tensor:
+def whitening_for(inputs: Tensor, photos: Tensor, old: Tensor, ridge: float) -> Tensor:
     """A map of the inputs after which the pairing and the ridge are one plain sum of squares.
 
     The fit then takes few steps, however much the cue dominates the features.
     """
     count, width = inputs.shape
+    if width > count + len(old):
+        # The best weights lie in the span of these, and a flattened feature map is very wide.
+        basis = torch.linalg.qr(torch.cat([inputs, old]).T).Q
+        return basis @ whitening_for(inputs @ basis, photos, old @ basis, ridge)
     sums = torch.zeros(int(photos.max()) + 1, width).index_add(0, photos, inputs)
     deviations = inputs - (sums / photos.bincount()[:, None])[photos]
     # Only the differences between several outputs matter.
     along_old = torch.linalg.qr((old[1:] - old[0] if len(old) > 1 else old).T.double()).Q
     shape = torch.eye(width) - (1 - _RIDGE_ALONG_OLD) * along_old @ along_old.T
-    penalty = _PAIRING * (deviations.T @ deviations).double() / count + ridge * width * shape
+    penalty = _PAIRING * (deviations.T @ deviations).double() / count + ridge * shape
     factor = torch.linalg.cholesky(penalty, upper=True)
     return torch.linalg.solve_triangular(factor, torch.eye(width).double(), upper=True).float()
 
