@@ -1,6 +1,5 @@
 """The analysis `repair`."""
 
-from collections import defaultdict
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,8 +8,7 @@ from pydantic import Field, TypeAdapter
 
 import xaibench
 from xaibench.contracts import Gap, Output, Plan, Predictor
-from xaibench.keys import seed_from
-from xaibench_audit.repair import files, reporting, verdicts
+from xaibench_audit.repair import files, reporting, splits, verdicts
 from xaibench_audit.repair.all_layers import is_trainable
 from xaibench_audit.repair.fitting import Fitted, fitted
 from xaibench_audit.repair.proof import prove
@@ -20,14 +18,12 @@ from xaibench_audit.repair.variants import Variants, for_proof, for_training
 from xaibench_audit.shortcuts.analysis import Shortcuts
 from xaibench_audit.shortcuts.cue import RAISED
 from xaibench_audit.shortcuts.entries import Entry
-from xaibench_audit.shortcuts.pool import LEAST_PHOTOS, Pool, Selection
-from xaibench_audit.shortcuts.questions import asked, true_answers, whole
+from xaibench_audit.shortcuts.pool import LEAST_PHOTOS, Pool
+from xaibench_audit.shortcuts.questions import asked, whole
 from xaibench_audit.shortcuts.reporting import REPAIRABLE, line_to_paste
 
 Found = dict[str, Any]
 """A finding of `shortcuts`, as in findings.json."""
-
-_HELD_OUT, _VALIDATION = 0.4, 0.2
 
 
 class Repair(xaibench.Analysis):
@@ -91,8 +87,8 @@ class Repair(xaibench.Analysis):
             classes = selection.question.answers if selection.question else model.classes
             own = [finding for finding in unwanted if finding["class"] in classes]
             if any(finding["verdict"] == "confirmed" for finding in own):
-                selection, has_split = self._labelled(evidence, selection)
-                pool = Pool(evidence, model_id, selection)
+                selection, has_split = splits.by_labels(evidence, selection)
+                pool = Pool(evidence, model_id, replace(selection, per_class=self.per_class))
                 pool = pool if model is original else pool.with_model(model)
                 earlier = [finding for finding in found if finding["class"] in classes]
                 model = yield from self._repair_pool(pool, audit, own, earlier)
@@ -111,44 +107,23 @@ class Repair(xaibench.Analysis):
         shortcuts = []
         for finding in unwanted:
             label, is_confirmed = finding["class"], finding["verdict"] == "confirmed"
-            if shortcut := label in audits and rebuilt(
-                audits[label], _entry(finding), is_confirmed
-            ):
+            shortcut = label in audits and rebuilt(audits[label], _entry(finding), is_confirmed)
+            if shortcut:
                 shortcuts.append(shortcut)
             elif is_confirmed:
                 yield _not_in_training(finding)
         if not any(shortcut.is_confirmed for shortcut in shortcuts):
             return model
-        training, test = _training_and_test(pool)
+        training, test = splits.training_and_test(pool)
         data = for_training(pool, shortcuts, training)
         if self.photos or not is_trainable(model, pool.image(0)):
             yield from self._for_own_training(data)
             return model
-        result = fitted(shortcuts, data, _for_validation(pool, training), limit, self.deeper)
+        validation = splits.for_validation(pool, training)
+        result = fitted(shortcuts, data, validation, limit, self.deeper)
         yield from _proven(shortcuts, for_proof(pool, shortcuts, test), result, limit)
         yield from taken_over(pool.with_model(result.model), list(audits.values()), found)
         return result.model
-
-    def _labelled(
-        self, evidence: xaibench.Evidence, selection: Selection
-    ) -> tuple[Selection, bool]:
-        """By labels alone, with the evaluation set held out; and whether that could be done."""
-        items, evaluated = evidence.photos.items, set(evidence.split.evaluation)
-        owners = {name: item.label for name, item in items.items() if item.label}
-        if selection.question:
-            (owners,) = true_answers(evidence, [selection.question])
-        if not (has_split := bool(owners.keys() - evaluated and owners.keys() & evaluated)):
-            evaluated = _share_of(owners, selection.groups, _HELD_OUT, evidence.seed)
-        classes = sorted(set(owners.values()))
-        owners |= {
-            name: selection.owners[name] for name in selection.examples if name not in owners
-        }
-        changes = {
-            "audited": classes,
-            "per_class": self.per_class,
-            "held_out": frozenset(evaluated),
-        }
-        return replace(selection, owners=owners, **changes), has_split  # type: ignore[arg-type]
 
     def _for_own_training(self, data: Variants) -> Iterator[Output]:
         pool = data.pool
@@ -183,14 +158,9 @@ def _proven(
     pool = data.pool
     outputs = [data.outputs(model) for model in (pool.model, asked(result.model, pool.question))]
     before, after = (prove(shortcuts, data, logits) for logits in outputs)
-    found = list(verdicts.findings(shortcuts, before, after, limit))
-    found = [
-        finding
-        for finding, shortcut in zip(
-            verdicts.with_pictures(found, data, outputs), shortcuts, strict=True
-        )
-        if shortcut.is_confirmed or finding.alarm
-    ]
+    each = list(verdicts.findings(shortcuts, before, after, limit))
+    pairs = zip(verdicts.with_pictures(each, data, outputs), shortcuts, strict=True)
+    found = [finding for finding, shortcut in pairs if shortcut.is_confirmed or finding.alarm]
     yield from reporting.answer(found, before, after, result.depth)
     yield from found
     yield from reporting.figures(shortcuts, before, after)
@@ -206,39 +176,10 @@ def _not_in_training(finding: Found) -> xaibench.Finding:
 
 
 def _note_on_holding_out(pool: Pool) -> xaibench.Text:
-    training, test = _training_and_test(pool)
+    training, test = splits.training_and_test(pool)
     return xaibench.Text(
         f"The dataset lacks labelled training or test photos, so the repair of {pool.model_id} "
         f"trains on {len(training)} of its photos, and holds {len(test)} out. Judge the new "
         "model on those or on new photos, and not on the whole dataset.",
         headline=True,
     )
-
-
-def _training_and_test(pool: Pool) -> tuple[list[int], list[int]]:
-    held_out, items = pool.held_out or (), pool.evidence.photos.items
-    labelled = {
-        index: name for index, name in enumerate(pool.names) if items[name].label is not None
-    }
-    test = [index for index, name in labelled.items() if name in held_out]
-    return [index for index in labelled if index not in test], test
-
-
-def _for_validation(pool: Pool, training: list[int]) -> list[int]:
-    labels = {pool.names[index]: str(pool.owners[index]) for index in training}
-    groups = dict(zip(pool.names, pool.groups, strict=True))
-    aside = _share_of(labels, groups, _VALIDATION, pool.evidence.seed)
-    return [index for index in training if pool.names[index] in aside]
-
-
-def _share_of(labels: dict[str, str], groups: dict[str, str], share: float, seed: int) -> set[str]:
-    """That share of each class's groups of photos."""
-    by_class = defaultdict(set)
-    for name, label in labels.items():
-        by_class[label].add(groups.get(name, name))
-    chosen: set[str] = set()
-    for own in by_class.values():
-        chosen.update(
-            sorted(own, key=lambda group: seed_from(seed, group))[: round(share * len(own))]
-        )
-    return {name for name in labels if groups.get(name, name) in chosen}
