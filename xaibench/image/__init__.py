@@ -5,6 +5,7 @@ from xaibench.image.pictures import (
     HEAT_COLOURS,
     OUTLINE_COLOUR,
     SIGNED_COLOURS,
+    as_bytes,
     coloured,
     encoded,
     outline,

@@ -18,9 +18,14 @@ _TOP_QUANTILE = 0.995
 _SIDE_PER_LINE_WIDTH = 256
 
 
+def as_bytes(image: Tensor) -> Tensor:
+    """Values in [0, 1] as whole numbers from 0 to 255, in a quarter of the memory."""
+    return (image.clamp(0, 1) * 255).round().byte()
+
+
 def to_picture(image: Tensor) -> Image.Image:
     """3×H×W in [0, 1] as a Pillow image."""
-    return Image.fromarray((image.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy())
+    return Image.fromarray(as_bytes(image).permute(1, 2, 0).numpy())
 
 
 def coloured(values: Tensor, colours: str = HEAT_COLOURS) -> Tensor:

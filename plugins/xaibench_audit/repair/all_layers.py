@@ -19,7 +19,7 @@ _PAIRS_PER_STEP = 8
 # In this share of the pairs, the second image is the unedited photo. It only has to agree with the
 # first, and adds no cross-entropy, as in it the cue gives the label away.
 _UNEDITED = 0.25
-_SMALL = 1_000_000
+_SMALL_NETWORK_WEIGHTS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def is_trainable(model: Predictor, image: Tensor) -> bool:
 
 def is_small(model: Predictor) -> bool:
     """Such a network was most likely trained from scratch, and can take larger steps."""
-    return sum(one.numel() for one in model.module.parameters()) < _SMALL
+    return sum(one.numel() for one in model.module.parameters()) < _SMALL_NETWORK_WEIGHTS
 
 
 def trained(

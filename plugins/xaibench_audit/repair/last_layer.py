@@ -21,7 +21,7 @@ _RIDGE_ALONG_OLD = 0.01
 _WEIGHT_OF_ORIGINALS = 0.05
 # The ridge also makes the layer less sure than it should be, which one of these factors undoes.
 _SCALES = (1.0, 1.5, 2.0, 3.0, 4.0)
-_CHECKED = 4
+_CHECKED_IMAGES = 4
 
 
 def two_sided(outputs: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ class LastLayer:
         """None if the network doesn't end in a linear layer."""
         layers = model.network.module.named_modules()
         linear = [(name, layer) for name, layer in layers if isinstance(layer, nn.Linear)]
-        images = data.images(slice(0, _CHECKED))
+        images = data.images(slice(0, _CHECKED_IMAGES))
         try:
             name, head = linear[-1]
             backbone = model.backbone(name)
@@ -64,9 +64,9 @@ class LastLayer:
         assert isinstance(head, nn.Linear)
         rows = self.data.rows[self.data.rows["photo"].isin(photos)]
         features, labels = self.features[rows.index.tolist()], torch.tensor(rows["label"].tolist())
-        weights = torch.tensor((rows["kind"] == "original").tolist()).float()
-        weights = 1 - (1 - _WEIGHT_OF_ORIGINALS) * weights
-        weights /= labels.bincount(weights)[labels]
+        is_original = torch.tensor((rows["kind"] == "original").tolist())
+        weights = torch.where(is_original, _WEIGHT_OF_ORIGINALS, 1.0)
+        weights /= labels.bincount(weights)[labels]  # Each class counts the same.
         centre = features.mean(0) if head.bias is not None else torch.zeros(features.shape[1])
         # Standardised, so that one ridge suits every backbone.
         spread = features.std(0) + 0.1 * features.std(0).mean() + 1e-9
@@ -85,7 +85,9 @@ class LastLayer:
 def whitening_for(inputs: Tensor, photos: Tensor, old: Tensor, ridge: float) -> Tensor:
     """A map of the inputs after which the pairing and the ridge are one plain sum of squares.
 
-    The fit then takes few steps, however much the cue dominates the features.
+    `photos` numbers each row's photo, and `old` are the layer's weights so far. The pairing is the
+    variance of the logits within a photo's rows. The fit then takes few steps, however much the
+    cue dominates the features.
     """
     count, width = inputs.shape
     if width > count + len(old):

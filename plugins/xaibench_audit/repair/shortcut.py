@@ -84,7 +84,7 @@ def rebuilt(audit: ClassAudit, entry: Entry, is_confirmed: bool) -> Shortcut | N
     if not ways:
         return None
     (most, best), *others = audit.trial.ranked(ways)
-    # A cue with parts is the whole of which the others are a side, whatever it does itself.
+    # A way with parts, such as a whole look, contains the others, so it is trained on in any case.
     good = [way for _, way in others if way.parts]
     good += [way for promise, way in others if promise > _NEARLY_AS_GOOD * most > 0]
     return Shortcut(audit.context.pool, audit.trial.label, cues[0], [best, *good[:1]], is_confirmed)

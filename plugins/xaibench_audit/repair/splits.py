@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 import xaibench
-from xaibench.keys import seed_from
+from xaibench.keys import shuffled
 from xaibench_audit.shortcuts.pool import Pool, Selection
 from xaibench_audit.shortcuts.questions import true_answers
 
@@ -49,6 +49,5 @@ def _share_of(labels: dict[str, str], groups: dict[str, str], share: float, seed
         by_class[label].add(groups.get(name, name))
     chosen: set[str] = set()
     for own in by_class.values():
-        shuffled = sorted(own, key=lambda group: seed_from(seed, group))
-        chosen.update(shuffled[: round(share * len(own))])
+        chosen.update(shuffled(own, seed)[: round(share * len(own))])
     return {name for name in labels if groups.get(name, name) in chosen}

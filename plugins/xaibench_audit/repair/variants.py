@@ -16,7 +16,8 @@ from xaibench.keys import seed_from
 from xaibench_audit.repair.shortcut import Shortcut
 from xaibench_audit.shortcuts.pool import Pool
 
-# Few photos are each drawn more often, up to these many images in all and pairs per photo.
+# Where photos are few, each is redrawn more often: for about this many images in all, and in at
+# most this many pairs.
 _TRAINING_IMAGES, _MOST_TRAINING_PAIRS = 1000, 4
 _PROVING_IMAGES, _MOST_PROVING_PAIRS = 200, 2
 
@@ -99,7 +100,7 @@ def for_training(pool: Pool, shortcuts: Sequence[Shortcut], photos: list[int]) -
 
 
 def for_proof(pool: Pool, shortcuts: Sequence[Shortcut], photos: list[int]) -> Variants:
-    """One cue at a time: by the audit's edit, which no model trains on as it is, and redrawn."""
+    """One cue at a time: by the audit's edit, and where the photos are few, also redrawn."""
     each = _originals(pool, photos)
     pairs = min(_PROVING_IMAGES // max(1, len(photos)), _MOST_PROVING_PAIRS)
     for position, shortcut in enumerate(shortcuts):

@@ -81,6 +81,7 @@ class _WholeLook:
         self._context, self._pool, self._parts = context, context.pool, parts
         self.donors = Partners(context, lambda side: side.own)
         self.strangers = Partners(context, lambda side: side.others)
+        self._measured = {owner: self._photos_of(owner) for owner in set(self._pool.owners)}
 
     def _photos_of(self, owner: int) -> list[int]:
         side = self._context.target.proposing
@@ -92,7 +93,7 @@ class _WholeLook:
     def _between(self, source: int, wanted: int, keeps_contrast: bool = False) -> Transfer:
         """From the look of one photo's class to that of another's."""
         pool = self._pool
-        own, other = (self._photos_of(pool.owners[index]) for index in (source, wanted))
+        own, other = (self._measured[pool.owners[index]] for index in (source, wanted))
         if pool.owners[source] == pool.owners[wanted]:
             own, other = own[::2], own[1::2]
         return self._context.shared(
@@ -108,7 +109,7 @@ class _WholeLook:
         return edit
 
     def _by_detail(self, donor: int, stranger: int) -> tuple[int, int]:
-        """First the photo whose look shows more."""
+        """First the photo whose look shows more: the wider view, or else the sharper one."""
         loses_detail = self._between(stranger, donor, True).loses_detail
         return (stranger, donor) if loses_detail else (donor, stranger)
 
@@ -126,14 +127,15 @@ class _WholeLook:
         """In the look that shows less, which is the one that can be imitated well."""
         donor, stranger = self._partners(index, random)
         is_own = self._pool.owners[index] == self._context.target.label
-        rich, poor = self._by_detail(*((index, stranger) if is_own else (donor, index)))
+        shows_more, shows_less = self._by_detail(*((index, stranger) if is_own else (donor, index)))
         # A photo that has that look already is changed as much, in either direction.
-        return self._changed(image, rich, poor, -0.5 if poor == index else _WEAKEST, random)
+        weakest = -0.5 if shows_less == index else _WEAKEST
+        return self._changed(image, shows_more, shows_less, weakest, random)
 
     def drawn(self, image: Tensor, index: int, has_cue: bool, random: Random) -> Tensor:
         donor, stranger = self._partners(index, random)
-        rich, poor = self._by_detail(donor, stranger)
-        if has_cue == (rich == donor):
-            image = self._changed(image, poor, rich, _WEAKEST, random)
+        shows_more, shows_less = self._by_detail(donor, stranger)
+        if has_cue == (shows_more == donor):
+            image = self._changed(image, shows_less, shows_more, _WEAKEST, random)
         # Or else the model can tell a real camera from our imitation of it, and still go by that.
         return random_transfer(self._pool.size, random).only(self._parts)(image[None])[0]

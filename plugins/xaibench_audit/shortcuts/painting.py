@@ -72,7 +72,7 @@ def without_margin(mask: Tensor) -> Tensor:
 
 
 def mirrored(random: Random, *layers: Tensor) -> list[Tensor]:
-    """All in the same random way; most often not at all, as a cue may have its usual place."""
+    """All in the same random way, or often in none, as a cue may have its usual place."""
     axes = random.choice([(), (), (-1,), (-2,), (-1, -2)])
     return [layer.flip(axes) for layer in layers]
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 import xaibench
 from xaibench.contracts import Predictor, Question
+from xaibench.image import as_bytes
 from xaibench.keys import seed_from
 from xaibench_audit.filters import blockiness
 from xaibench_audit.shortcuts.questions import SURE, asked
@@ -209,10 +210,6 @@ class Pool:
             Side([i for i in own if self.groups[i] not in held], others[cut:][:_MOST_OTHERS]),
             Side([i for i in own if self.groups[i] in held], others[:cut]),
         )
-
-
-def as_bytes(image: Tensor) -> Tensor:
-    return (image.clamp(0, 1) * 255).round().byte()
 
 
 def kept_as_bytes(edit: Callable[[int], Tensor]) -> Callable[[int], Tensor]:

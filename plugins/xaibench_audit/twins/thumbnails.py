@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 import xaibench
-from xaibench.image import resize
+from xaibench.image import as_bytes, resize
 
 SIDE = 96
 """A thumbnail's width and height."""
 
 
 def thumbnail(photo: xaibench.Photo) -> Tensor:
-    return (resize(photo.image.mean(0), (SIDE, SIDE)) * 255).round().byte()
+    return as_bytes(resize(photo.image.mean(0), (SIDE, SIDE)))
 
 
 class Thumbnails:

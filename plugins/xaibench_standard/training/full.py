@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 import xaibench
 from xaibench.contracts import TrainingData, class_gradient
+from xaibench.image import as_bytes
 from xaibench_standard.training.descent import Descent
 
 _CACHE_BYTES = 500_000_000
@@ -45,7 +46,7 @@ class Full(Descent):
 
         @functools.lru_cache(maxsize=_CACHE_BYTES // (3 * height * width))
         def pixels(name: str) -> Tensor:
-            return (data.photos.read(name, model.preprocessing).image * 255).round().byte()
+            return as_bytes(data.photos.read(name, model.preprocessing).image)
 
         def augmented(name: str) -> Tensor:
             flipping = self.flips and module.training
